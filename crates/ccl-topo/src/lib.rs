@@ -1,0 +1,1 @@
+//! Collective topologies, schedules and their proof.

@@ -1,0 +1,90 @@
+use alloc::string::String;
+use core::{fmt, str::FromStr};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DataType {
+    /// IEEE binary64.
+    F64,
+    /// IEEE binary32.
+    F32,
+    /// Stored as `F32`; matrix units read only the top 10 bits of its fraction.
+    Tf32,
+    /// IEEE binary16.
+    F16,
+    /// The top half of an `F32`.
+    Bf16,
+    /// OCP 8-bit float with 4 exponent bits and no infinity.
+    E4m3,
+    /// OCP 8-bit float with 5 exponent bits.
+    E5m2,
+    /// Signed 8-bit integer.
+    I8,
+    /// Unsigned 8-bit integer.
+    U8,
+    /// Signed 32-bit integer.
+    I32,
+}
+
+/// A name that no [`DataType`] goes by.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown data type `{0}`")]
+pub struct UnknownDataType(pub String);
+
+impl DataType {
+    /// Every type.
+    pub const ALL: [Self; 10] = {
+        use DataType::*;
+        [F64, F32, Tf32, F16, Bf16, E4m3, E5m2, I8, U8, I32]
+    };
+
+    /// The size of one element in memory.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::F64 => 8,
+            Self::F32 | Self::Tf32 | Self::I32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+            Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 => 1,
+        }
+    }
+
+    /// The short name, such as `bf16`.
+    pub const fn name(self) -> &'static str {
+        self.names()[0]
+    }
+
+    /// The short name, then what other libraries call the type.
+    const fn names(self) -> &'static [&'static str] {
+        match self {
+            Self::F64 => &["f64", "fp64", "float64", "double"],
+            Self::F32 => &["f32", "fp32", "float32", "float"],
+            Self::Tf32 => &["tf32", "tfloat32", "xf32"],
+            Self::F16 => &["f16", "fp16", "float16", "half"],
+            Self::Bf16 => &["bf16", "bfloat16"],
+            Self::E4m3 => &["e4m3", "e4m3fn", "fp8_e4m3", "f8_e4m3", "float8_e4m3fn"],
+            Self::E5m2 => &["e5m2", "fp8_e5m2", "f8_e5m2", "float8_e5m2"],
+            Self::I8 => &["i8", "s8", "int8"],
+            Self::U8 => &["u8", "uint8"],
+            Self::I32 => &["i32", "s32", "int32"],
+        }
+    }
+}
+
+impl fmt::Display for DataType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Reads the short name or a common spelling (`BF16`, `fp16`, `torch.bfloat16`) in any case.
+impl FromStr for DataType {
+    type Err = UnknownDataType;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let name = text.trim().trim_start_matches("torch.");
+        Self::ALL
+            .into_iter()
+            .find(|ty| ty.names().iter().any(|known| known.eq_ignore_ascii_case(name)))
+            .ok_or_else(|| UnknownDataType(text.into()))
+    }
+}

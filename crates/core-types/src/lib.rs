@@ -1,0 +1,23 @@
+//! What two or more kernkit crates share: data types, tags and checked symbolic integers.
+//!
+//! ```
+//! use core_types::{DataType, Expr};
+//!
+//! let element: DataType = "bfloat16".parse()?;
+//! let bytes = Expr::symbol("rows") * i64::from(element.bytes());
+//! assert_eq!(bytes.eval(|name| (name == "rows").then_some(128))?, 256);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![cfg_attr(not(any(test, feature = "table")), no_std)]
+
+extern crate alloc;
+
+mod data_type;
+mod expr;
+#[cfg(feature = "table")]
+pub mod table;
+mod tag;
+
+pub use data_type::{DataType, UnknownDataType};
+pub use expr::{BinaryOp, EvalError, Expr, Term};
+pub use tag::OperationTag;

@@ -1,0 +1,1 @@
+//! A GEMM compiler: problems in, checked kernels out.

@@ -1,0 +1,1 @@
+//! Runs a kernel graph on the CPU and checks every access.

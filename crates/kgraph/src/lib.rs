@@ -1,0 +1,1 @@
+//! Kernel graphs and their constraints.

@@ -1,0 +1,1 @@
+//! Tensor layouts and their algebra.

@@ -1,0 +1,1 @@
+//! Kernel selection by predicate libraries.

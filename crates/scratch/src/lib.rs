@@ -1,0 +1,1 @@
+//! Scratch policies and static memory planning.
