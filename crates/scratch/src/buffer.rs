@@ -1,0 +1,138 @@
+use std::ops::Range;
+
+use crate::ScratchPolicy;
+
+/// The largest size, offset or peak: what a signed 64-bit integer holds.
+pub const MAX_BYTES: u64 = i64::MAX as u64;
+
+/// A block of memory that is needed for a span of time.
+///
+/// ```
+/// use scratch::{Buffer, Gap};
+///
+/// let tile = Buffer::new(0..10, 4096).aligned(1024).with_gap(Gap::new(3..6));
+/// assert_eq!(tile.pinned, None);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    /// When it is live. A buffer that ends at `t` may share bytes with one that starts at `t`.
+    pub lifetime: Range<i64>,
+    /// Its bytes; may be 0.
+    pub size: u64,
+    /// Its offset is a multiple of this, which is at least 1.
+    pub alignment: u64,
+    /// The offset that it must have.
+    pub pinned: Option<u64>,
+    /// Buffers of different policies never share a byte, whatever their lifetimes.
+    pub policy: ScratchPolicy,
+    /// Spans within its lifetime, in order and apart, when it needs fewer bytes.
+    pub gaps: Vec<Gap>,
+}
+
+/// A span of time in which a [`Buffer`] keeps its offset but needs only some of its bytes, or none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Gap {
+    /// When.
+    pub span: Range<i64>,
+    /// The buffer's own bytes that it still needs then; empty for none.
+    pub window: Range<u64>,
+}
+
+impl Gap {
+    /// A span in which the buffer needs no memory.
+    pub fn new(span: Range<i64>) -> Self {
+        Self { span, window: 0..0 }
+    }
+}
+
+/// Why a [`Buffer`] makes no sense.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BufferError {
+    /// The lifetime runs backwards.
+    #[error("the lifetime ends at {1}, before it starts at {0}")]
+    Lifetime(i64, i64),
+    /// The alignment is 0 or above [`MAX_BYTES`].
+    #[error("the alignment {0} is not between 1 and 2^63 - 1")]
+    Alignment(u64),
+    /// The buffer reaches past [`MAX_BYTES`].
+    #[error("the buffer ends past 2^63 - 1 bytes")]
+    TooLarge,
+    /// The pinned offset breaks the buffer's own alignment.
+    #[error("the offset {0} is not a multiple of the alignment {1}")]
+    MisalignedPin(u64, u64),
+    /// A gap is out of place in time.
+    #[error("the gap {0}-{1} runs backwards, leaves the lifetime or overlaps an earlier gap")]
+    GapSpan(i64, i64),
+    /// A gap keeps bytes that the buffer does not have.
+    #[error("the gap's window {0}:{1} runs backwards or leaves the buffer")]
+    GapWindow(u64, u64),
+}
+
+impl Buffer {
+    /// An unaligned, unpinned buffer under [`ScratchPolicy::None`].
+    pub fn new(lifetime: Range<i64>, size: u64) -> Self {
+        let policy = ScratchPolicy::None;
+        Self { lifetime, size, alignment: 1, pinned: None, policy, gaps: Vec::new() }
+    }
+
+    /// This buffer at a multiple of `alignment`.
+    pub fn aligned(self, alignment: u64) -> Self {
+        Self { alignment, ..self }
+    }
+
+    /// This buffer at exactly `offset`.
+    pub fn pinned_at(self, offset: u64) -> Self {
+        Self { pinned: Some(offset), ..self }
+    }
+
+    /// This buffer under `policy`.
+    pub fn with_policy(self, policy: ScratchPolicy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// This buffer with one more gap, later than those it has.
+    pub fn with_gap(mut self, gap: Gap) -> Self {
+        self.gaps.push(gap);
+        self
+    }
+
+    /// Checks that the fields agree with each other.
+    pub fn validate(&self) -> Result<(), BufferError> {
+        let (Range { start, end }, offset) = (self.lifetime.clone(), self.pinned.unwrap_or(0));
+        if end < start {
+            return Err(BufferError::Lifetime(start, end));
+        }
+        if !(1..=MAX_BYTES).contains(&self.alignment) {
+            return Err(BufferError::Alignment(self.alignment));
+        }
+        if offset.saturating_add(self.size) > MAX_BYTES {
+            return Err(BufferError::TooLarge);
+        }
+        if !offset.is_multiple_of(self.alignment) {
+            return Err(BufferError::MisalignedPin(offset, self.alignment));
+        }
+        let mut now = start;
+        for Gap { span, window } in &self.gaps {
+            if ![now, span.start, span.end, end].is_sorted() {
+                return Err(BufferError::GapSpan(span.start, span.end));
+            }
+            if ![window.start, window.end, self.size].is_sorted() {
+                return Err(BufferError::GapWindow(window.start, window.end));
+            }
+            now = span.end;
+        }
+        Ok(())
+    }
+
+    /// The rectangles that the buffer needs, in order of time: when, and which of its own bytes.
+    pub fn pieces(&self) -> impl Iterator<Item = (Range<i64>, Range<u64>)> {
+        let last = Gap::new(self.lifetime.end..self.lifetime.end);
+        let mut now = self.lifetime.start;
+        (self.gaps.iter().cloned().chain([last]))
+            .flat_map(move |Gap { span, window }| {
+                let before = std::mem::replace(&mut now, span.end)..span.start;
+                [(before, 0..self.size), (span, window)]
+            })
+            .filter(|(span, bytes)| !span.is_empty() && !bytes.is_empty())
+    }
+}
