@@ -1,0 +1,193 @@
+//! Nested tuples without allocation: the leaves in order, and the parentheses around each.
+
+use core::fmt;
+
+use crate::Error;
+
+/// The most leaves that a layout, tiler or coordinate holds.
+pub const MAX_LEAVES: usize = 32;
+/// The deepest that a layout, tiler or coordinate nests.
+pub const MAX_DEPTH: usize = 32;
+
+/// How many tuples open just before a leaf and close just after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Parens {
+    pub(crate) open: u8,
+    pub(crate) close: u8,
+}
+
+/// A tree, written from left to right. Going past a limit is remembered until [`Tree::check`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Tree<T> {
+    leaves: [T; MAX_LEAVES],
+    parens: [Parens; MAX_LEAVES],
+    len: u8,
+    /// Tuples opened since the last leaf.
+    opening: u8,
+    depth: u8,
+    too_deep: bool,
+    too_long: bool,
+}
+
+impl<T: Copy> Tree<T> {
+    pub(crate) const fn new(unused: T) -> Self {
+        Self {
+            leaves: [unused; MAX_LEAVES],
+            parens: [Parens { open: 0, close: 0 }; MAX_LEAVES],
+            len: 0,
+            opening: 0,
+            depth: 0,
+            too_deep: false,
+            too_long: false,
+        }
+    }
+
+    pub(crate) const fn open(&mut self, tuples: u8) {
+        self.opening = self.opening.wrapping_add(tuples);
+        self.depth = self.depth.wrapping_add(tuples);
+        self.too_deep |= self.depth as usize > MAX_DEPTH;
+    }
+
+    pub(crate) const fn push(&mut self, leaf: T) {
+        let at = self.len as usize;
+        if at < MAX_LEAVES {
+            self.leaves[at] = leaf;
+            self.parens[at] = Parens { open: self.opening, close: 0 };
+            self.len += 1;
+        } else {
+            self.too_long = true;
+        }
+        self.opening = 0;
+    }
+
+    pub(crate) const fn close(&mut self, tuples: u8) {
+        self.depth = self.depth.wrapping_sub(tuples);
+        if let Some(last) = self.parens.split_at_mut(self.len as usize).0.last_mut() {
+            last.close = last.close.wrapping_add(tuples);
+        }
+    }
+
+    pub(crate) const fn append(&mut self, node: Node<'_, T>) {
+        let mut at = 0;
+        while at < node.leaves.len() {
+            let parens = node.parens(at);
+            self.open(parens.open);
+            self.push(node.leaves[at]);
+            self.close(parens.close);
+            at += 1;
+        }
+    }
+
+    pub(crate) const fn check(&self) -> Result<(), Error> {
+        if self.too_long {
+            Err(Error::TooManyLeaves)
+        } else if self.too_deep {
+            Err(Error::TooDeep)
+        } else if self.len == 0 {
+            Err(Error::EmptyTuple)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) const fn leaves(&self) -> &[T] {
+        self.leaves.split_at(self.len as usize).0
+    }
+
+    pub(crate) const fn root(&self) -> Node<'_, T> {
+        let parens = self.parens.split_at(self.len as usize).0;
+        Node { leaves: self.leaves(), parens, outer: Parens { open: 0, close: 0 } }
+    }
+}
+
+/// A subtree.
+#[derive(Clone, Copy)]
+pub(crate) struct Node<'a, T> {
+    pub(crate) leaves: &'a [T],
+    parens: &'a [Parens],
+    /// The parentheses before the first leaf and after the last that belong to enclosing tuples.
+    outer: Parens,
+}
+
+impl<'a, T: Copy> Node<'a, T> {
+    /// The subtree's own parentheses at leaf `at`.
+    pub(crate) const fn parens(&self, at: usize) -> Parens {
+        let mut parens = self.parens[at];
+        if at == 0 {
+            parens.open -= self.outer.open;
+        }
+        if at + 1 == self.leaves.len() {
+            parens.close -= self.outer.close;
+        }
+        parens
+    }
+
+    pub(crate) const fn is_tuple(&self) -> bool {
+        self.parens[0].open > self.outer.open
+    }
+
+    /// The modes of a tuple. A leaf is its own only mode.
+    pub(crate) const fn modes(mut self) -> Modes<'a, T> {
+        if self.is_tuple() {
+            self.outer.open += 1;
+        }
+        Modes(self)
+    }
+
+    pub(crate) const fn rank(self) -> usize {
+        let (mut modes, mut rank) = (self.modes(), 0);
+        while modes.pop().is_some() {
+            rank += 1;
+        }
+        rank
+    }
+
+    /// Prints the tree with `leaf` for its leaves.
+    pub(crate) fn write(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        leaf: impl Fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result,
+    ) -> fmt::Result {
+        for (at, item) in self.leaves.iter().enumerate() {
+            let Parens { open, close } = self.parens(at);
+            if at > 0 {
+                f.write_str(",")?;
+            }
+            (0..open).try_for_each(|_| f.write_str("("))?;
+            leaf(item, f)?;
+            (0..close).try_for_each(|_| f.write_str(")"))?;
+        }
+        Ok(())
+    }
+}
+
+/// The modes of a tuple that have not been taken yet.
+#[derive(Clone, Copy)]
+pub(crate) struct Modes<'a, T>(Node<'a, T>);
+
+impl<'a, T> Modes<'a, T> {
+    /// `next`, for `const fn`.
+    pub(crate) const fn pop(&mut self) -> Option<Node<'a, T>> {
+        let rest = &mut self.0;
+        let (mut depth, mut len) = (-(rest.outer.open as i32), 0);
+        while len < rest.parens.len() {
+            depth += rest.parens[len].open as i32 - rest.parens[len].close as i32;
+            len += 1;
+            if depth <= 0 {
+                let outer = Parens { open: rest.outer.open, close: -depth as u8 };
+                let (leaves, parens) = (rest.leaves.split_at(len), rest.parens.split_at(len));
+                (rest.leaves, rest.parens, rest.outer.open) = (leaves.1, parens.1, 0);
+                return Some(Node { leaves: leaves.0, parens: parens.0, outer });
+            }
+        }
+        None
+    }
+}
+
+impl<'a, T> Iterator for Modes<'a, T> {
+    type Item = Node<'a, T>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.pop()
+    }
+}
