@@ -1,0 +1,133 @@
+//! The element types of AMD's BLAS libraries.
+
+use std::{fmt, str::FromStr};
+
+use core_types::{DataType, UnknownDataType};
+
+/// An element type of rocBLAS or hipBLASLt, in the order of Tensile's type codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ElementType {
+    /// IEEE binary32.
+    F32,
+    /// IEEE binary64.
+    F64,
+    /// A complex pair of `F32`.
+    C32,
+    /// A complex pair of `F64`.
+    C64,
+    /// IEEE binary16.
+    F16,
+    /// Four `I8` packed along K.
+    I8x4,
+    /// Signed 32-bit integer.
+    I32,
+    /// The top half of an `F32`.
+    Bf16,
+    /// Signed 8-bit integer.
+    I8,
+    /// Signed 64-bit integer.
+    I64,
+    /// Stored as `F32`, multiplied with a 10-bit fraction.
+    Xf32,
+    /// 8-bit float with 4 exponent bits.
+    F8,
+    /// 8-bit float with 5 exponent bits.
+    Bf8,
+    /// A is `F8` and B is `Bf8`.
+    F8Bf8,
+    /// A is `Bf8` and B is `F8`.
+    Bf8F8,
+    /// `F8` with no negative zero, where a release tells the two apart.
+    F8Fnuz,
+    /// `Bf8` with no negative zero, where a release tells the two apart.
+    Bf8Fnuz,
+    /// A is `F8Fnuz` and B is `Bf8Fnuz`.
+    F8Bf8Fnuz,
+    /// A is `Bf8Fnuz` and B is `F8Fnuz`.
+    Bf8F8Fnuz,
+    /// 6-bit float with 2 exponent bits.
+    F6,
+    /// 6-bit float with 3 exponent bits.
+    Bf6,
+    /// 4-bit float.
+    F4,
+}
+
+/// Each type in order, with its bits, its name in Tensile and its other spellings.
+const TYPES: [(ElementType, u32, &str, &[&str]); 22] = {
+    use ElementType::*;
+    [
+        (F32, 32, "Float", &["f32", "s", "single"]),
+        (F64, 64, "Double", &["f64", "d"]),
+        (C32, 64, "ComplexFloat", &["f32_c", "c32", "c"]),
+        (C64, 128, "ComplexDouble", &["f64_c", "c64", "z"]),
+        (F16, 16, "Half", &["f16", "h"]),
+        (I8x4, 32, "Int8x4", &["i8x4", "4xi8"]),
+        (I32, 32, "Int32", &["i32", "i"]),
+        (Bf16, 16, "BFloat16", &["bf16", "b"]),
+        (I8, 8, "Int8", &["i8"]),
+        (I64, 64, "Int64", &["i64"]),
+        (Xf32, 32, "XFloat32", &["xf32", "x"]),
+        (F8, 8, "Float8", &["f8", "fp8"]),
+        (Bf8, 8, "BFloat8", &["bf8", "b8"]),
+        (F8Bf8, 8, "Float8BFloat8", &["f8b8"]),
+        (Bf8F8, 8, "BFloat8Float8", &["b8f8"]),
+        (F8Fnuz, 8, "Float8_fnuz", &["f8_fnuz", "f8n"]),
+        (Bf8Fnuz, 8, "BFloat8_fnuz", &["bf8_fnuz", "b8n"]),
+        (F8Bf8Fnuz, 8, "Float8BFloat8_fnuz", &["f8b8n"]),
+        (Bf8F8Fnuz, 8, "BFloat8Float8_fnuz", &["b8f8n"]),
+        (F6, 6, "Float6", &["f6"]),
+        (Bf6, 6, "BFloat6", &["bf6", "b6"]),
+        (F4, 4, "Float4", &["f4"]),
+    ]
+};
+
+impl ElementType {
+    /// The size of one element.
+    pub const fn bits(self) -> u32 {
+        TYPES[self as usize].1
+    }
+
+    /// The name in Tensile's library files, such as `BFloat16`.
+    pub const fn name(self) -> &'static str {
+        TYPES[self as usize].2
+    }
+
+    /// The same type among kernkit's own, if it is one.
+    pub fn data_type(self) -> Option<DataType> {
+        Some(match self {
+            Self::F32 => DataType::F32,
+            Self::F64 => DataType::F64,
+            Self::F16 => DataType::F16,
+            Self::I32 => DataType::I32,
+            Self::Bf16 => DataType::Bf16,
+            Self::I8 => DataType::I8,
+            Self::Xf32 => DataType::Tf32,
+            Self::F8 => DataType::E4m3,
+            Self::Bf8 => DataType::E5m2,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Reads Tensile's names, the logs' (`bf16_r`, `f32_c`) and [`DataType`]'s, in any case.
+impl FromStr for ElementType {
+    type Err = UnknownDataType;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bare = text.strip_suffix("_r").or(text.strip_suffix("_R")).unwrap_or(text);
+        let is_spelled = |name: &str| name.eq_ignore_ascii_case(bare);
+        let own = TYPES.iter().find(|ty| is_spelled(ty.2) || ty.3.iter().copied().any(is_spelled));
+        let common = || {
+            let common = text.parse().ok()?;
+            TYPES.iter().find(|ty| ty.0.data_type() == Some(common))
+        };
+        own.or_else(common).map(|ty| ty.0).ok_or_else(|| UnknownDataType(text.into()))
+    }
+}

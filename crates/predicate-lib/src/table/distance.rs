@@ -1,0 +1,80 @@
+//! How far a problem's size is from a tuned one.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+/// How a [`Table`](crate::Table) finds the entry for a size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distance {
+    /// The same key only: its fastest usable entry.
+    Exact,
+    /// The same key only: its fastest entry, or nothing if that one is not usable.
+    Equality,
+    /// The sum of squared differences.
+    Euclidean,
+    /// The sum of absolute differences.
+    Manhattan,
+    /// One plus the sum of the absolute logarithms of the ratios.
+    Ratio,
+    /// The Jensen-Shannon divergence of the sizes, each key scaled to a sum of one.
+    JensenShannon,
+    /// Any usable entry, by a hash of the two keys, so that a problem always gets the same one.
+    Random,
+    /// For keys (M, N, K) or (M, N, batch, K) on a grid: the next cell up in M and N, and in it
+    /// the nearest K. A batch is first folded into the larger of M and N.
+    Grid,
+}
+
+/// Above this, a size is not counted in whole tiles of a grid cell.
+const GRID_LIMIT: f64 = 32768.0;
+
+impl Distance {
+    /// The distance from a problem's key to an entry's key of the same length.
+    pub(super) fn between(self, problem: &[u64], entry: &[u64]) -> f64 {
+        let differences = || problem.iter().zip(entry).map(|(p, e)| p.abs_diff(*e) as f64);
+        let pairs = || problem.iter().zip(entry).map(|(&p, &e)| (p as f64, e as f64));
+        match self {
+            Self::Exact | Self::Equality | Self::Euclidean => differences().map(|d| d * d).sum(),
+            Self::Manhattan => differences().sum(),
+            Self::Ratio => pairs().fold(1.0, |sum, (p, e)| sum + (p / e).ln().abs()),
+            Self::JensenShannon => divergences(problem, entry).sum(),
+            Self::Random => (FxBuildHasher.hash_one((problem, entry)) >> 11) as f64,
+            Self::Grid => grid(problem, entry),
+        }
+    }
+
+    /// What the first size alone adds. A scan stops where this reaches the best distance so far.
+    pub(super) fn of_first_size(self, problem: &[u64], entry: &[u64]) -> f64 {
+        match self {
+            Self::Euclidean | Self::Manhattan => self.between(&problem[..1], &entry[..1]),
+            Self::JensenShannon => divergences(problem, entry).next().unwrap_or_default(),
+            _ => f64::NEG_INFINITY,
+        }
+    }
+}
+
+fn divergences(problem: &[u64], entry: &[u64]) -> impl Iterator<Item = f64> {
+    fn shares(key: &[u64]) -> impl Iterator<Item = f64> {
+        let total: f64 = key.iter().map(|&size| size as f64).sum();
+        key.iter().map(move |&size| size as f64 / total)
+    }
+    shares(problem).zip(shares(entry)).map(|(p, e)| {
+        let mean = 0.5 * (p + e);
+        0.5 * (p * (p / mean).ln()) + 0.5 * (e * (e / mean).ln())
+    })
+}
+
+fn grid(problem: &[u64], entry: &[u64]) -> f64 {
+    let [m, n, cell_m, cell_n] = [problem[0], problem[1], entry[0], entry[1]].map(|it| it as f64);
+    let steps = |size: f64, cell: f64| if size <= GRID_LIMIT { (size / cell).ceil() } else { 1.0 };
+    let (steps_m, steps_n) = (steps(m, cell_m), steps(n, cell_n));
+    let waste = if m <= GRID_LIMIT && n <= GRID_LIMIT {
+        100.0 * steps_m * steps_n / (m * n / (steps_m * cell_m * steps_n * cell_n)).powi(2)
+    } else {
+        10000.0 * steps_m * steps_n * ((m - cell_m).powi(2) + (n - cell_n).powi(2)).sqrt()
+    };
+    // K first, then the batch: the order of the additions decides ties.
+    let rest = problem[2..].iter().zip(&entry[2..]).rev().map(|(&p, &e)| (p as f64, e as f64));
+    rest.fold(waste.round(), |sum, (p, e)| sum + (e - p).abs() / (e + p * 8.0))
+}
