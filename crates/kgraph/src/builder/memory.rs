@@ -1,0 +1,95 @@
+//! Buffers, and reading and writing them.
+
+use std::ops;
+
+use super::{Builder, Operand, Value};
+use crate::{
+    Op, Type,
+    expr::Vars,
+    op::Address,
+    signature::{Buffer, BufferId, Memory, Usage},
+};
+
+/// An address under construction. Adding to it moves it by bytes.
+#[derive(Clone, Copy)]
+pub struct Place<'b> {
+    buffer: BufferId,
+    offset: Value<'b>,
+    rank: Option<Value<'b>>,
+}
+
+impl Builder {
+    /// Declares the next global buffer, whose address is a multiple of `align`.
+    pub fn global(&self, name: &str, usage: Usage, align: u32) -> Place<'_> {
+        self.buffer(name, Memory::Global { usage, align })
+    }
+
+    /// Declares a shared buffer after all others, at a multiple of `align`.
+    pub fn shared(&self, name: &str, bytes: u32, align: u32) -> Place<'_> {
+        let end = self.edit(|graph| graph.signature.shared_bytes());
+        let offset = end.checked_next_multiple_of(align).unwrap_or(u32::MAX);
+        self.buffer(name, Memory::Shared { offset, bytes })
+    }
+
+    /// Declares any buffer.
+    pub fn buffer(&self, name: &str, memory: Memory) -> Place<'_> {
+        let buffer =
+            self.edit(|graph| graph.signature.buffers.push(Buffer { name: name.into(), memory }));
+        Place { buffer, offset: self.value(0), rank: None }
+    }
+}
+
+impl<'b> Place<'b> {
+    /// The buffer.
+    pub fn buffer(self) -> BufferId {
+        self.buffer
+    }
+
+    /// The address as nodes hold it.
+    pub fn address(self) -> Address {
+        Address { buffer: self.buffer, offset: self.offset.id(), rank: self.rank.map(Value::id) }
+    }
+
+    /// The same shared address in the cluster's workgroup `rank`.
+    pub fn of_rank(self, rank: impl Operand<'b>) -> Self {
+        Self { rank: Some(rank.value(self.offset.builder())), ..self }
+    }
+
+    /// Reads one `I32` or `F32`.
+    pub fn load(self, ty: Type) -> Value<'b> {
+        self.offset.builder().value(self.load_if(true, ty, 4).first)
+    }
+
+    /// Reads `bytes` bytes into new registers of type `ty`; zeros where `guard` is false.
+    pub fn load_if(self, guard: impl Operand<'b>, ty: Type, bytes: u32) -> Vars {
+        let builder = self.offset.builder();
+        let dest = builder.vars("loaded", ty, bytes.div_ceil(4));
+        let guard = guard.value(builder).id();
+        builder.push(Op::Load { dest, from: self.address(), bytes, guard, acquire: false });
+        dest
+    }
+
+    /// Writes one `I32` or `F32`.
+    pub fn store(self, value: impl Operand<'b>) {
+        self.store_if(true, &[value.value(self.offset.builder())], 4);
+    }
+
+    /// Writes the low `bytes` bytes of `values` where `guard` is true.
+    pub fn store_if(self, guard: impl Operand<'b>, values: &[Value<'b>], bytes: u32) {
+        let builder = self.offset.builder();
+        let values = values.iter().map(|value| value.id()).collect();
+        builder.push(Op::Store {
+            to: self.address(),
+            values,
+            bytes,
+            guard: guard.value(builder).id(),
+        });
+    }
+}
+
+impl<'b, R: Operand<'b>> ops::Add<R> for Place<'b> {
+    type Output = Self;
+    fn add(self, bytes: R) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+}

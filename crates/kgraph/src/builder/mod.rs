@@ -1,0 +1,223 @@
+//! Writes a kernel graph as straight code.
+
+mod memory;
+mod value;
+
+use std::{cell::Cell, cell::RefCell, ops};
+
+pub use memory::Place;
+pub use value::{Operand, Value};
+
+use crate::{
+    ControlEdge, ControlTag, ExprId, Exprs, Id, KernelGraph, Op, Region, Target, Type,
+    expr::{Hardware, Range, Var, VarId, Vars},
+    signature::{Param, Signature},
+};
+
+/// Appends nodes to a kernel graph, each after the last, with closures for what they contain.
+pub struct Builder {
+    graph: RefCell<KernelGraph>,
+    /// The edge that leads to the next node.
+    cursor: Cell<(ControlTag, ControlEdge)>,
+}
+
+impl Builder {
+    /// An empty kernel of `threads` threads a workgroup, without clusters.
+    pub fn new(name: &str, target: Target, threads: u32) -> Self {
+        Self::clustered(name, target, threads, 1)
+    }
+
+    /// An empty kernel whose workgroups run in clusters of `cluster`.
+    pub fn clustered(name: &str, target: Target, threads: u32, cluster: u32) -> Self {
+        let mut graph = KernelGraph::new(name, target);
+        graph.signature = Signature { threads, cluster, ..graph.signature };
+        let root = graph.control.add(Op::Kernel);
+        Self { graph: graph.into(), cursor: (root, ControlEdge::Contains(Region::Body)).into() }
+    }
+
+    /// The graph.
+    pub fn finish(self) -> KernelGraph {
+        self.graph.into_inner()
+    }
+
+    /// Reads or changes the graph so far. `edit` must not use this builder.
+    pub fn edit<T>(&self, edit: impl FnOnce(&mut KernelGraph) -> T) -> T {
+        edit(&mut self.graph.borrow_mut())
+    }
+
+    /// Sets how many workgroups a launch has.
+    pub fn set_workgroups<'b>(&'b self, count: impl Operand<'b>) {
+        let count = count.value(self).id();
+        self.edit(|graph| graph.signature.workgroups = count);
+    }
+
+    /// Declares the next scalar argument.
+    pub fn param(&self, name: &str, ty: Type, range: ops::RangeInclusive<i64>) -> Value<'_> {
+        let range = Range::new(*range.start(), *range.end());
+        let id =
+            self.edit(|graph| graph.signature.params.push(Param { name: name.into(), ty, range }));
+        self.expr(|exprs| exprs.param(id, ty, range))
+    }
+
+    /// A literal, or any other operand, as a value.
+    pub fn value<'b>(&'b self, operand: impl Operand<'b>) -> Value<'b> {
+        operand.value(self)
+    }
+
+    /// The thread's index in its wave.
+    pub fn lane(&self) -> Value<'_> {
+        self.hardware(Hardware::Lane, |graph| graph.target.lanes)
+    }
+
+    /// The wave's index in its workgroup.
+    pub fn wave(&self) -> Value<'_> {
+        self.hardware(Hardware::Wave, |graph| {
+            graph.signature.threads.div_ceil(graph.target.lanes.max(1))
+        })
+    }
+
+    /// The thread's index in its workgroup.
+    pub fn thread(&self) -> Value<'_> {
+        self.wave() * self.edit(|graph| graph.target.lanes) + self.lane()
+    }
+
+    /// The workgroup's index in the launch.
+    pub fn workgroup(&self) -> Value<'_> {
+        self.hardware(Hardware::Workgroup, |_| i32::MAX as u32)
+    }
+
+    /// The workgroup's index in its cluster.
+    pub fn rank(&self) -> Value<'_> {
+        match self.edit(|graph| graph.signature.cluster) {
+            1 => self.value(0),
+            cluster => self.hardware(Hardware::Rank, |_| cluster),
+        }
+    }
+
+    /// True in one lane of each wave.
+    pub fn elected(&self) -> Value<'_> {
+        self.hardware(Hardware::Elected, |_| 2)
+    }
+
+    /// Declares `len` registers, undefined at first.
+    pub fn vars(&self, name: &'static str, ty: Type, len: u32) -> Vars {
+        self.edit(|graph| {
+            let first = VarId::from_index(graph.vars.len());
+            (0..len).for_each(|_| _ = graph.vars.push(Var { name, ty }));
+            Vars { first, len }
+        })
+    }
+
+    /// Declares a register and sets it.
+    pub fn var<'b>(&'b self, name: &'static str, initial: impl Operand<'b>) -> VarId {
+        let initial = initial.value(self);
+        let var = self.vars(name, initial.ty(), 1).first;
+        self.set(var, initial);
+        var
+    }
+
+    /// Evaluates `value` here, so that later changes to its registers do not change it.
+    pub fn keep<'b>(&'b self, name: &'static str, value: impl Operand<'b>) -> Value<'b> {
+        self.value(self.var(name, value))
+    }
+
+    /// Sets a register.
+    pub fn set<'b>(&'b self, dest: VarId, value: impl Operand<'b>) {
+        let value = value.value(self).cast(self.value(dest).ty()).id();
+        self.push(Op::Assign { dest, value });
+    }
+
+    /// The `value` of lane `lane`.
+    pub fn exchange<'b>(&'b self, value: impl Operand<'b>, lane: impl Operand<'b>) -> Value<'b> {
+        let value = value.value(self);
+        let dest = self.vars("exchanged", value.ty(), 1).first;
+        self.push(Op::Exchange { dest, value: value.id(), lane: lane.value(self).id() });
+        self.value(dest)
+    }
+
+    /// A barrier for the whole workgroup.
+    pub fn barrier(&self) {
+        let waves = self.edit(|graph| graph.signature.threads / graph.target.lanes.max(1));
+        self.push(Op::Barrier { id: self.value(0).id(), waves });
+    }
+
+    /// Appends any node.
+    pub fn push(&self, op: Op) -> ControlTag {
+        let (from, edge) = self.cursor.get();
+        let tag = self.edit(|graph| {
+            let tag = graph.control.add(op);
+            graph.control.connect(from, edge, tag);
+            tag
+        });
+        self.cursor.set((tag, ControlEdge::Sequence));
+        tag
+    }
+
+    /// Fills an empty region of `owner` with what `fill` appends.
+    pub fn fill<T>(&self, owner: ControlTag, region: Region, fill: impl FnOnce() -> T) -> T {
+        let outside = self.cursor.replace((owner, ControlEdge::Contains(region)));
+        let result = fill();
+        self.cursor.set(outside);
+        result
+    }
+
+    /// Groups `body` under a label.
+    pub fn scope<T>(&self, label: &str, body: impl FnOnce() -> T) -> T {
+        self.fill(self.push(Op::Scope(label.into())), Region::Body, body)
+    }
+
+    /// Runs `body` in some waves only.
+    pub fn role(&self, waves: ops::Range<u32>, registers: Option<u32>, body: impl FnOnce()) {
+        self.fill(self.push(Op::Role { waves, registers }), Region::Body, body);
+    }
+
+    /// Runs `then` where `condition` holds.
+    pub fn when(&self, condition: Value<'_>, then: impl FnOnce()) {
+        self.branch(condition, then, || ());
+    }
+
+    /// Runs `then` where `condition` holds, and `otherwise` elsewhere.
+    pub fn branch(&self, condition: Value<'_>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        match condition.as_int() {
+            Some(0) => otherwise(),
+            Some(_) => then(),
+            None => {
+                let node = self.push(Op::Conditional { condition: condition.id() });
+                self.fill(node, Region::Body, then);
+                self.fill(node, Region::Else, otherwise);
+            }
+        }
+    }
+
+    /// Runs `body` for `start`, `start + step` and so on, below `end`.
+    pub fn for_range<'b>(
+        &'b self,
+        start: impl Operand<'b>,
+        end: impl Operand<'b>,
+        step: impl Operand<'b>,
+        body: impl FnOnce(Value<'b>),
+    ) -> ControlTag {
+        let (start, end) = (start.value(self), end.value(self));
+        let counter = self.vars("i", start.ty().max(end.ty()), 1).first;
+        let index = self.value(counter);
+        let node = self.push(Op::ForLoop { condition: index.lt(end).id() });
+        self.fill(node, Region::Initialize, || self.set(counter, start));
+        self.fill(node, Region::Body, || body(index));
+        self.fill(node, Region::ForLoopIncrement, || self.set(counter, index + step));
+        node
+    }
+
+    /// Runs `body` for as long as `condition` holds before it.
+    pub fn while_loop(&self, condition: Value<'_>, body: impl FnOnce()) {
+        self.fill(self.push(Op::ForLoop { condition: condition.id() }), Region::Body, body);
+    }
+
+    fn hardware(&self, which: Hardware, count: impl FnOnce(&KernelGraph) -> u32) -> Value<'_> {
+        let count = self.edit(|graph| count(graph));
+        self.expr(|exprs| exprs.hardware(which, count))
+    }
+
+    fn expr(&self, build: impl FnOnce(&mut Exprs) -> ExprId) -> Value<'_> {
+        self.edit(|graph| build(&mut graph.exprs)).value(self)
+    }
+}

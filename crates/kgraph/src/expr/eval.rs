@@ -1,0 +1,240 @@
+//! What each operation computes, and the values of expressions at launch.
+
+use super::{Binary, Expr, ExprId, Exprs, Range, Ternary, Time, Type, Unary};
+use crate::{Id, number, signature::ParamId};
+
+/// A value of any [`Type`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scalar {
+    /// A truth value.
+    Bool(bool),
+    /// A 32-bit integer.
+    I32(i32),
+    /// A 64-bit integer.
+    I64(i64),
+    /// The bits of an `f32`.
+    F32(u32),
+}
+
+/// Why expressions have no value at a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EvalError {
+    /// An argument is missing, has the wrong type or is outside its range.
+    #[error("argument {} is missing, mistyped or outside its declared range", .0.index())]
+    Argument(ParamId),
+    /// The expression divides or shifts out of range, is mistyped, or needs a running thread.
+    #[error("expression {} has no value at this launch", .0.index())]
+    Undefined(ExprId),
+}
+
+impl Scalar {
+    /// `value` cast to `ty`.
+    pub fn from_int(ty: Type, value: i64) -> Self {
+        match ty {
+            Type::Bool => Self::Bool(value != 0),
+            Type::I32 => Self::I32(value as i32),
+            Type::I64 => Self::I64(value),
+            Type::F32 => (value as f32).into(),
+        }
+    }
+
+    /// Its type.
+    pub fn ty(self) -> Type {
+        match self {
+            Self::Bool(_) => Type::Bool,
+            Self::I32(_) => Type::I32,
+            Self::I64(_) => Type::I64,
+            Self::F32(_) => Type::F32,
+        }
+    }
+
+    /// The number, unless it is a float.
+    pub fn as_int(self) -> Option<i64> {
+        match self {
+            Self::Bool(value) => Some(value.into()),
+            Self::I32(value) => Some(value.into()),
+            Self::I64(value) => Some(value),
+            Self::F32(_) => None,
+        }
+    }
+
+    /// The number, if it is a float.
+    pub fn as_float(self) -> Option<f32> {
+        match self {
+            Self::F32(bits) => Some(f32::from_bits(bits)),
+            _ => None,
+        }
+    }
+}
+
+impl From<f32> for Scalar {
+    fn from(value: f32) -> Self {
+        Self::F32(value.to_bits())
+    }
+}
+
+impl Unary {
+    /// The result, or `None` for an operand outside the operation's domain.
+    pub fn apply(self, a: Scalar) -> Option<Scalar> {
+        let flush = |x: f32| if x.is_subnormal() { 0f32.copysign(x) } else { x };
+        let approximate = |f: fn(f32) -> f32| Some(flush(f(flush(a.as_float()?))).into());
+        Some(match (self, a) {
+            (Self::Neg, Scalar::F32(bits)) => Scalar::F32(bits ^ (1 << 31)),
+            (Self::Abs, Scalar::F32(bits)) => Scalar::F32(bits & !(1 << 31)),
+            (Self::Neg, _) => Scalar::from_int(a.ty(), a.as_int()?.wrapping_neg()),
+            (Self::Abs, _) => Scalar::from_int(a.ty(), a.as_int()?.wrapping_abs()),
+            (Self::Not, Scalar::Bool(value)) => Scalar::Bool(!value),
+            (Self::Not, _) => Scalar::from_int(a.ty(), !a.as_int()?),
+            (Self::Cast(ty), _) => Scalar::from_int(ty, a.as_int()?),
+            (Self::Bitcast, Scalar::I32(bits)) => Scalar::F32(bits as u32),
+            (Self::Bitcast, Scalar::F32(bits)) => Scalar::I32(bits as i32),
+            (Self::CeilLog2, Scalar::I32(value @ 1..)) => {
+                Scalar::I32(32 - (value - 1).leading_zeros() as i32)
+            }
+            (Self::Exp2, _) => approximate(f32::exp2)?,
+            (Self::Recip, _) => approximate(f32::recip)?,
+            (Self::Rsqrt, _) => approximate(|x| x.sqrt().recip())?,
+            (Self::Unpack(element), Scalar::I32(bits)) => {
+                number::decode(element, bits as u32).into()
+            }
+            (Self::RoundTf32, _) => {
+                Scalar::I32(number::encode(core_types::DataType::Tf32, a.as_float()?) as i32)
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Binary {
+    /// The result, or `None` for operands outside the operation's domain.
+    pub fn apply(self, a: Scalar, b: Scalar) -> Option<Scalar> {
+        if a.ty() != b.ty() {
+            return None;
+        }
+        match a.as_int().zip(b.as_int()) {
+            Some((x, y)) => self.apply_int(a.ty(), x, y),
+            None => self.apply_float(a.as_float()?, b.as_float()?),
+        }
+    }
+
+    fn apply_int(self, ty: Type, x: i64, y: i64) -> Option<Scalar> {
+        let width = if ty == Type::I64 { 64 } else { 32 };
+        let unsigned = |value: i64| value as u64 & (u64::MAX >> (64 - width));
+        let value = match self {
+            Self::Add => x.wrapping_add(y),
+            Self::Sub => x.wrapping_sub(y),
+            Self::Mul => x.wrapping_mul(y),
+            Self::Div if x >= 0 && y > 0 => x / y,
+            Self::Rem if x >= 0 && y > 0 => x % y,
+            Self::Min => x.min(y),
+            Self::Max => x.max(y),
+            Self::And => x & y,
+            Self::Or => x | y,
+            Self::Xor => x ^ y,
+            Self::Shl if (0..width).contains(&y) => x << y,
+            Self::Shr if (0..width).contains(&y) => (unsigned(x) >> y) as i64,
+            Self::MulHigh if ty == Type::I32 => ((unsigned(x) * unsigned(y)) >> 32) as i64,
+            _ => return self.compare(x, y),
+        };
+        Some(Scalar::from_int(ty, value))
+    }
+
+    fn apply_float(self, x: f32, y: f32) -> Option<Scalar> {
+        let value = match self {
+            Self::Add => x + y,
+            Self::Sub => x - y,
+            Self::Mul => x * y,
+            Self::Div => x / y,
+            Self::Min | Self::Max if x.is_nan() || y.is_nan() => f32::NAN,
+            Self::Min => std::cmp::min_by(x, y, f32::total_cmp),
+            Self::Max => std::cmp::max_by(x, y, f32::total_cmp),
+            Self::Pack(element) if element.bytes() <= 2 => {
+                let high = number::encode(element, y) << (8 * element.bytes());
+                return Some(Scalar::I32((number::encode(element, x) | high) as i32));
+            }
+            _ => return self.compare(x, y),
+        };
+        Some(value.into())
+    }
+
+    fn compare<T: PartialOrd>(self, x: T, y: T) -> Option<Scalar> {
+        Some(Scalar::Bool(match self {
+            Self::Lt => x < y,
+            Self::Le => x <= y,
+            Self::Eq => x == y,
+            Self::Ne => x != y,
+            _ => return None,
+        }))
+    }
+}
+
+impl Ternary {
+    /// The result, or `None` for operands of the wrong types.
+    pub fn apply(self, a: Scalar, b: Scalar, c: Scalar) -> Option<Scalar> {
+        Some(match (self, a, b, c) {
+            (Self::Select, Scalar::Bool(first), ..) => [c, b][usize::from(first)],
+            (Self::Fma, ..) => a.as_float()?.mul_add(b.as_float()?, c.as_float()?).into(),
+            (Self::FunnelShift, Scalar::I32(low), Scalar::I32(high), Scalar::I32(by)) => {
+                Scalar::I32((((i64::from(high) << 32) | i64::from(low as u32)) >> (by & 31)) as i32)
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// The values that one launch's arguments give the expressions that are known by then.
+#[derive(Clone, Debug)]
+pub struct LaunchValues(Vec<Option<Scalar>>);
+
+impl LaunchValues {
+    /// The value of an expression.
+    pub fn get(&self, id: ExprId) -> Result<Scalar, EvalError> {
+        self.0.get(id.index()).copied().flatten().ok_or(EvalError::Undefined(id))
+    }
+
+    /// The value of an integer expression that must not be negative.
+    pub fn size(&self, id: ExprId) -> Result<u64, EvalError> {
+        let size = self.get(id)?.as_int().and_then(|value| u64::try_from(value).ok());
+        size.ok_or(EvalError::Undefined(id))
+    }
+}
+
+impl Exprs {
+    /// Evaluates all that is known at launch. `arguments` are in the order of the parameters.
+    pub fn at_launch(&self, arguments: &[Scalar]) -> Result<LaunchValues, EvalError> {
+        let mut values: Vec<Option<Scalar>> = Vec::with_capacity(self.entries.len());
+        for entry in self.entries.values() {
+            let value = match entry.expr {
+                _ if entry.time > Time::Launch => None,
+                Expr::Param(param) => {
+                    let in_range = |value| entry.range.covers(Range::point(value));
+                    let fits = |value: &&Scalar| {
+                        value.ty() == entry.ty && value.as_int().is_none_or(in_range)
+                    };
+                    Some(
+                        *arguments
+                            .get(param.index())
+                            .filter(fits)
+                            .ok_or(EvalError::Argument(param))?,
+                    )
+                }
+                expr => expr.apply(|id| values[id.index()]),
+            };
+            values.push(value);
+        }
+        Ok(LaunchValues(values))
+    }
+}
+
+impl Expr {
+    /// The value of a literal, or of an operation whose operands have values.
+    pub fn apply(self, operand: impl Fn(ExprId) -> Option<Scalar>) -> Option<Scalar> {
+        match self {
+            Self::Constant(value) => Some(value),
+            Self::Unary(op, a) => op.apply(operand(a)?),
+            Self::Binary(op, a, b) => op.apply(operand(a)?, operand(b)?),
+            Self::Ternary(op, a, b, c) => op.apply(operand(a)?, operand(b)?, operand(c)?),
+            Self::Param(_) | Self::Hardware(_) | Self::Var(_) => None,
+        }
+    }
+}

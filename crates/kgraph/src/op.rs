@@ -1,0 +1,333 @@
+//! The nodes of the control graph: what the hardware does, and how it is ordered.
+//!
+//! Every thread walks the graph with its own registers. A thread's own loads and stores take effect
+//! in order. Two threads, even of one wave, are ordered only by the barriers, phases and atomics
+//! below, and an asynchronous operation only by its wait. An operation that a *whole wave* runs
+//! needs all its lanes active and agreed on every operand that is not said to be a lane's own.
+
+use std::ops::Range;
+
+use core_types::DataType;
+
+use crate::{
+    ExprId, MatrixShape,
+    expr::{VarId, Vars},
+    signature::{BufferId, TensorMapId},
+};
+
+/// One node of the control graph.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// The root: every thread runs its body.
+    Kernel,
+    /// Runs its body. The label is for readers.
+    Scope(String),
+    /// Does nothing.
+    Nop,
+    /// Runs Initialize, then Body and ForLoopIncrement for as long as the condition holds.
+    ForLoop {
+        /// Tested before each trip.
+        condition: ExprId,
+    },
+    /// Runs its body, and again for as long as the condition holds.
+    DoWhile {
+        /// Tested after each trip.
+        condition: ExprId,
+    },
+    /// Runs Body or Else.
+    Conditional {
+        /// True for Body.
+        condition: ExprId,
+    },
+    /// Aborts the launch unless the condition holds.
+    Assert {
+        /// What must hold.
+        condition: ExprId,
+    },
+    /// Only some waves of the workgroup run its body.
+    Role {
+        /// Which.
+        waves: Range<u32>,
+        /// The registers that each of their threads has from here on. Needs whole matrix groups.
+        registers: Option<u32>,
+    },
+
+    /// Sets a register.
+    Assign {
+        /// The register.
+        dest: VarId,
+        /// Its new value.
+        value: ExprId,
+    },
+    /// Whole wave: each lane takes the 32-bit `value` of another. It orders no memory.
+    Exchange {
+        /// The register.
+        dest: VarId,
+        /// What each lane offers.
+        value: ExprId,
+        /// The lane that each lane takes from.
+        lane: ExprId,
+    },
+    /// Whole wave: `acc += a * b`, all three spread over the lanes' registers.
+    Matrix {
+        /// The instruction.
+        shape: MatrixShape,
+        /// The type of `a` and `b`, which are packed into `I32` registers.
+        element: DataType,
+        /// `F32` registers.
+        acc: Vars,
+        /// The left fragment.
+        a: Vars,
+        /// The right fragment.
+        b: Vars,
+    },
+    /// Whole matrix group: starts `acc = a * b (+ acc)`, which reads shared memory through the
+    /// asynchronous proxy and owns `acc` until a [`Wait`](Self::Wait) on [`Queue::Matrix`] covers
+    /// it. Products on the same `acc` may follow each other without a wait. A [`Fence::Matrix`]
+    /// must stand between any other access to `acc`, or the kernel's start, and this.
+    MatrixAsync {
+        /// The instruction.
+        shape: MatrixShape,
+        /// `F32` registers.
+        acc: Vars,
+        /// `m x k`.
+        a: SharedMatrix,
+        /// `n x k`.
+        b: SharedMatrix,
+        /// If false, `acc` is not read.
+        accumulate: ExprId,
+    },
+
+    /// Reads 1, 2, 4, 8 or 16 aligned bytes into 32-bit registers, zero-extended.
+    Load {
+        /// One register for each four bytes.
+        dest: Vars,
+        /// Where.
+        from: Address,
+        /// How many bytes.
+        bytes: u32,
+        /// A lane where this is false reads nothing and gets zeros.
+        guard: ExprId,
+        /// For a global buffer: the read also acquires what was released there.
+        acquire: bool,
+    },
+    /// Writes the low 1, 2, 4, 8 or 16 aligned bytes of 32-bit values.
+    Store {
+        /// Where.
+        to: Address,
+        /// One value for each four bytes.
+        values: Vec<ExprId>,
+        /// How many bytes.
+        bytes: u32,
+        /// A lane where this is false writes nothing.
+        guard: ExprId,
+    },
+    /// Adds to a global `I32` in one step, releasing and acquiring across the device.
+    AtomicAdd {
+        /// Gets the value before.
+        dest: VarId,
+        /// Where.
+        at: Address,
+        /// What is added.
+        value: ExprId,
+    },
+    /// Whole wave: reads 1, 2 or 4 shared 8x8 matrices of 16-bit elements. Lane `8i + r` addresses
+    /// the 16 bytes of row `r` of matrix `i`; lane `l` gets elements `2(l % 4)` and the next of row
+    /// `l / 4` in register `i`.
+    LoadMatrix {
+        /// One `I32` register for each matrix.
+        dest: Vars,
+        /// Each lane's own.
+        from: Address,
+        /// Each matrix is transposed on the way.
+        transpose: bool,
+    },
+    /// Whole wave: the inverse of [`LoadMatrix`](Self::LoadMatrix).
+    StoreMatrix {
+        /// Each lane's own.
+        to: Address,
+        /// One `I32` for each matrix.
+        values: Vec<ExprId>,
+        /// Each matrix is transposed on the way.
+        transpose: bool,
+    },
+    /// Starts a copy of 16 aligned bytes from global to shared memory, on [`Queue::Copy`].
+    CopyAsync {
+        /// Shared.
+        to: Address,
+        /// Global.
+        from: Address,
+        /// How many of the 16 are read; the rest are written as zeros.
+        source_bytes: ExprId,
+    },
+    /// Starts a copy of a tile to shared memory, through the asynchronous proxy. When it has landed,
+    /// the tile's bytes count on `barrier`.
+    TensorLoad {
+        /// Shared, aligned to 128 bytes.
+        to: Address,
+        /// The tile.
+        from: Tile,
+        /// A phase barrier of this workgroup.
+        barrier: Address,
+        /// A bit for each rank of the cluster that gets the tile, and the count, at these addresses.
+        multicast: Option<ExprId>,
+    },
+    /// Starts a copy of a tile from shared memory, through the asynchronous proxy, on
+    /// [`Queue::TensorStore`].
+    TensorStore {
+        /// The tile.
+        to: Tile,
+        /// Shared, aligned to 128 bytes.
+        from: Address,
+    },
+    /// Asks the cache for a tile. It is no access, so it may precede [`AwaitLaunches`](Self::AwaitLaunches).
+    PrefetchTile(Tile),
+    /// Asks the cache for a tensor map itself.
+    PrefetchMap(TensorMapId),
+
+    /// Closes a group of what this thread has started on the queue; the group may be empty.
+    Commit(Queue),
+    /// Waits until this thread has at most `pending` unfinished groups on the queue.
+    Wait {
+        /// Which queue.
+        queue: Queue,
+        /// How many of the newest groups may still run.
+        pending: u32,
+    },
+    /// Orders this thread's accesses.
+    Fence(Fence),
+    /// Whole wave: waits for `waves` waves to reach a barrier of this id, and orders their memory.
+    Barrier {
+        /// Which barrier.
+        id: ExprId,
+        /// How many waves meet.
+        waves: u32,
+    },
+    /// Whole wave: orders memory among its lanes.
+    WaveBarrier,
+    /// Whole wave: arrives at the cluster's barrier.
+    ClusterArrive {
+        /// Whether earlier writes are released. Earlier reads, and barriers set up before a
+        /// [`Fence::PhaseInit`], always are.
+        release: bool,
+    },
+    /// Whole wave: waits until every wave of the cluster has arrived or ended. A workgroup's shared
+    /// memory may be reached by others only after it is known to have started, and until it ends.
+    ClusterWait,
+    /// Sets up a phase barrier in 8 aligned shared bytes, in phase 0.
+    PhaseInit {
+        /// Where.
+        barrier: Address,
+        /// A phase ends when so many threads have arrived and all expected bytes have landed.
+        arrivals: u32,
+    },
+    /// Each active thread arrives once, releasing its earlier accesses.
+    PhaseArrive {
+        /// It may be another workgroup's.
+        barrier: Address,
+        /// Bytes that this phase must also wait for; only on the workgroup's own barrier.
+        expect_bytes: Option<ExprId>,
+    },
+    /// Waits until the current phase's lowest bit differs from `parity`, and acquires what the phase
+    /// before it released. On a new barrier, parity 1 passes at once.
+    PhaseWait {
+        /// This workgroup's own.
+        barrier: Address,
+        /// `I32`, 0 or 1.
+        parity: ExprId,
+    },
+    /// Waits for earlier launches of the stream to end. A kernel that has this node may be started
+    /// early, and must order each of its global accesses after it.
+    AwaitLaunches,
+    /// Lets the next launch start early, once each workgroup has run this or ended.
+    ReleaseLaunches,
+}
+
+/// A byte of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// The buffer.
+    pub buffer: BufferId,
+    /// Bytes from its start: `I32`, or `I64` for a global buffer.
+    pub offset: ExprId,
+    /// For a shared buffer: the copy of the workgroup with this rank in the cluster.
+    pub rank: Option<ExprId>,
+}
+
+/// One tile of a tensor map.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tile {
+    /// The map.
+    pub map: TensorMapId,
+    /// Its first element, one `I32` a dimension. The first is a multiple of 16 bytes.
+    pub origin: Vec<ExprId>,
+}
+
+/// An operand of [`Op::MatrixAsync`]: lines as wide as the swizzle, in groups of 8.
+///
+/// With `w` that width and `s` the element's size, element `(i, k)` is, before the swizzle, at
+/// `at + i / 8 * group_stride + i % 8 * w + k * s` when `k` is contiguous, and otherwise at
+/// `at + k / 8 * group_stride + k % 8 * w + i * s / w * panel_stride + i * s % w`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SharedMatrix {
+    /// Aligned to 16 bytes, in the first line of a group that is aligned to `8 * w`.
+    pub at: Address,
+    /// The element type.
+    pub element: DataType,
+    /// Any but [`Swizzle::None`].
+    pub swizzle: Swizzle,
+    /// Bytes from one group of 8 lines to the next.
+    pub group_stride: u32,
+    /// Given when `i` is contiguous, which needs 16-bit elements.
+    pub panel_stride: Option<u32>,
+}
+
+/// A permutation of the 16-byte pieces within lines of shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Swizzle {
+    /// The identity.
+    None,
+    /// Lines of 32 bytes.
+    B32,
+    /// Lines of 64 bytes.
+    B64,
+    /// Lines of 128 bytes.
+    B128,
+}
+
+impl Swizzle {
+    /// The bytes in a line; 16 for the identity.
+    pub const fn width(self) -> u32 {
+        16 << self as u32
+    }
+
+    /// Where a byte goes, both counted from the start of the workgroup's shared memory.
+    #[inline]
+    pub const fn apply(self, address: u32) -> u32 {
+        address ^ ((address >> 3) & (self.width() - 16))
+    }
+}
+
+/// A thread's queue of asynchronous work, which finishes a group at a time, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Queue {
+    /// [`Op::MatrixAsync`]; committed and awaited by whole waves. A wave's wait covers its own share
+    /// of the product, so shared operands are free only when every wave of the group has waited.
+    Matrix,
+    /// [`Op::CopyAsync`].
+    Copy,
+    /// [`Op::TensorStore`], finished once it has read shared memory. The global bytes are defined
+    /// only after the launch.
+    TensorStore,
+}
+
+/// What an [`Op::Fence`] orders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fence {
+    /// Earlier ordinary writes to shared memory, before later accesses through the asynchronous proxy.
+    AsyncProxy,
+    /// Whole wave: earlier accesses to registers, before later [`Op::MatrixAsync`].
+    Matrix,
+    /// Earlier [`Op::PhaseInit`], before the cluster's other workgroups use those barriers.
+    PhaseInit,
+}
