@@ -1,1 +1,6 @@
 //! Collective topologies, schedules and their proof.
+
+mod rank;
+pub mod topology;
+
+pub use rank::Rank;
