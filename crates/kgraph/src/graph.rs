@@ -1,5 +1,5 @@
 use crate::{
-    ControlGraph, Exprs, IdVec, Target, Type,
+    ControlGraph, ControlTag, CoordinateGraph, Exprs, IdVec, Mapper, Target, Type,
     expr::{Var, VarId},
     signature::Signature,
 };
@@ -17,6 +17,10 @@ pub struct KernelGraph {
     pub exprs: Exprs,
     /// What each thread does, and in which order.
     pub control: ControlGraph,
+    /// The index spaces, and how each follows from others.
+    pub coordinates: CoordinateGraph,
+    /// Which coordinates each control node is about.
+    pub mapper: Mapper,
 }
 
 impl KernelGraph {
@@ -33,6 +37,21 @@ impl KernelGraph {
             buffers: IdVec::default(),
             tensor_maps: IdVec::default(),
         };
-        Self { target, signature, vars: IdVec::default(), exprs, control: ControlGraph::default() }
+        Self {
+            target,
+            signature,
+            vars: IdVec::default(),
+            exprs,
+            control: ControlGraph::default(),
+            coordinates: CoordinateGraph::default(),
+            mapper: Mapper::default(),
+        }
+    }
+
+    /// [`ControlGraph::remove`], which also forgets the mappings of the removed nodes.
+    pub fn remove(&mut self, tag: ControlTag) {
+        for removed in self.control.remove(tag) {
+            self.mapper.purge(removed);
+        }
     }
 }

@@ -28,11 +28,48 @@ macro_rules! define_id {
 }
 pub(crate) use define_id;
 
+/// An id that is shown counting from 1, and that indexes a petgraph graph.
+macro_rules! define_tag {
+    ($(#[$doc:meta])* $name:ident) => {
+        $crate::id::define_id!($(#[$doc])* $name);
+
+        impl $name {
+            /// The tag that is shown as `number`, whether or not a graph has it.
+            pub const fn new(number: u32) -> Self {
+                Self(number.wrapping_sub(1))
+            }
+
+            fn node(self) -> petgraph::graph::NodeIndex {
+                self.0.into()
+            }
+
+            fn of(node: petgraph::graph::NodeIndex) -> Self {
+                Self(node.index() as u32)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.wrapping_add(1).fmt(f)
+            }
+        }
+    };
+}
+pub(crate) use define_tag;
+
 /// A vector indexed by one kind of [`Id`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct IdVec<I, T>(Vec<T>, PhantomData<I>);
 
 impl<I: Id, T> IdVec<I, T> {
+    /// `len` copies of `item`.
+    pub fn filled(len: usize, item: T) -> Self
+    where
+        T: Clone,
+    {
+        Self(vec![item; len], PhantomData)
+    }
+
     /// Appends `item` and returns its id.
     pub fn push(&mut self, item: T) -> I {
         self.0.push(item);

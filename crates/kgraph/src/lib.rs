@@ -1,20 +1,27 @@
 //! Kernel graphs and their constraints.
 
 mod builder;
+pub mod constraint;
 mod control;
+pub mod coordinates;
 pub mod expr;
 mod graph;
 mod id;
 pub mod number;
 pub mod op;
+mod parts;
+mod safety;
 pub mod signature;
 mod target;
 
 pub use builder::{Builder, Operand, Place, Value};
+pub use constraint::{Constraint, ConstraintStatus, Violation};
 pub use control::{ControlEdge, ControlGraph, ControlTag, Region, Schedule, ScheduleError};
+pub use coordinates::{CoordinateGraph, CoordinateTag, Mapper};
 pub use core_types::DataType;
 pub use expr::{ExprId, Exprs, Type};
 pub use graph::KernelGraph;
 pub use id::{Id, IdVec};
 pub use op::Op;
+pub use parts::Access;
 pub use target::{Feature, MatrixShape, Target};

@@ -10,7 +10,7 @@ use std::ops::Range;
 use core_types::DataType;
 
 use crate::{
-    ExprId, MatrixShape,
+    CoordinateTag, ExprId, MatrixShape,
     expr::{VarId, Vars},
     signature::{BufferId, TensorMapId},
 };
@@ -22,6 +22,14 @@ pub enum Op {
     Kernel,
     /// Runs its body. The label is for readers.
     Scope(String),
+    /// Runs its body, in which a coordinate has this value. Indices are derived as the graph is
+    /// built, so back ends treat it like a [`Scope`](Self::Scope).
+    SetCoordinate {
+        /// The coordinate.
+        coordinate: CoordinateTag,
+        /// Its value.
+        value: ExprId,
+    },
     /// Does nothing.
     Nop,
     /// Runs Initialize, then Body and ForLoopIncrement for as long as the condition holds.

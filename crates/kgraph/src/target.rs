@@ -19,6 +19,16 @@ pub struct Target {
     pub banks: u32,
     /// How many ids [`Op::Barrier`](crate::Op::Barrier) has.
     pub barriers: u32,
+    /// Registers in a compute unit.
+    pub registers: u32,
+    /// Rows of the result that one wave holds in a matrix instruction.
+    pub matrix_rows: u32,
+    /// Columns of the result of an [`Op::Matrix`](crate::Op::Matrix).
+    pub matrix_columns: u32,
+    /// The most columns of an [`Op::MatrixAsync`](crate::Op::MatrixAsync): a multiple of those.
+    pub max_matrix_columns: u32,
+    /// The length of each sum of a matrix instruction, in bytes of one operand.
+    pub matrix_depth_bytes: u32,
     /// Waves that issue one [`Op::MatrixAsync`](crate::Op::MatrixAsync) together.
     pub matrix_group_waves: u32,
     /// The element types of its matrix instructions.
@@ -94,6 +104,11 @@ impl Target {
         shared_bytes: 99 << 10,
         banks: 32,
         barriers: 16,
+        registers: 64 << 10,
+        matrix_rows: 16,
+        matrix_columns: 8,
+        max_matrix_columns: 256,
+        matrix_depth_bytes: 32,
         matrix_group_waves: 4,
         matrix_elements: &[DataType::Bf16, DataType::F16, DataType::Tf32],
         features: &[],

@@ -103,7 +103,7 @@ impl Builder {
     pub fn vars(&self, name: &'static str, ty: Type, len: u32) -> Vars {
         self.edit(|graph| {
             let first = VarId::from_index(graph.vars.len());
-            (0..len).for_each(|_| _ = graph.vars.push(Var { name, ty }));
+            (0..len).for_each(|_| _ = graph.vars.push(Var { name: name.into(), ty }));
             Vars { first, len }
         })
     }

@@ -1,31 +1,18 @@
 //! The control graph: operations, what contains them and what they follow.
 
+mod edit;
 mod schedule;
 
-use std::{fmt, ops};
+use std::ops;
 
-use petgraph::stable_graph::{NodeIndex, StableDiGraph};
+use petgraph::{Direction, graph::DiGraph, visit::EdgeRef};
 pub use schedule::{Schedule, ScheduleError};
 
-use crate::{Id, Op};
+use crate::{Op, id::define_tag};
 
-/// Names a control node. Tags count from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ControlTag(NodeIndex);
-
-impl Id for ControlTag {
-    fn from_index(index: usize) -> Self {
-        Self(NodeIndex::new(index))
-    }
-    fn index(self) -> usize {
-        self.0.index()
-    }
-}
-
-impl fmt::Display for ControlTag {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.index() + 1)
-    }
+define_tag! {
+    /// Names a control node. Tags count from 1 and are never reused.
+    ControlTag
 }
 
 /// The parts of a node that contain other nodes, in the order in which they run.
@@ -56,37 +43,89 @@ pub enum ControlEdge {
 }
 
 /// Operations and the edges that order them.
+///
+/// Any edges may be added; [`KernelGraph::check`](crate::KernelGraph::check) says whether they make
+/// sense. Indexing by a tag that the graph does not [contain](Self::contains) panics.
 #[derive(Clone, Debug, Default)]
 pub struct ControlGraph {
-    graph: StableDiGraph<Op, ControlEdge>,
+    /// A removed node stays as `None`, so that its tag is not given out again.
+    graph: DiGraph<Option<Op>, ControlEdge>,
 }
 
 impl ControlGraph {
     /// Adds a node without edges.
     pub fn add(&mut self, op: Op) -> ControlTag {
-        ControlTag(self.graph.add_node(op))
+        ControlTag::of(self.graph.add_node(Some(op)))
     }
 
-    /// Adds an edge between two nodes of this graph.
+    /// Adds an edge.
+    ///
+    /// # Panics
+    /// If either node is not in this graph.
     pub fn connect(&mut self, from: ControlTag, edge: ControlEdge, to: ControlTag) {
-        self.graph.add_edge(from.0, to.0, edge);
+        assert!(self.contains(from) && self.contains(to), "no edge can join {from} and {to}");
+        self.graph.add_edge(from.node(), to.node(), edge);
+    }
+
+    /// The node's operation, unless it was never added or has been removed.
+    pub fn get(&self, tag: ControlTag) -> Option<&Op> {
+        self.graph.node_weight(tag.node())?.as_ref()
+    }
+
+    /// Whether the graph has this node.
+    pub fn contains(&self, tag: ControlTag) -> bool {
+        self.get(tag).is_some()
+    }
+
+    /// How many tags were given out: the length of a table with a place for every node.
+    pub fn tag_count(&self) -> usize {
+        self.graph.node_count()
     }
 
     /// Every node, in the order of their tags.
     pub fn nodes(&self) -> impl Iterator<Item = (ControlTag, &Op)> {
-        self.graph.node_indices().map(|index| (ControlTag(index), &self.graph[index]))
+        let tags = self.graph.node_indices().map(ControlTag::of);
+        tags.filter_map(|tag| Some((tag, self.get(tag)?)))
+    }
+
+    /// Every operation, to be changed in place.
+    pub fn ops_mut(&mut self) -> impl Iterator<Item = &mut Op> {
+        self.graph.node_weights_mut().flatten()
+    }
+
+    /// Every edge, between its source and its target.
+    pub fn edges(&self) -> impl Iterator<Item = (ControlTag, ControlEdge, ControlTag)> {
+        let edges = self.graph.raw_edges().iter();
+        edges.map(|e| (ControlTag::of(e.source()), e.weight, ControlTag::of(e.target())))
+    }
+
+    /// The edges into a node, with their sources.
+    pub fn incoming(&self, tag: ControlTag) -> impl Iterator<Item = (ControlEdge, ControlTag)> {
+        let edges = self.graph.edges_directed(tag.node(), Direction::Incoming);
+        edges.map(|edge| (*edge.weight(), ControlTag::of(edge.source())))
+    }
+
+    /// The edges out of a node, with their targets.
+    pub fn outgoing(&self, tag: ControlTag) -> impl Iterator<Item = (ControlEdge, ControlTag)> {
+        self.graph.edges(tag.node()).map(|edge| (*edge.weight(), ControlTag::of(edge.target())))
+    }
+
+    /// The nodes that no edge leads to.
+    pub fn roots(&self) -> impl Iterator<Item = ControlTag> {
+        let sources = self.graph.externals(Direction::Incoming).map(ControlTag::of);
+        sources.filter(|&tag| self.contains(tag))
     }
 }
 
 impl ops::Index<ControlTag> for ControlGraph {
     type Output = Op;
     fn index(&self, tag: ControlTag) -> &Op {
-        &self.graph[tag.0]
+        self.get(tag).expect("the control node exists")
     }
 }
 
 impl ops::IndexMut<ControlTag> for ControlGraph {
     fn index_mut(&mut self, tag: ControlTag) -> &mut Op {
-        &mut self.graph[tag.0]
+        self.graph[tag.node()].as_mut().expect("the control node exists")
     }
 }

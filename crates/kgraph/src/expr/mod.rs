@@ -7,11 +7,15 @@ mod eval;
 mod hoist;
 mod range;
 mod simplify;
+mod walk;
+
+use std::borrow::Cow;
 
 use core_types::DataType;
 pub use eval::{EvalError, LaunchValues, Scalar};
 pub use range::Range;
 use rustc_hash::FxHashMap;
+pub use walk::Substitution;
 
 use crate::{Id, IdVec, id::define_id, signature::ParamId};
 
@@ -41,7 +45,7 @@ pub enum Type {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Var {
     /// For readers; it need not be unique.
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// Its type.
     pub ty: Type,
 }
@@ -53,6 +57,12 @@ pub struct Vars {
     pub first: VarId,
     /// How many.
     pub len: u32,
+}
+
+impl From<VarId> for Vars {
+    fn from(first: VarId) -> Self {
+        Self { first, len: 1 }
+    }
 }
 
 impl Vars {
@@ -253,6 +263,11 @@ impl Exprs {
     /// A register, as it was declared.
     pub fn var(&mut self, id: VarId, ty: Type) -> ExprId {
         self.leaf(Expr::Var(id), ty, Time::Run, Range::of(ty))
+    }
+
+    /// Whether `id` is one of these.
+    pub fn contains(&self, id: ExprId) -> bool {
+        id.index() < self.entries.len()
     }
 
     /// The expression's type.

@@ -1,0 +1,176 @@
+//! What an operation refers to: expressions, addresses, tiles and registers.
+
+use crate::{
+    ExprId, Op, Region,
+    expr::Vars,
+    op::{Address, SharedMatrix, Tile},
+};
+
+/// What an operation does at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// Reads it.
+    Read,
+    /// Writes it.
+    Write,
+    /// Reads and writes it in one step.
+    Atomic,
+    /// Uses it as a phase barrier.
+    Phase,
+}
+
+/// Lists an operation's expressions and addresses once, for shared and for mutable references.
+macro_rules! visit {
+    ($op:expr, $expr:ident, $address:ident) => {
+        match $op {
+            Op::ForLoop { condition: value }
+            | Op::DoWhile { condition: value }
+            | Op::Conditional { condition: value }
+            | Op::Assert { condition: value }
+            | Op::SetCoordinate { value, .. }
+            | Op::Assign { value, .. }
+            | Op::Barrier { id: value, .. } => $expr(value),
+            Op::Exchange { value, lane, .. } => [value, lane].into_iter().for_each($expr),
+            Op::MatrixAsync {
+                a: SharedMatrix { at: a, .. },
+                b: SharedMatrix { at: b, .. },
+                accumulate,
+                ..
+            } => {
+                $address(a, Access::Read);
+                $address(b, Access::Read);
+                $expr(accumulate);
+            }
+            Op::Load { from, guard, .. } => {
+                $address(from, Access::Read);
+                $expr(guard);
+            }
+            Op::Store { to, values, guard, .. } => {
+                $address(to, Access::Write);
+                values.into_iter().chain([guard]).for_each($expr);
+            }
+            Op::AtomicAdd { at, value, .. } => {
+                $address(at, Access::Atomic);
+                $expr(value);
+            }
+            Op::LoadMatrix { from, .. } => $address(from, Access::Read),
+            Op::StoreMatrix { to, values, .. } => {
+                $address(to, Access::Write);
+                values.into_iter().for_each($expr);
+            }
+            Op::CopyAsync { to, from, source_bytes } => {
+                $address(to, Access::Write);
+                $address(from, Access::Read);
+                $expr(source_bytes);
+            }
+            Op::TensorLoad { to, from: Tile { origin, .. }, barrier, multicast } => {
+                $address(to, Access::Write);
+                $address(barrier, Access::Phase);
+                origin.into_iter().chain(multicast).for_each($expr);
+            }
+            Op::TensorStore { to: Tile { origin, .. }, from } => {
+                $address(from, Access::Read);
+                origin.into_iter().for_each($expr);
+            }
+            Op::PrefetchTile(Tile { origin, .. }) => origin.into_iter().for_each($expr),
+            Op::PhaseInit { barrier, .. } => $address(barrier, Access::Phase),
+            Op::PhaseArrive { barrier, expect_bytes } => {
+                $address(barrier, Access::Phase);
+                expect_bytes.into_iter().for_each($expr);
+            }
+            Op::PhaseWait { barrier, parity } => {
+                $address(barrier, Access::Phase);
+                $expr(parity);
+            }
+            Op::Kernel
+            | Op::Scope(_)
+            | Op::Nop
+            | Op::Role { .. }
+            | Op::Matrix { .. }
+            | Op::PrefetchMap(_)
+            | Op::Commit(_)
+            | Op::Wait { .. }
+            | Op::Fence(_)
+            | Op::WaveBarrier
+            | Op::ClusterArrive { .. }
+            | Op::ClusterWait
+            | Op::AwaitLaunches
+            | Op::ReleaseLaunches => {}
+        }
+    };
+}
+
+impl Op {
+    /// Visits every expression that it evaluates, those of its addresses and tiles included.
+    pub fn for_each_expr(&self, mut visit: impl FnMut(ExprId)) {
+        self.for_each_address(|at, _| at.rank.into_iter().chain([at.offset]).for_each(&mut visit));
+        let (mut expr, address) = (|id: &ExprId| visit(*id), |_, _| ());
+        visit!(self, expr, address);
+    }
+
+    /// Replaces every expression that [`for_each_expr`](Self::for_each_expr) visits.
+    pub fn map_exprs(&mut self, mut map: impl FnMut(ExprId) -> ExprId) {
+        self.for_each_address_mut(|at, _| {
+            (at.rank, at.offset) = (at.rank.map(&mut map), map(at.offset));
+        });
+        let (mut expr, address) = (|id: &mut ExprId| *id = map(*id), |_, _| ());
+        visit!(self, expr, address);
+    }
+
+    /// Visits every address. The global side of a tensor copy is its [`tile`](Self::tile).
+    pub fn for_each_address(&self, mut visit: impl FnMut(&Address, Access)) {
+        let expr = |_| ();
+        visit!(self, expr, visit);
+    }
+
+    /// Visits every address, to change it.
+    pub fn for_each_address_mut(&mut self, mut visit: impl FnMut(&mut Address, Access)) {
+        let expr = |_| ();
+        visit!(self, expr, visit);
+    }
+
+    /// The tile that it reads or writes.
+    pub fn tile(&self) -> Option<(&Tile, Access)> {
+        match self {
+            Self::TensorLoad { from, .. } => Some((from, Access::Read)),
+            Self::TensorStore { to, .. } => Some((to, Access::Write)),
+            _ => None,
+        }
+    }
+
+    /// The registers that it sets.
+    pub fn written(&self) -> Option<Vars> {
+        match *self {
+            Self::Assign { dest, .. }
+            | Self::Exchange { dest, .. }
+            | Self::AtomicAdd { dest, .. } => Some(dest.into()),
+            Self::Load { dest, .. } | Self::LoadMatrix { dest, .. } => Some(dest),
+            Self::Matrix { acc, .. } | Self::MatrixAsync { acc, .. } => Some(acc),
+            _ => None,
+        }
+    }
+
+    /// The registers that it reads other than through expressions.
+    pub fn fragments(&self) -> impl Iterator<Item = Vars> + use<> {
+        let fragments = match *self {
+            Self::Matrix { acc, a, b, .. } => [Some(acc), Some(a), Some(b)],
+            Self::MatrixAsync { acc, .. } => [Some(acc), None, None],
+            _ => [None; 3],
+        };
+        fragments.into_iter().flatten()
+    }
+
+    /// The regions that it may have.
+    pub fn regions(&self) -> &'static [Region] {
+        match self {
+            Self::Kernel
+            | Self::Scope(_)
+            | Self::SetCoordinate { .. }
+            | Self::DoWhile { .. }
+            | Self::Role { .. } => &[Region::Body],
+            Self::ForLoop { .. } => &[Region::Initialize, Region::Body, Region::ForLoopIncrement],
+            Self::Conditional { .. } => &[Region::Body, Region::Else],
+            _ => &[],
+        }
+    }
+}

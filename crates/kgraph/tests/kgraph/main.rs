@@ -1,0 +1,3 @@
+//! kgraph through its public API.
+
+mod structure;
