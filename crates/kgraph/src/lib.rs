@@ -14,7 +14,7 @@ mod safety;
 pub mod signature;
 mod target;
 
-pub use builder::{Builder, Operand, Place, Value};
+pub use builder::{Builder, Operand, Place, Tensor, Value};
 pub use constraint::{Constraint, ConstraintStatus, Violation};
 pub use control::{ControlEdge, ControlGraph, ControlTag, Region, Schedule, ScheduleError};
 pub use coordinates::{CoordinateGraph, CoordinateTag, Mapper};

@@ -4,6 +4,7 @@ use crate::{
     ExprId, Op, Region,
     expr::Vars,
     op::{Address, SharedMatrix, Tile},
+    signature::{BufferId, Signature},
 };
 
 /// What an operation does at an address.
@@ -127,6 +128,16 @@ impl Op {
     pub fn for_each_address_mut(&mut self, mut visit: impl FnMut(&mut Address, Access)) {
         let expr = |_| ();
         visit!(self, expr, visit);
+    }
+
+    /// Visits every buffer that it accesses, at an address or through a tile.
+    pub fn for_each_buffer(&self, signature: &Signature, mut visit: impl FnMut(BufferId, Access)) {
+        self.for_each_address(|at, access| visit(at.buffer, access));
+        if let Some((tile, access)) = self.tile()
+            && let Some(map) = signature.tensor_maps.get(tile.map)
+        {
+            visit(map.buffer, access);
+        }
     }
 
     /// The tile that it reads or writes.

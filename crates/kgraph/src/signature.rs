@@ -113,6 +113,16 @@ pub struct TensorMap {
     pub swizzle: Swizzle,
 }
 
+impl Buffer {
+    /// Its bytes in the workgroup's memory, if it is shared.
+    pub fn shared(&self) -> Option<std::ops::Range<u32>> {
+        match self.memory {
+            Memory::Shared { offset, bytes } => Some(offset..offset.saturating_add(bytes)),
+            Memory::Global { .. } => None,
+        }
+    }
+}
+
 impl TensorMap {
     /// The size of one tile.
     pub fn tile_bytes(&self) -> u32 {
@@ -123,10 +133,11 @@ impl TensorMap {
 impl Signature {
     /// The shared memory that a workgroup needs.
     pub fn shared_bytes(&self) -> u32 {
-        let end = |buffer: &Buffer| match buffer.memory {
-            Memory::Shared { offset, bytes } => offset.saturating_add(bytes),
-            Memory::Global { .. } => 0,
-        };
-        self.buffers.values().iter().map(end).max().unwrap_or(0)
+        self.buffers
+            .values()
+            .iter()
+            .filter_map(|buffer| Some(buffer.shared()?.end))
+            .max()
+            .unwrap_or(0)
     }
 }

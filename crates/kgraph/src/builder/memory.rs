@@ -45,6 +45,11 @@ impl<'b> Place<'b> {
         self.buffer
     }
 
+    /// The builder that it belongs to.
+    pub fn builder(self) -> &'b Builder {
+        self.offset.builder()
+    }
+
     /// The address as nodes hold it.
     pub fn address(self) -> Address {
         Address { buffer: self.buffer, offset: self.offset.id(), rank: self.rank.map(Value::id) }

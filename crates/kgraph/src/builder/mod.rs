@@ -1,17 +1,22 @@
 //! Writes a kernel graph as straight code.
 
+mod coordinates;
 mod memory;
 mod value;
 
 use std::{cell::Cell, cell::RefCell, ops};
 
+pub use coordinates::Tensor;
 pub use memory::Place;
+use rustc_hash::FxHashMap;
 pub use value::{Operand, Value};
 
 use crate::{
-    ControlEdge, ControlTag, ExprId, Exprs, Id, KernelGraph, Op, Region, Target, Type,
+    ControlEdge, ControlTag, CoordinateTag, ExprId, Exprs, Id, KernelGraph, Op, Region, Target,
+    Type,
+    coordinates::Transformer,
     expr::{Hardware, Range, Var, VarId, Vars},
-    signature::{Param, Signature},
+    signature::{BufferId, Param, Signature},
 };
 
 /// Appends nodes to a kernel graph, each after the last, with closures for what they contain.
@@ -19,6 +24,8 @@ pub struct Builder {
     graph: RefCell<KernelGraph>,
     /// The edge that leads to the next node.
     cursor: Cell<(ControlTag, ControlEdge)>,
+    bound: RefCell<Transformer>,
+    buffer_dimensions: RefCell<FxHashMap<BufferId, CoordinateTag>>,
 }
 
 impl Builder {
@@ -32,7 +39,12 @@ impl Builder {
         let mut graph = KernelGraph::new(name, target);
         graph.signature = Signature { threads, cluster, ..graph.signature };
         let root = graph.control.add(Op::Kernel);
-        Self { graph: graph.into(), cursor: (root, ControlEdge::Contains(Region::Body)).into() }
+        Self {
+            graph: graph.into(),
+            cursor: (root, ControlEdge::Contains(Region::Body)).into(),
+            bound: RefCell::default(),
+            buffer_dimensions: RefCell::default(),
+        }
     }
 
     /// The graph.
@@ -150,6 +162,7 @@ impl Builder {
             tag
         });
         self.cursor.set((tag, ControlEdge::Sequence));
+        self.map_accesses(tag);
         tag
     }
 

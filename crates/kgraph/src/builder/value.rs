@@ -7,7 +7,7 @@ use core_types::{BinaryOp, Term};
 use super::Builder;
 use crate::{
     ExprId, Type,
-    expr::{Binary, Scalar, Ternary, Time, Unary, VarId},
+    expr::{Binary, Scalar, Ternary, Unary, VarId},
 };
 
 /// An expression under construction. Mixed operands are cast to the wider type.
@@ -92,19 +92,10 @@ impl<'b> Value<'b> {
         self.builder.expr(|exprs| exprs.unary(op, self.id))
     }
 
-    /// Any operation on two. Division by what is known at launch becomes a multiplication.
+    /// Any operation on two, as in [`Exprs::arithmetic`](crate::Exprs::arithmetic).
     pub fn binary(self, op: Binary, other: impl Operand<'b>) -> Self {
         let other = other.value(self.builder);
-        let ty = self.ty().max(other.ty());
-        let (a, b) = (self.cast(ty), other.cast(ty));
-        let times = self.builder.edit(|graph| [a.id, b.id].map(|id| graph.exprs.time(id)));
-        match (op, ty, times) {
-            (Binary::Div, Type::I32, [Time::Start | Time::Run, Time::Launch]) => {
-                self.builder.expr(|exprs| exprs.divide_by_multiplying(a.id, b.id))
-            }
-            (Binary::Rem, Type::I32, [Time::Start | Time::Run, Time::Launch]) => a - a / b * b,
-            _ => self.builder.expr(|exprs| exprs.binary(op, a.id, b.id)),
-        }
+        self.builder.expr(|exprs| exprs.arithmetic(op, self.id, other.id))
     }
 
     /// Any operation on three.

@@ -2,10 +2,12 @@
 
 mod element;
 mod mapper;
+mod transformer;
 
 pub use element::{Affine, Dimension, DimensionKind, Element, Flow, Piecewise, Transform};
 pub use mapper::{Argument, Connection, IndexRole, Mapper};
 use petgraph::{Direction, graph::DiGraph};
+pub use transformer::Transformer;
 
 use crate::id::define_tag;
 

@@ -1,8 +1,31 @@
 //! Division by a value that is known at launch, with the slow part left to the host.
 
-use super::{Binary, ExprId, Exprs, Type, Unary};
+use super::{Binary, ExprId, Exprs, Time, Type, Unary};
 
 impl Exprs {
+    /// `op(a, b)` in the wider of their types. Division by what is known at launch becomes a
+    /// multiplication.
+    pub fn arithmetic(&mut self, op: Binary, a: ExprId, b: ExprId) -> ExprId {
+        let [a, b] = self.widened(a, b);
+        let by_launch =
+            self.ty(a) == Type::I32 && self.time(a) > Time::Launch && self.time(b) == Time::Launch;
+        match op {
+            Binary::Div if by_launch => self.divide_by_multiplying(a, b),
+            Binary::Rem if by_launch => {
+                let quotient = self.divide_by_multiplying(a, b);
+                let whole = self.binary(Binary::Mul, quotient, b);
+                self.binary(Binary::Sub, a, whole)
+            }
+            _ => self.binary(op, a, b),
+        }
+    }
+
+    /// Both, cast to the wider of their types.
+    pub fn widened(&mut self, a: ExprId, b: ExprId) -> [ExprId; 2] {
+        let ty = self.ty(a).max(self.ty(b));
+        [a, b].map(|id| self.unary(Unary::Cast(ty), id))
+    }
+
     /// `dividend / divisor` for `I32`s, by one multiplication and one shift. The factor and the shift
     /// depend on the divisor alone, so a back end hoists them to the host with it.
     ///

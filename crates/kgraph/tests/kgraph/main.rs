@@ -1,3 +1,4 @@
 //! kgraph through its public API.
 
+mod coordinates;
 mod structure;
