@@ -1,4 +1,24 @@
-//! Tensor layouts and their algebra.
+//! Tensor layouts for kernel authors: an algebra that refuses what it cannot get right.
+//!
+//! | To | Use |
+//! |---|---|
+//! | say how a matrix is stored | [`Layout`] |
+//! | compose, divide, invert and evaluate CuTe's layouts | [`TileLayout`], [`Tiler`], [`evaluate`] |
+//! | XOR address bits | [`Swizzle`], [`SwizzledLayout`], [`LinearLayout`] |
+//! | find which thread holds which element | [`fragment`] |
+//! | count bank conflicts and remove them | `banks`, with the `alloc` feature |
+//! | draw any of these | `picture`, with the `pictures` feature |
+//!
+//! Without features the crate is `no_std` and needs no allocator.
+//!
+//! ```
+//! use layout::{Tiler, layout};
+//!
+//! let matrix = layout!("(128,64):(64,1)");
+//! let tiles = matrix.zipped_divide(&Tiler::of_shape(&[32, 16])?)?;
+//! assert_eq!(tiles.to_string(), "((32,16),(4,4)):((64,1),(2048,16))");
+//! # Ok::<(), layout::Error>(())
+//! ```
 #![no_std]
 
 #[cfg(feature = "alloc")]
@@ -14,19 +34,32 @@ macro_rules! tri {
     };
 }
 
+mod algebra;
+mod arch;
+#[cfg(feature = "alloc")]
+pub mod banks;
+mod coord;
 mod error;
 pub mod fragment;
+pub mod linear;
+mod notation;
 mod order;
-mod parse;
+#[cfg(feature = "pictures")]
+pub mod picture;
 mod swizzle;
 #[cfg(feature = "alloc")]
 mod symbolic;
 mod tile;
 mod tree;
 
+pub use algebra::{Tiler, TilerRef};
+pub use arch::Arch;
+pub use coord::Coord;
 pub use error::Error;
 pub use fragment::Fragment;
+pub use linear::LinearLayout;
+pub use notation::{EvalError, Value, evaluate, function_names};
 pub use order::{Layout, Operand};
 pub use swizzle::{Swizzle, SwizzleStep, SwizzledLayout};
 pub use tile::{Leaf, TileLayout};
-pub use tree::{MAX_DEPTH, MAX_LEAVES};
+pub use tree::{MAX_DEPTH, MAX_LEAVES, ModePath};

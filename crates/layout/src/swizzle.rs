@@ -1,8 +1,8 @@
 use core::fmt;
 
 use crate::{
-    Error, TileLayout,
-    error::{add, require},
+    Coord, Error, TileLayout,
+    error::{add, exact_log2, require},
 };
 
 /// `Sw<bits,base,shift>`: XORs one run of an offset's bits into another.
@@ -21,14 +21,27 @@ pub struct SwizzleStep {
 
 impl SwizzleStep {
     /// The bits that are read.
-    pub const fn source_mask(self) -> i64 {
-        let lowest = self.base + if self.shift > 0 { self.shift as u8 } else { 0 };
-        ((1 << self.bits) - 1) << lowest
+    pub(crate) const fn source_mask(self) -> i64 {
+        self.run(if self.shift > 0 { self.shift } else { 0 })
     }
 
-    const fn apply(self, offset: i64) -> i64 {
+    /// The bits that change.
+    pub(crate) const fn target_mask(self) -> i64 {
+        self.run(if self.shift > 0 { 0 } else { -self.shift })
+    }
+
+    const fn run(self, above_base: i8) -> i64 {
+        ((1 << self.bits) - 1) << (self.base + above_base as u8)
+    }
+
+    pub(crate) const fn apply(self, offset: i64) -> i64 {
         let source = offset & self.source_mask();
         offset ^ if self.shift > 0 { source >> self.shift } else { source << -self.shift }
+    }
+
+    const fn commutes_with(self, other: Self) -> bool {
+        self.source_mask() & other.target_mask() == 0
+            && other.source_mask() & self.target_mask() == 0
     }
 }
 
@@ -103,9 +116,7 @@ impl Swizzle {
     /// Turns a swizzle of byte addresses into the same swizzle of offsets counted in elements.
     pub const fn for_elements(mut self, element_bytes: i64) -> Result<Self, Error> {
         let what = "the element size in bytes";
-        let is_power = element_bytes > 0 && element_bytes.count_ones() == 1;
-        tri!(require(is_power, what, element_bytes, "a power of two"));
-        let (low_bits, mut at) = (element_bytes.ilog2() as u8, 0);
+        let (low_bits, mut at) = (tri!(exact_log2(what, element_bytes)) as u8, 0);
         while at < self.len as usize {
             let whole = self.steps[at].base >= low_bits;
             tri!(require(whole, what, element_bytes, "no more than the swizzle keeps together"));
@@ -121,6 +132,21 @@ impl Swizzle {
         tri!(require(end <= Self::MAX_STEPS, "the number of swizzles", end as i64, "at most 32"));
         self.steps.split_at_mut(end).0.split_at_mut(start).1.copy_from_slice(next.steps());
         self.len = end as u8;
+        Ok(self)
+    }
+
+    /// This swizzle and then `bit target ^= bit source`, which lengthens a step if it can.
+    pub(crate) fn then_xor(mut self, target: u32, source: u32) -> Result<Self, Error> {
+        let (target, source) = (i64::from(target), i64::from(source));
+        let next = Self::new(1, target.min(source), source - target)?;
+        let (xor, steps) = (next.steps[0], &mut self.steps[..self.len.into()]);
+        let neighbour =
+            steps.iter_mut().rev().take_while(|step| step.commutes_with(xor)).find(|step| {
+                step.shift == xor.shift
+                    && (step.base + step.bits == xor.base || xor.base + 1 == step.base)
+            });
+        let Some(step) = neighbour else { return self.then(&next) };
+        (step.base, step.bits) = (step.base.min(xor.base), step.bits + 1);
         Ok(self)
     }
 
@@ -196,6 +222,22 @@ impl SwizzledLayout {
         self.finish(tri!(self.layout.at(coord)))
     }
 
+    /// As [`TileLayout::eval`].
+    pub const fn eval(&self, coord: &Coord) -> Result<i64, Error> {
+        self.finish(tri!(self.layout.eval(coord)))
+    }
+
+    /// As [`TileLayout::slice`], with the offset of the fixed modes added to the base.
+    pub fn slice(&self, coord: &Coord) -> Result<Self, Error> {
+        let (layout, offset) = self.layout.slice(coord)?;
+        Ok(Self { layout, base: add(self.base, offset)?, swizzle: self.swizzle })
+    }
+
+    /// The layout itself, if there is no swizzle and no base.
+    pub const fn as_plain(&self) -> Option<&TileLayout> {
+        if self.swizzle.len == 0 && self.base == 0 { Some(&self.layout) } else { None }
+    }
+
     const fn finish(&self, offset: i64) -> Result<i64, Error> {
         Ok(self.swizzle.apply(tri!(add(self.base, offset))))
     }
@@ -209,7 +251,7 @@ impl From<TileLayout> for SwizzledLayout {
 
 impl fmt::Display for SwizzledLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.swizzle != Swizzle::NONE || self.base != 0 {
+        if self.as_plain().is_none() {
             write!(f, "{} o {} o ", self.swizzle, self.base)?;
         }
         write!(f, "{}", self.layout)

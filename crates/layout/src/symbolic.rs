@@ -2,7 +2,7 @@
 
 use core_types::Expr;
 
-use crate::{Error, Fragment, Leaf, Swizzle, SwizzledLayout, TileLayout};
+use crate::{Error, Fragment, Leaf, Swizzle, SwizzledLayout, TileLayout, tile::count};
 
 impl TileLayout {
     /// The offset of a symbolic coordinate: one expression for each top-level mode, or a single
@@ -82,7 +82,7 @@ impl Sum {
     }
 
     fn add_mode(&mut self, leaves: &[Leaf], index: &Expr) {
-        let size: i64 = leaves.iter().map(|leaf| leaf.extent).product();
+        let size = count(leaves);
         let mut below = 1;
         for &Leaf { extent, stride } in leaves {
             let digit = index.clone() / below;

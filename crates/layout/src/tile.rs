@@ -46,6 +46,9 @@ pub struct TileLayout {
 }
 
 impl TileLayout {
+    const UNWRITTEN: Self =
+        Self { tree: Tree::new(Leaf::UNUSED), size: 0, min_offset: 0, cosize: 0 };
+
     /// `extent:stride`.
     pub const fn leaf(extent: i64, stride: i64) -> Result<Self, Error> {
         let mut tree = Tree::new(Leaf::UNUSED);
@@ -91,6 +94,33 @@ impl TileLayout {
     }
 
     pub(crate) const fn from_tree(tree: &Tree<Leaf>) -> Result<Self, Error> {
+        let mut layout = Self { tree: *tree, ..Self::UNWRITTEN };
+        tri!(layout.measure());
+        Ok(layout)
+    }
+
+    /// The layout that `write` writes.
+    #[inline]
+    pub(crate) fn build(
+        write: impl FnOnce(&mut Tree<Leaf>) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let mut layout = Self::UNWRITTEN;
+        write(&mut layout.tree)?;
+        layout.measure()?;
+        Ok(layout)
+    }
+
+    /// The layout that `write` writes, which has the same offsets as this one in no more leaves.
+    #[inline]
+    pub(crate) fn rewritten(&self, write: impl FnOnce(&mut Tree<Leaf>)) -> Self {
+        let mut layout = Self { tree: Tree::new(Leaf::UNUSED), ..*self };
+        write(&mut layout.tree);
+        layout
+    }
+
+    /// Checks the tree against every limit, and notes its size and range.
+    const fn measure(&mut self) -> Result<(), Error> {
+        let tree = &self.tree;
         tri!(tree.check());
         let (mut size, mut min_offset, mut cosize, mut leaf) = (1, 0, 1, 0);
         while leaf < tree.leaves().len() {
@@ -107,13 +137,15 @@ impl TileLayout {
             }
             leaf += 1;
         }
-        Ok(Self { tree: *tree, size, min_offset, cosize })
+        (self.size, self.min_offset, self.cosize) = (size, min_offset, cosize);
+        Ok(())
     }
 
-    pub(crate) const fn from_node(node: Node<'_, Leaf>) -> Result<Self, Error> {
-        let mut tree = Tree::new(Leaf::UNUSED);
-        tree.append(node);
-        Self::from_tree(&tree)
+    pub(crate) fn from_node(node: Node<'_, Leaf>) -> Result<Self, Error> {
+        Self::build(|tree| {
+            tree.append(node);
+            Ok(())
+        })
     }
 
     pub(crate) const fn root(&self) -> Node<'_, Leaf> {
@@ -134,6 +166,12 @@ impl TileLayout {
     pub fn modes(&self) -> impl Iterator<Item = Self> {
         // A part of a layout is within every limit that the whole is.
         self.root().modes().flat_map(Self::from_node)
+    }
+
+    /// The top-level mode `index`.
+    pub fn mode(&self, index: usize) -> Result<Self, Error> {
+        let missing = || Error::NoSuchMode { index, rank: self.rank() };
+        Self::from_node(self.root().modes().nth(index).ok_or_else(missing)?)
     }
 
     /// The number of coordinates.
@@ -178,23 +216,40 @@ impl TileLayout {
 }
 
 /// The offset of `index` in a run of a layout's leaves, which cannot overflow.
+#[inline]
 pub(crate) const fn offset_in(leaves: &[Leaf], index: i64) -> Result<i64, Error> {
-    let (mut rest, mut offset, mut size, mut at) = (index as u64, 0, 1, 0);
-    while at < leaves.len() {
-        let Leaf { extent, stride } = leaves[at];
-        offset += (rest % extent as u64) as i64 * stride;
-        rest /= extent as u64;
-        size *= extent;
-        at += 1;
+    let (mut rest, mut offset, mut remaining) = (index as u64, 0, leaves);
+    while let [Leaf { extent, stride }, higher @ ..] = remaining {
+        if rest < *extent as u64 {
+            return Ok(offset + rest as i64 * *stride);
+        }
+        offset += (rest % *extent as u64) as i64 * *stride;
+        rest /= *extent as u64;
+        remaining = higher;
     }
-    if rest == 0 { Ok(offset) } else { Err(Error::OutOfRange { value: index, size }) }
+    Err(Error::OutOfRange { value: index, size: count(leaves) })
+}
+
+/// The size of a run of a layout's leaves.
+pub(crate) const fn count(mut leaves: &[Leaf]) -> i64 {
+    let mut size = 1;
+    while let [leaf, higher @ ..] = leaves {
+        (size, leaves) = (size * leaf.extent, higher);
+    }
+    size
+}
+
+impl fmt::Display for Node<'_, Leaf> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, ["(", ")"], |leaf, f| write!(f, "{}", leaf.extent))?;
+        f.write_str(":")?;
+        self.write(f, ["(", ")"], |leaf, f| write!(f, "{}", leaf.stride))
+    }
 }
 
 impl fmt::Display for TileLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.root().write(f, |leaf, f| write!(f, "{}", leaf.extent))?;
-        f.write_str(":")?;
-        self.root().write(f, |leaf, f| write!(f, "{}", leaf.stride))
+        fmt::Display::fmt(&self.root(), f)
     }
 }
 

@@ -67,15 +67,29 @@ impl<T: Copy> Tree<T> {
         }
     }
 
+    /// Writes `leaf` inside `parens`.
+    pub(crate) const fn push_within(&mut self, parens: Parens, leaf: T) {
+        self.open(parens.open);
+        self.push(leaf);
+        self.close(parens.close);
+    }
+
     pub(crate) const fn append(&mut self, node: Node<'_, T>) {
         let mut at = 0;
         while at < node.leaves.len() {
-            let parens = node.parens(at);
-            self.open(parens.open);
-            self.push(node.leaves[at]);
-            self.close(parens.close);
+            self.push_within(node.parens(at), node.leaves[at]);
             at += 1;
         }
+    }
+
+    /// Writes one tuple of `nodes`.
+    pub(crate) fn append_tuple<'a>(&mut self, nodes: impl IntoIterator<Item = Node<'a, T>>)
+    where
+        T: 'a,
+    {
+        self.open(1);
+        nodes.into_iter().for_each(|node| self.append(node));
+        self.close(1);
     }
 
     pub(crate) const fn check(&self) -> Result<(), Error> {
@@ -83,11 +97,20 @@ impl<T: Copy> Tree<T> {
             Err(Error::TooManyLeaves)
         } else if self.too_deep {
             Err(Error::TooDeep)
-        } else if self.len == 0 {
+        } else if self.len == 0 && self.depth == 0 {
             Err(Error::EmptyTuple)
         } else {
             Ok(())
         }
+    }
+
+    /// Where the next leaf will stand.
+    #[cold]
+    pub(crate) fn next_path(&self) -> ModePath {
+        let mut path = ModePath::ROOT;
+        self.root().parens.iter().for_each(|&parens| path.pass(parens));
+        path.enter(self.opening);
+        path
     }
 
     pub(crate) const fn leaves(&self) -> &[T] {
@@ -134,6 +157,11 @@ impl<'a, T: Copy> Node<'a, T> {
         Modes(self)
     }
 
+    /// The subtree as a list of one.
+    pub(crate) const fn alone(self) -> Modes<'a, T> {
+        Modes(self)
+    }
+
     pub(crate) const fn rank(self) -> usize {
         let (mut modes, mut rank) = (self.modes(), 0);
         while modes.pop().is_some() {
@@ -142,20 +170,29 @@ impl<'a, T: Copy> Node<'a, T> {
         rank
     }
 
+    /// Where leaf `at` stands, if the subtree stands at `path`.
+    #[cold]
+    pub(crate) fn path_to(&self, at: usize, mut path: ModePath) -> ModePath {
+        (0..at).for_each(|earlier| path.pass(self.parens(earlier)));
+        path.enter(self.parens(at).open);
+        path
+    }
+
     /// Prints the tree with `leaf` for its leaves.
     pub(crate) fn write(
         &self,
         f: &mut fmt::Formatter<'_>,
-        leaf: impl Fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result,
+        [opening, closing]: [&str; 2],
+        mut leaf: impl FnMut(&T, &mut fmt::Formatter<'_>) -> fmt::Result,
     ) -> fmt::Result {
         for (at, item) in self.leaves.iter().enumerate() {
             let Parens { open, close } = self.parens(at);
             if at > 0 {
                 f.write_str(",")?;
             }
-            (0..open).try_for_each(|_| f.write_str("("))?;
+            (0..open).try_for_each(|_| f.write_str(opening))?;
             leaf(item, f)?;
-            (0..close).try_for_each(|_| f.write_str(")"))?;
+            (0..close).try_for_each(|_| f.write_str(closing))?;
         }
         Ok(())
     }
@@ -166,6 +203,18 @@ impl<'a, T: Copy> Node<'a, T> {
 pub(crate) struct Modes<'a, T>(Node<'a, T>);
 
 impl<'a, T> Modes<'a, T> {
+    /// The next subtree, if just `parens` enclose it: follows another tree's leaves through this one.
+    pub(crate) const fn pop_within(&mut self, parens: Parens) -> Option<Node<'a, T>> {
+        if !matches!(self.0.parens, [first, ..] if first.open >= parens.open) {
+            return None;
+        }
+        self.0.outer.open = parens.open;
+        match self.pop() {
+            Some(node) if node.outer.close == parens.close => Some(node),
+            _ => None,
+        }
+    }
+
     /// `next`, for `const fn`.
     pub(crate) const fn pop(&mut self) -> Option<Node<'a, T>> {
         let rest = &mut self.0;
@@ -189,5 +238,45 @@ impl<'a, T> Iterator for Modes<'a, T> {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.pop()
+    }
+}
+
+/// Where a mode stands in a layout. It prints as `mode 1.0`: the first mode of the second mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ModePath {
+    indices: [u8; MAX_DEPTH],
+    depth: u8,
+}
+
+impl ModePath {
+    pub(crate) const ROOT: Self = Self { indices: [0; MAX_DEPTH], depth: 0 };
+
+    /// The mode's index in each tuple around it, outermost first.
+    pub fn indices(&self) -> &[u8] {
+        &self.indices[..MAX_DEPTH.min(self.depth.into())]
+    }
+
+    fn enter(&mut self, tuples: u8) {
+        self.depth = self.depth.saturating_add(tuples);
+    }
+
+    /// Moves past one leaf.
+    fn pass(&mut self, parens: Parens) {
+        self.enter(parens.open);
+        self.depth = self.depth.saturating_sub(parens.close);
+        let depth = self.indices().len();
+        let (outer, left) = self.indices.split_at_mut(depth);
+        left.fill(0);
+        if let Some(index) = outer.last_mut() {
+            *index += 1;
+        }
+    }
+}
+
+impl fmt::Display for ModePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (first, inner) = self.indices().split_first().unwrap_or((&0, &[]));
+        write!(f, "mode {first}")?;
+        inner.iter().try_for_each(|index| write!(f, ".{index}"))
     }
 }

@@ -1,8 +1,13 @@
 //! Which thread holds which element of a matrix instruction's operands.
 
+mod amd;
+mod instruction;
 pub mod nvidia;
 
-use crate::{Error, Leaf, TileLayout, tree::Tree};
+use arrayvec::ArrayVec;
+pub use instruction::Instruction;
+
+use crate::{Error, Leaf, MAX_LEAVES, Operand, TileLayout};
 
 /// A matrix spread over threads: a layout from `(thread, value)` to a position in the matrix.
 ///
@@ -23,44 +28,111 @@ pub struct Fragment {
     threads: i64,
     rows: i64,
     cols: i64,
+    packing: Packing,
 }
 
-/// One digit of a thread or value number: its extent, and the axis that it steps along.
+/// How values lie in 32-bit registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Packing {
+    bits: i64,
+    /// The bits from one value to the next.
+    pitch: i64,
+}
+
+impl Packing {
+    const fn dense(bits: i64) -> Self {
+        Self { bits, pitch: bits }
+    }
+}
+
+/// One digit of a thread or value number: its extent, and how far one step moves along an axis.
 #[derive(Clone, Copy)]
 enum Digit {
-    /// The extent, and the rows that one step moves.
     Row(i64, i64),
-    /// The extent, and the columns that one step moves.
     Col(i64, i64),
+    /// Counts the independent matrices of a multi-block instruction.
+    Block(i64, i64),
+    /// Does not move: the threads hold copies.
+    Copies(i64),
+}
+
+impl Digit {
+    const fn transposed(self) -> Self {
+        match self {
+            Self::Row(extent, step) => Self::Col(extent, step),
+            Self::Col(extent, step) => Self::Row(extent, step),
+            other => other,
+        }
+    }
 }
 
 impl Fragment {
     /// From the digits of the thread number and of the value number, each lowest first.
-    fn new([rows, cols]: [i64; 2], thread: &[Digit], value: &[Digit]) -> Result<Self, Error> {
-        let mode = |digits: &[Digit]| {
-            let mut tree = Tree::new(Leaf::UNUSED);
-            tree.open(1);
-            for &digit in digits {
-                tree.push(match digit {
-                    Digit::Row(extent, step) => Leaf { extent, stride: step },
-                    Digit::Col(extent, step) => Leaf { extent, stride: step * rows },
-                });
-            }
-            tree.close(1);
-            TileLayout::from_tree(&tree)
+    fn new<const T: usize, const V: usize>(
+        [rows, cols]: [i64; 2],
+        packing: Packing,
+        thread: [Digit; T],
+        value: [Digit; V],
+    ) -> Result<Self, Error> {
+        let leaf = |digit: &Digit| match *digit {
+            Digit::Row(extent, step) => Leaf { extent, stride: step },
+            Digit::Col(extent, step) => Leaf { extent, stride: step * rows },
+            Digit::Block(extent, step) => Leaf { extent, stride: step * rows * cols },
+            Digit::Copies(extent) => Leaf { extent, stride: 0 },
         };
-        let (thread, value) = (mode(thread)?, mode(value)?);
-        Ok(Self {
-            layout: TileLayout::tuple(&[thread, value])?,
-            threads: thread.size(),
-            rows,
-            cols,
-        })
+        let layout = TileLayout::build(|out| {
+            out.open(1);
+            for digits in [&thread[..], &value] {
+                let moving = digits.iter().map(leaf).filter(|leaf| leaf.extent != 1);
+                out.push_flat(&moving.collect::<ArrayVec<_, MAX_LEAVES>>());
+            }
+            out.close(1);
+            Ok(())
+        })?;
+        Ok(Self { layout, threads: layout.mode(0)?.size(), rows, cols, packing })
     }
 
-    /// The thread-value layout: from `(thread, value)` to `row + rows * column`.
+    /// As [`new`](Self::new) with the digits given for A; for B, rows and columns trade places.
+    fn input<const T: usize, const V: usize>(
+        operand: Operand,
+        [outer, k]: [i64; 2],
+        bits: i64,
+        thread: [Digit; T],
+        value: [Digit; V],
+    ) -> Result<Self, Error> {
+        let packing = Packing::dense(bits);
+        if operand == Operand::A {
+            return Self::new([outer, k], packing, thread, value);
+        }
+        Self::new([k, outer], packing, thread.map(Digit::transposed), value.map(Digit::transposed))
+    }
+
+    /// The thread-value layout: from `(thread, value)` to `row + rows * (column + columns * block)`.
     pub const fn layout(&self) -> &TileLayout {
         &self.layout
+    }
+
+    /// How many independent matrices there are: 1, except in multi-block instructions.
+    pub const fn blocks(&self) -> i64 {
+        self.layout.cosize() / (self.rows * self.cols)
+    }
+
+    /// The matrix that a thread's value belongs to.
+    pub const fn block(&self, thread: i64, value: i64) -> Result<i64, Error> {
+        Ok(tri!(self.layout.at(&[thread, value])) / (self.rows * self.cols))
+    }
+
+    /// The width of a value.
+    pub const fn bits(&self) -> i64 {
+        self.packing.bits
+    }
+
+    /// The 32-bit register of the operand in which a value starts, and the value's lowest bit in it.
+    pub const fn register(&self, value: i64) -> Result<[i64; 2], Error> {
+        if value < 0 || value >= self.values() {
+            return Err(Error::OutOfRange { value, size: self.values() });
+        }
+        Ok([value * self.packing.pitch / 32, value * self.packing.pitch % 32])
     }
 
     /// The `[rows, columns]` of the matrix.
@@ -95,12 +167,16 @@ impl Fragment {
     }
 
     fn axis(&self, unit: i64, extent: i64) -> TileLayout {
-        let (root, mut tree) = (self.layout.root(), Tree::new(Leaf::UNUSED));
-        for (at, leaf) in root.leaves.iter().enumerate() {
-            tree.open(root.parens(at).open);
-            tree.push(Leaf { stride: leaf.stride / unit % extent, ..*leaf });
-            tree.close(root.parens(at).close);
-        }
-        TileLayout::from_tree(&tree).expect("no stride has grown")
+        let root = self.layout.root();
+        let projected = TileLayout::build(|out| {
+            for (at, leaf) in root.leaves.iter().enumerate() {
+                out.push_within(
+                    root.parens(at),
+                    Leaf { stride: leaf.stride / unit % extent, ..*leaf },
+                );
+            }
+            Ok(())
+        });
+        projected.expect("no stride has grown")
     }
 }
