@@ -1,6 +1,6 @@
 use crate::{
-    ControlGraph, ControlTag, CoordinateGraph, Exprs, IdVec, Mapper, Target, Type,
-    expr::{Var, VarId},
+    ControlGraph, ControlTag, CoordinateGraph, ExprId, Exprs, IdVec, Mapper, Target, Type,
+    expr::{Hardware, Var, VarId},
     signature::Signature,
 };
 
@@ -45,6 +45,26 @@ impl KernelGraph {
             control: ControlGraph::default(),
             coordinates: CoordinateGraph::default(),
             mapper: Mapper::default(),
+        }
+    }
+
+    /// How many waves a workgroup has.
+    pub fn waves(&self) -> u32 {
+        self.signature.threads.div_ceil(self.target.lanes.max(1))
+    }
+
+    /// An index of the thread, with the range that this target and signature give it.
+    pub fn hardware(&mut self, which: Hardware) -> ExprId {
+        self.exprs.hardware(which, self.hardware_count(which))
+    }
+
+    pub(crate) fn hardware_count(&self, which: Hardware) -> u32 {
+        match which {
+            Hardware::Lane => self.target.lanes,
+            Hardware::Wave => self.waves(),
+            Hardware::Workgroup => i32::MAX as u32,
+            Hardware::Rank => self.signature.cluster,
+            Hardware::Elected => 2,
         }
     }
 

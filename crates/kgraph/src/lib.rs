@@ -13,6 +13,8 @@ mod parts;
 mod safety;
 pub mod signature;
 mod target;
+#[cfg(feature = "text")]
+pub mod text;
 
 pub use builder::{Builder, Operand, Place, Tensor, Value};
 pub use constraint::{Constraint, ConstraintStatus, Violation};

@@ -122,6 +122,14 @@ impl Target {
         Self::ALL.into_iter().find(|target| target.name.eq_ignore_ascii_case(name))
     }
 
+    /// Whether its sizes are such that products of a few of them cannot overflow.
+    pub(crate) fn is_plausible(&self) -> bool {
+        let small = [self.lanes, self.max_cluster, self.matrix_group_waves];
+        let matrix = [self.matrix_rows, self.matrix_columns, self.matrix_depth_bytes];
+        small.iter().chain(&matrix).all(|size| (1..=128).contains(size))
+            && [self.max_threads, self.max_matrix_columns].iter().all(|&size| size <= 4096)
+    }
+
     /// Whether the target has `feature`.
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)

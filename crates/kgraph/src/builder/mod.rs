@@ -78,14 +78,12 @@ impl Builder {
 
     /// The thread's index in its wave.
     pub fn lane(&self) -> Value<'_> {
-        self.hardware(Hardware::Lane, |graph| graph.target.lanes)
+        self.hardware(Hardware::Lane)
     }
 
     /// The wave's index in its workgroup.
     pub fn wave(&self) -> Value<'_> {
-        self.hardware(Hardware::Wave, |graph| {
-            graph.signature.threads.div_ceil(graph.target.lanes.max(1))
-        })
+        self.hardware(Hardware::Wave)
     }
 
     /// The thread's index in its workgroup.
@@ -95,33 +93,34 @@ impl Builder {
 
     /// The workgroup's index in the launch.
     pub fn workgroup(&self) -> Value<'_> {
-        self.hardware(Hardware::Workgroup, |_| i32::MAX as u32)
+        self.hardware(Hardware::Workgroup)
     }
 
     /// The workgroup's index in its cluster.
     pub fn rank(&self) -> Value<'_> {
         match self.edit(|graph| graph.signature.cluster) {
             1 => self.value(0),
-            cluster => self.hardware(Hardware::Rank, |_| cluster),
+            _ => self.hardware(Hardware::Rank),
         }
     }
 
     /// True in one lane of each wave.
     pub fn elected(&self) -> Value<'_> {
-        self.hardware(Hardware::Elected, |_| 2)
+        self.hardware(Hardware::Elected)
     }
 
     /// Declares `len` registers, undefined at first.
-    pub fn vars(&self, name: &'static str, ty: Type, len: u32) -> Vars {
+    pub fn vars(&self, name: &str, ty: Type, len: u32) -> Vars {
         self.edit(|graph| {
             let first = VarId::from_index(graph.vars.len());
-            (0..len).for_each(|_| _ = graph.vars.push(Var { name: name.into(), ty }));
+            let var = Var { name: name.into(), ty };
+            (0..len).for_each(|_| _ = graph.vars.push(var.clone()));
             Vars { first, len }
         })
     }
 
     /// Declares a register and sets it.
-    pub fn var<'b>(&'b self, name: &'static str, initial: impl Operand<'b>) -> VarId {
+    pub fn var<'b>(&'b self, name: &str, initial: impl Operand<'b>) -> VarId {
         let initial = initial.value(self);
         let var = self.vars(name, initial.ty(), 1).first;
         self.set(var, initial);
@@ -129,7 +128,7 @@ impl Builder {
     }
 
     /// Evaluates `value` here, so that later changes to its registers do not change it.
-    pub fn keep<'b>(&'b self, name: &'static str, value: impl Operand<'b>) -> Value<'b> {
+    pub fn keep<'b>(&'b self, name: &str, value: impl Operand<'b>) -> Value<'b> {
         self.value(self.var(name, value))
     }
 
@@ -149,7 +148,7 @@ impl Builder {
 
     /// A barrier for the whole workgroup.
     pub fn barrier(&self) {
-        let waves = self.edit(|graph| graph.signature.threads / graph.target.lanes.max(1));
+        let waves = self.edit(|graph| graph.waves());
         self.push(Op::Barrier { id: self.value(0).id(), waves });
     }
 
@@ -225,9 +224,8 @@ impl Builder {
         self.fill(self.push(Op::ForLoop { condition: condition.id() }), Region::Body, body);
     }
 
-    fn hardware(&self, which: Hardware, count: impl FnOnce(&KernelGraph) -> u32) -> Value<'_> {
-        let count = self.edit(|graph| count(graph));
-        self.expr(|exprs| exprs.hardware(which, count))
+    fn hardware(&self, which: Hardware) -> Value<'_> {
+        self.value(self.edit(|graph| graph.hardware(which)))
     }
 
     fn expr(&self, build: impl FnOnce(&mut Exprs) -> ExprId) -> Value<'_> {

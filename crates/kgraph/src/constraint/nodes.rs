@@ -14,19 +14,21 @@ use crate::{
     signature::{BufferId, Memory, TensorMapId, Usage},
 };
 
+const NAME: &str = "Well Formed";
 const WORD: &[Type] = &[I32, F32];
 
 /// Every id exists; every operand has the type, count and address space that its operation needs;
 /// the signature is known at launch; and the target has each feature that is used, within its limits.
 pub fn well_formed(graph: &KernelGraph) -> ConstraintStatus {
+    if !graph.target.is_plausible() {
+        let cause = "the target's wave, workgroup or matrix sizes are 0 or absurdly large";
+        return [Violation::new(NAME, [], cause)].into_iter().collect();
+    }
     let typed = Typed::new(graph);
     let declarations = typed.declarations().map(|cause| (None, cause));
     let nodes = graph.control.nodes();
     let nodes = nodes.filter_map(|(tag, op)| Some((Some(tag), typed.node(tag, op).err()?)));
-    declarations
-        .chain(nodes)
-        .map(|(tag, cause)| Violation::new("Well Formed", tag, cause))
-        .collect()
+    declarations.chain(nodes).map(|(tag, cause)| Violation::new(NAME, tag, cause)).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +91,7 @@ impl Typed<'_> {
 
     fn operands(&self, op: &Op) -> Outcome {
         let KernelGraph { target, signature, .. } = self.graph;
-        let all_waves = signature.threads / target.lanes.max(1);
+        let all_waves = self.graph.waves();
         match *op {
             Op::ForLoop { condition }
             | Op::DoWhile { condition }
@@ -121,8 +123,8 @@ impl Typed<'_> {
             }
             Op::Matrix { shape, element, acc, a, b } => {
                 self.shape(shape, element, 1, target.matrix_columns)?;
-                let words = |elements: u32| elements * element.bytes() / 4 / target.lanes.max(1);
-                self.vars("the accumulator", acc, shape.m * shape.n / target.lanes.max(1), &[F32])?;
+                let words = |elements: u32| elements * element.bytes() / 4 / target.lanes;
+                self.vars("the accumulator", acc, shape.m * shape.n / target.lanes, &[F32])?;
                 self.vars("the left fragment", a, words(shape.m * shape.k), &[I32])?;
                 self.vars("the right fragment", b, words(shape.n * shape.k), &[I32]).map(drop)
             }
@@ -130,7 +132,7 @@ impl Typed<'_> {
                 self.shape(shape, a.element, target.matrix_group_waves, target.max_matrix_columns)?;
                 let both_bytes = a.element.bytes() == 1 && b.element.bytes() == 1;
                 require!(a.element == b.element || both_bytes, "the operands' elements differ");
-                let len = target.matrix_rows * shape.n / target.lanes.max(1);
+                let len = target.matrix_rows * shape.n / target.lanes;
                 self.vars("the accumulator", acc, len, &[F32])?;
                 [a, b].iter().try_for_each(|operand| self.shared_matrix(operand))?;
                 self.expr("accumulate", accumulate, &[Bool])

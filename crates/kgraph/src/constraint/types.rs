@@ -4,8 +4,8 @@ use core_types::DataType;
 
 use super::{Outcome, require};
 use crate::{
-    ExprId, Feature, Id, IdVec, KernelGraph, Type,
-    expr::{Binary, Expr, Hardware, Range, Scalar, Ternary, Unary},
+    ExprId, Feature, IdVec, KernelGraph, Type,
+    expr::{Binary, Expr, Range, Scalar, Ternary, Unary},
 };
 
 /// A graph, and for each of its expressions a faulty subexpression if it has one.
@@ -28,10 +28,19 @@ impl<'g> Typed<'g> {
     pub(super) fn expr(&self, what: &str, id: ExprId, types: &[Type]) -> Outcome {
         match self.faults.get(id) {
             None => Err(format!("{what} is no expression of this graph")),
-            Some(Some((at, fault))) => {
-                Err(format!("in {what}, expression %{} {fault}", at.index()))
-            }
+            Some(&Some((at, fault))) => Err(format!("in {what}, {} {fault}", self.describe(at))),
             Some(None) => one_of(what, self.graph.exprs.ty(id), types),
+        }
+    }
+
+    fn describe(&self, id: ExprId) -> String {
+        let exprs = &self.graph.exprs;
+        let types: Vec<_> = exprs[id].operands().map(|operand| exprs.ty(operand)).collect();
+        match exprs[id] {
+            Expr::Unary(op, _) => format!("{op:?} of {types:?}"),
+            Expr::Binary(op, ..) => format!("{op:?} of {types:?}"),
+            Expr::Ternary(op, ..) => format!("{op:?} of {types:?}"),
+            leaf => format!("{leaf:?}"),
         }
     }
 
@@ -63,14 +72,7 @@ fn own_fault(graph: &KernelGraph, id: ExprId) -> Option<&'static str> {
             "is no parameter of its type and range",
         ),
         Expr::Hardware(which) => {
-            let count = match which {
-                Hardware::Lane => target.lanes,
-                Hardware::Wave => signature.threads.div_ceil(target.lanes.max(1)),
-                Hardware::Rank => signature.cluster,
-                Hardware::Elected => 2,
-                Hardware::Workgroup => 1,
-            };
-            let all = Range::new(0, i64::from(count) - 1);
+            let all = Range::new(0, i64::from(graph.hardware_count(which)) - 1);
             unless(range.covers(all), "assumes fewer threads or workgroups than there are")
         }
         Expr::Unary(Unary::Unpack(element), _) | Expr::Binary(Binary::Pack(element), ..)

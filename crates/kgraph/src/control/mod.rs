@@ -58,6 +58,19 @@ impl ControlGraph {
         ControlTag::of(self.graph.add_node(Some(op)))
     }
 
+    /// Gives a tag, used or not, its operation, and returns the one that it had.
+    #[cfg(feature = "text")]
+    pub(crate) fn put(&mut self, tag: ControlTag, op: Op) -> Option<Op> {
+        self.reserve_tags(tag.node().index() + 1);
+        self.graph[tag.node()].replace(op)
+    }
+
+    /// Counts the first `count` tags as given out.
+    #[cfg(feature = "text")]
+    pub(crate) fn reserve_tags(&mut self, count: usize) {
+        (self.tag_count()..count).for_each(|_| _ = self.graph.add_node(None));
+    }
+
     /// Adds an edge.
     ///
     /// # Panics

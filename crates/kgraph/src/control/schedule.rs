@@ -70,6 +70,19 @@ impl ControlGraph {
         faults.into_iter().next().map_or_else(|| Ok(Schedule::new(&order, homes)), Err)
     }
 
+    /// Every node with its depth, in program order; or all at depth 0 if there is no such order.
+    pub fn outline(&self) -> Vec<(ControlTag, usize)> {
+        let Ok(schedule) = self.schedule() else {
+            return self.nodes().map(|(tag, _)| (tag, 0)).collect();
+        };
+        let mut depths = IdVec::<ControlTag, _>::filled(self.tag_count(), 0);
+        let with_depth = |&tag: &ControlTag| {
+            depths[tag] = schedule.parent(tag).map_or(0, |(owner, _)| depths[owner] + 1);
+            (tag, depths[tag])
+        };
+        schedule.nodes().iter().map(with_depth).collect()
+    }
+
     /// Visits each node after the sources of its incoming edges, which must agree on its region.
     pub(crate) fn walk(&self) -> Walk {
         let mut waiting = IdVec::<ControlTag, u32>::filled(self.tag_count(), 0);

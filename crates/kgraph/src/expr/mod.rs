@@ -9,7 +9,7 @@ mod range;
 mod simplify;
 mod walk;
 
-use std::borrow::Cow;
+use std::sync::Arc;
 
 use core_types::DataType;
 pub use eval::{EvalError, LaunchValues, Scalar};
@@ -45,7 +45,7 @@ pub enum Type {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Var {
     /// For readers; it need not be unique.
-    pub name: Cow<'static, str>,
+    pub name: Arc<str>,
     /// Its type.
     pub ty: Type,
 }
@@ -312,10 +312,19 @@ impl Exprs {
     }
 
     /// Interns an operation as it stands, or the one value that it can have.
-    fn operation(&mut self, expr: Expr, ty: Type) -> ExprId {
+    pub(crate) fn verbatim(&mut self, expr: Expr) -> ExprId {
         if let Some(&id) = self.ids.get(&expr) {
             return id;
         }
+        let ty = match expr {
+            Expr::Unary(Unary::Cast(ty), _) => ty,
+            Expr::Unary(Unary::Bitcast, a) if self.ty(a) == Type::F32 => Type::I32,
+            Expr::Unary(Unary::Bitcast | Unary::Unpack(_), _) => Type::F32,
+            Expr::Unary(Unary::RoundTf32, _) | Expr::Binary(Binary::Pack(_), ..) => Type::I32,
+            Expr::Binary(Binary::Lt | Binary::Le | Binary::Eq | Binary::Ne, ..) => Type::Bool,
+            Expr::Unary(_, a) | Expr::Binary(_, a, _) | Expr::Ternary(_, _, a, _) => self.ty(a),
+            _ => unreachable!("leaves have constructors of their own"),
+        };
         let range = self.range_of(expr, ty);
         if ty != Type::F32 && range.min == range.max {
             return self.int(ty, range.min);

@@ -8,16 +8,8 @@ use super::{Binary, Expr, ExprId, Exprs, Range, Ternary, Type, Unary};
 impl Exprs {
     /// `op(a)`.
     pub fn unary(&mut self, op: Unary, a: ExprId) -> ExprId {
-        let from = self.ty(a);
-        let ty = match op {
-            Unary::Cast(ty) => ty,
-            Unary::Bitcast if from == Type::F32 => Type::I32,
-            Unary::Bitcast | Unary::Unpack(_) => Type::F32,
-            Unary::RoundTf32 => Type::I32,
-            _ => from,
-        };
         match (op, self[a]) {
-            (Unary::Cast(_), _) if ty == from => a,
+            (Unary::Cast(ty), _) if ty == self.ty(a) => a,
             (Unary::Neg | Unary::Not | Unary::Bitcast, Expr::Unary(inner, x)) if inner == op => x,
             (Unary::Cast(Type::I64), Expr::Binary(Binary::Add, x, c))
                 if self.as_int(c).is_some() && self.is_exact(Binary::Add, x, c) =>
@@ -25,7 +17,7 @@ impl Exprs {
                 let (x, c) = (self.unary(op, x), self.unary(op, c));
                 self.binary(Binary::Add, x, c)
             }
-            _ => self.folded(Expr::Unary(op, a), ty),
+            _ => self.folded(Expr::Unary(op, a)),
         }
     }
 
@@ -33,16 +25,11 @@ impl Exprs {
     pub fn binary(&mut self, op: Binary, a: ExprId, b: ExprId) -> ExprId {
         use Binary::*;
         let operands = self.ty(a);
-        let ty = match op {
-            Lt | Le | Eq | Ne => Type::Bool,
-            Pack(_) => Type::I32,
-            _ => operands,
-        };
         if operands == Type::F32
             || operands != self.ty(b)
             || self.as_int(a).and(self.as_int(b)).is_some()
         {
-            return self.folded(Expr::Binary(op, a, b), ty);
+            return self.folded(Expr::Binary(op, a, b));
         }
         let commutes = matches!(op, Add | Mul | Min | Max | And | Or | Xor | Eq | Ne);
         let order = |id| (self.as_int(id).is_some(), id);
@@ -53,7 +40,7 @@ impl Exprs {
         };
         simpler
             .or_else(|| self.by_ranges(op, a, b))
-            .unwrap_or_else(|| self.operation(Expr::Binary(op, a, b), ty))
+            .unwrap_or_else(|| self.verbatim(Expr::Binary(op, a, b)))
     }
 
     /// `op(a, b, c)`.
@@ -62,14 +49,14 @@ impl Exprs {
             Ternary::Select if b == c || self.as_int(a) == Some(1) => b,
             Ternary::Select if self.as_int(a) == Some(0) => c,
             Ternary::FunnelShift if self.as_int(c) == Some(0) => a,
-            _ => self.folded(Expr::Ternary(op, a, b, c), self.ty(b)),
+            _ => self.folded(Expr::Ternary(op, a, b, c)),
         }
     }
 
-    fn folded(&mut self, expr: Expr, ty: Type) -> ExprId {
+    fn folded(&mut self, expr: Expr) -> ExprId {
         match expr.apply(|id| self[id].apply(|_| None)) {
             Some(value) => self.constant(value),
-            None => self.operation(expr, ty),
+            None => self.verbatim(expr),
         }
     }
 

@@ -2,3 +2,11 @@
 
 mod coordinates;
 mod structure;
+#[cfg(feature = "text")]
+mod text;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
