@@ -1,0 +1,107 @@
+//! The arithmetic of matrix instructions, done in the layout of their accumulators.
+//!
+//! Register `4j + 2h + c` of lane `l` holds row `8h + l / 4` and column `8j + 2(l % 4) + c` of a
+//! wave's 16 rows. Each output sums its products in the order of `k`, from zero, and is then added
+//! to its accumulator, so its value depends on nothing but its two vectors.
+
+use std::{array::from_fn, sync::LazyLock};
+
+use kgraph::{DataType, number};
+use multiversion::multiversion;
+
+use crate::lanes::{LANES, Row};
+
+/// Every instruction reads this many bytes along `k`.
+pub(crate) const DEPTH_BYTES: u32 = 32;
+
+/// The elements that 8 neighbouring rows, or columns, have at one `k`.
+type Octet = [f32; 8];
+
+/// One side of a product, decoded: for each 8 rows or columns, an octet for each `k`.
+#[derive(Default)]
+pub(crate) struct Operand(Vec<Octet>);
+
+impl Operand {
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Appends 8 rows; `words[w][r]` is the `w`th 32 bits of row `r`.
+    #[inline(always)]
+    pub(crate) fn push_rows(&mut self, element: DataType, words: &[[u32; 8]; 8]) {
+        let bits = 8 * element.bytes();
+        for words in words {
+            for part in 0..32 / bits {
+                self.push_octet(element, from_fn(|row| words[row] >> (part * bits)));
+            }
+        }
+    }
+
+    /// Appends the elements, in the low bits, that 8 rows have at the next `k`.
+    #[inline(always)]
+    pub(crate) fn push_octet(&mut self, element: DataType, bits: [u32; 8]) {
+        static F16: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::F16));
+        static E4M3: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E4m3));
+        static E5M2: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E5m2));
+        let look_up = |table: &[f32]| from_fn(|row| table[bits[row] as usize & (table.len() - 1)]);
+        self.0.push(match element {
+            DataType::Bf16 => from_fn(|row| f32::from_bits(bits[row] << 16)),
+            DataType::F16 => look_up(&F16),
+            DataType::E4m3 => look_up(&E4M3),
+            DataType::E5m2 => look_up(&E5M2),
+            // Matrix units ignore the low bits of `Tf32`.
+            _ => from_fn(|row| f32::from_bits(bits[row] & !0x1fff)),
+        });
+    }
+}
+
+fn table(element: DataType) -> Vec<f32> {
+    (0..1 << (8 * element.bytes())).map(|bits| number::decode(element, bits)).collect()
+}
+
+/// The operands of one product, in buffers that are used again and again.
+#[derive(Default)]
+pub(crate) struct Product {
+    pub left: Operand,
+    pub right: Operand,
+    /// `left`, with each element in the four lanes that need it.
+    spread: Vec<[f32; LANES]>,
+}
+
+/// Adds the product to, or with `keep` false writes it over, the accumulators that start at one of
+/// `starts` for each 16 rows.
+#[multiversion(targets("x86_64+avx2+fma"))]
+pub(crate) fn multiply(product: &mut Product, rows: &mut [Row], starts: &[usize], keep: bool) {
+    let depth = product.left.0.len() / (2 * starts.len());
+    product.spread.resize(product.left.0.len(), [0.0; LANES]);
+    for (spread, octet) in product.spread.iter_mut().zip(&product.left.0) {
+        for (lanes, &element) in spread.as_chunks_mut::<4>().0.iter_mut().zip(octet) {
+            *lanes = [element; 4];
+        }
+    }
+    let mut columns = [[[0.0; 8]; 2]; DEPTH_BYTES as usize];
+    for (j, right) in product.right.0.chunks_exact(depth).enumerate() {
+        for (pair, o) in columns.iter_mut().zip(right) {
+            pair[0] = [o[0], o[2], o[4], o[6], o[0], o[2], o[4], o[6]];
+            pair[1] = [o[1], o[3], o[5], o[7], o[1], o[3], o[5], o[7]];
+        }
+        for (half, left) in product.spread.chunks_exact(depth).enumerate() {
+            let mut sums = [[0f32; LANES]; 2];
+            for (left, pair) in left.iter().zip(&columns) {
+                for c in 0..2 {
+                    for lane in 0..LANES {
+                        sums[c][lane] = left[lane].mul_add(pair[c][lane % 8], sums[c][lane]);
+                    }
+                }
+            }
+            let outputs = &mut rows[starts[half / 2] + 4 * j + 2 * (half % 2)..][..2];
+            let kept = if keep { u32::MAX } else { 0 };
+            for c in 0..2 {
+                for lane in 0..LANES {
+                    let old = f32::from_bits(outputs[c][lane] & kept);
+                    outputs[c][lane] = (old + sums[c][lane]).to_bits();
+                }
+            }
+        }
+    }
+}

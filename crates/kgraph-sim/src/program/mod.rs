@@ -1,0 +1,120 @@
+//! A graph compiled for one set of arguments: flat instructions, each with the steps that compute
+//! its operands. Nothing that passes here can make the machine index out of range.
+
+mod flatten;
+mod launch;
+mod slots;
+mod validate;
+
+use std::ops::Range;
+
+use kgraph::{
+    ControlTag, KernelGraph, Op,
+    expr::Scalar,
+    signature::{Memory, Usage},
+};
+pub(crate) use launch::{Grid, Map, Place, Space};
+pub(crate) use slots::Slots;
+
+use crate::{Fault, FaultKind, Site, WaveId, order::Stamp, registers::Slot};
+
+pub(crate) struct Program<'g> {
+    pub graph: &'g KernelGraph,
+    pub grid: Grid,
+    /// For each buffer.
+    pub places: Vec<Place<'g>>,
+    pub maps: Vec<Map<'g>>,
+    pub code: Vec<Instruction<'g>>,
+    pub slots: Slots,
+    /// Whether the kernel may start before the previous launch has ended.
+    pub starts_early: bool,
+    pub has_cluster_barrier: bool,
+}
+
+pub(crate) struct Instruction<'g> {
+    pub node: ControlTag,
+    pub op: &'g Op,
+    pub action: Action,
+    /// In [`Slots::steps`].
+    pub steps: Range<usize>,
+    /// In [`Slots::touched`].
+    pub touched: Range<usize>,
+    pub whole_wave: bool,
+}
+
+/// What an instruction does. Control flow keeps a stack of lane masks; targets are instructions.
+pub(crate) enum Action {
+    /// The node's own operation.
+    Run,
+    /// Jumps in the waves that have not this role.
+    Role(usize),
+    /// Saves the active lanes, and keeps those where the condition holds; jumps if there are none.
+    If(usize),
+    /// Turns to the other lanes; jumps if there are none.
+    Else(usize),
+    /// Saves the active lanes.
+    Loop,
+    /// Keeps the lanes where the condition holds; jumps if there are none.
+    Test(usize),
+    /// Jumps back.
+    Repeat(usize, Trip),
+    /// Restores the saved lanes.
+    Join,
+    /// Ends the wave.
+    End,
+}
+
+/// What one trip of a loop can change.
+pub(crate) enum Trip {
+    Anything,
+    /// Nothing that its condition reads.
+    Futile,
+    /// Only these registers and atomics, and it reads what others may write at any time.
+    Polling(Vec<Slot>),
+}
+
+impl<'g> Program<'g> {
+    pub(crate) fn new(graph: &'g KernelGraph, arguments: &[Scalar]) -> Result<Self, Fault> {
+        let values = launch::values(graph, arguments)?;
+        let grid = Grid::new(graph, &values)?;
+        let places = launch::places(graph)?;
+        let maps = launch::maps(graph, &places, &values)?;
+        let mut code = flatten::flatten(graph)?;
+        let uses = validate::uses(graph, &places, &code)?;
+        let slots = Slots::new(graph, &values, &mut code, &uses)?;
+        let has = |op: Op| code.iter().any(|instruction| *instruction.op == op);
+        let (starts_early, has_cluster_barrier) = (has(Op::AwaitLaunches), has(Op::ClusterWait));
+        Ok(Self { graph, grid, places, maps, code, slots, starts_early, has_cluster_barrier })
+    }
+
+    /// The name and usage of each global buffer.
+    pub(crate) fn globals(&self) -> impl Iterator<Item = (&'g str, Usage)> {
+        self.graph.signature.buffers.values().iter().filter_map(|buffer| match buffer.memory {
+            Memory::Global { usage, .. } => Some((buffer.name.as_str(), usage)),
+            Memory::Shared { .. } => None,
+        })
+    }
+
+    /// An instruction as the `wave`th wave of a cluster runs it.
+    pub(crate) fn site(&self, pc: usize, cluster: u32, wave: usize) -> Site {
+        let wave = WaveId {
+            workgroup: cluster * self.grid.ranks as u32 + (wave / self.grid.waves) as u32,
+            wave: (wave % self.grid.waves) as u32,
+        };
+        Site::new(self.code[pc].node, self.code[pc].op, Some(wave))
+    }
+
+    pub(crate) fn site_of(&self, stamp: &Stamp) -> Site {
+        self.site(stamp.pc as usize, stamp.cluster, stamp.wave.into())
+    }
+}
+
+impl Instruction<'_> {
+    fn malformed(&self, cause: impl Into<String>) -> Fault {
+        malformed(cause).at(Site::new(self.node, self.op, None))
+    }
+}
+
+fn malformed(cause: impl Into<String>) -> Fault {
+    Fault::new(FaultKind::Malformed, cause)
+}

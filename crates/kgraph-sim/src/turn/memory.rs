@@ -1,0 +1,234 @@
+//! Loads, stores and copies that lanes address themselves.
+
+use std::array::from_fn;
+
+use kgraph::{
+    ExprId, Id,
+    expr::{VarId, Vars},
+    op::{Address, Queue},
+};
+
+use super::{Outcome, Turn, access::Positions};
+use crate::{
+    FaultKind,
+    lanes::{self, ALL, LANES, Mask, Row},
+    order::{Class, Clock, Stamp, Strand},
+    program::{Place, Space},
+    registers::Slot,
+};
+
+/// The most bytes that one lane moves at once.
+const PIECE: usize = 16;
+
+impl Turn<'_, '_> {
+    pub(super) fn load(
+        &mut self,
+        dest: Vars,
+        from: &Address,
+        len: usize,
+        guard: ExprId,
+        acquire: bool,
+    ) -> Outcome {
+        let (lanes, place) = (self.holds(guard)?, self.place(from.buffer));
+        let mut rows = [[0; LANES]; 4];
+        if lanes != 0 {
+            let positions = self.locate(from, lanes, len)?;
+            let class = if acquire { Class::Acquire } else { Class::Read };
+            let stamp = self.read_stamp(place, Strand::Read, class, lanes);
+            self.touch_lanes(from, &positions, len, stamp)?;
+            let gather = [gather::<1>, gather::<2>, gather::<4>, gather::<8>, gather::<16>];
+            gather[len.ilog2() as usize](self.bytes(place), &positions, lanes, &mut rows);
+            if acquire {
+                for (lanes, position) in lanes::by_value(lanes, &positions) {
+                    self.acquire(place, position, lanes);
+                }
+            }
+        }
+        for (var, row) in dest.iter().zip(&rows) {
+            self.machine.registers.set_row(var.index() as Slot, self.active, row);
+        }
+        Ok(())
+    }
+
+    pub(super) fn store(
+        &mut self,
+        to: &Address,
+        values: &[ExprId],
+        len: usize,
+        guard: ExprId,
+    ) -> Outcome {
+        let (lanes, place) = (self.holds(guard)?, self.place(to.buffer));
+        if lanes == 0 {
+            return Ok(());
+        }
+        let rows = self.rows(values, lanes)?;
+        let positions = self.locate(to, lanes, len)?;
+        let stamp = self.stamp(Strand::Write, Class::Write, lanes);
+        self.touch_lanes(to, &positions, len, stamp)?;
+        let scatter = [scatter::<1>, scatter::<2>, scatter::<4>, scatter::<8>, scatter::<16>];
+        scatter[len.ilog2() as usize](self.bytes_mut(place), &positions, lanes, &rows);
+        if let Space::Global(index, _) = place.space {
+            self.machine.memory_changed();
+            // Whoever reads this value acquires nothing that was released before it.
+            let released = &mut self.machine.globals[index].released;
+            if !released.is_empty() {
+                for position in lanes::each(lanes).map(|lane| positions[lane]) {
+                    (position & !3..position + len).step_by(4).for_each(|at| _ = released.remove(&at));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn atomic_add(&mut self, dest: VarId, at: &Address, value: ExprId) -> Outcome {
+        let (active, place) = (self.active, self.place(at.buffer));
+        let Space::Global(index, _) = place.space else { return Ok(()) };
+        let (values, positions) = (self.row(value, active)?, self.locate(at, active, 4)?);
+        let stamp = self.stamp(Strand::Write, Class::Add, active);
+        self.touch_lanes(at, &positions, 4, stamp)?;
+        let mut before = [0; LANES];
+        for lane in lanes::each(active) {
+            let (position, cluster) = (positions[lane], self.cluster.index);
+            let word = &mut self.bytes_mut(place)[position..].as_chunks_mut().0[0];
+            before[lane] = u32::from_le_bytes(*word);
+            *word = before[lane].wrapping_add(values[lane]).to_le_bytes();
+            if values[lane] != 0 {
+                self.machine.memory_changed();
+            }
+            let mut clock = Clock::default();
+            self.acquire(place, position, 1 << lane);
+            self.knowledge().release(1 << lane, true, &mut clock);
+            clock.export(self.machine.globals[index].released.entry(position).or_default(), cluster);
+            self.cluster.work += 4 * LANES as u64;
+        }
+        self.machine.registers.set_row(dest.index() as Slot, active, &before);
+        Ok(())
+    }
+
+    fn acquire(&mut self, place: &Place<'_>, position: usize, lanes: Mask) {
+        if let Space::Global(index, _) = place.space
+            && let Some(released) = self.machine.globals[index].released.get(&position)
+        {
+            let clock = Clock::import(released, self.cluster.index);
+            self.knowledge().learner(lanes).join(&clock);
+        }
+    }
+
+    pub(super) fn load_matrix(&mut self, dest: Vars, from: &Address, transpose: bool) -> Outcome {
+        let stamp = self.stamp(Strand::Read, Class::Read, ALL);
+        let positions = self.touch_matrices(from, dest.len as usize, stamp)?;
+        for (var, positions) in dest.iter().zip(positions.as_chunks::<8>().0) {
+            let mut lines = [[0; PIECE]; 8];
+            for (line, &position) in lines.iter_mut().zip(positions) {
+                line.copy_from_slice(&self.cluster.shared[position..][..PIECE]);
+            }
+            let lines = if transpose { transposed(&lines) } else { lines };
+            let words = lines.as_flattened().as_chunks().0;
+            let row = from_fn(|lane| u32::from_le_bytes(words[lane]));
+            self.machine.registers.set_row(var.index() as Slot, ALL, &row);
+        }
+        Ok(())
+    }
+
+    pub(super) fn store_matrix(&mut self, to: &Address, values: &[ExprId], transpose: bool) -> Outcome {
+        let rows = self.rows(values, ALL)?;
+        let stamp = self.stamp(Strand::Write, Class::Write, ALL);
+        let positions = self.touch_matrices(to, values.len(), stamp)?;
+        for (row, positions) in rows[..values.len()].iter().zip(positions.as_chunks::<8>().0) {
+            let mut lines = [[0; PIECE]; 8];
+            lines.as_flattened_mut().copy_from_slice(row.map(u32::to_le_bytes).as_flattened());
+            let lines = if transpose { transposed(&lines) } else { lines };
+            for (line, &position) in lines.iter().zip(positions) {
+                self.cluster.shared[position..][..PIECE].copy_from_slice(line);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each row of a matrix is spread over several lanes, so it counts as accessed by them all.
+    fn touch_matrices(&mut self, at: &Address, count: usize, stamp: Stamp) -> Outcome<Positions> {
+        let positions = self.locate(at, ALL >> (LANES - 8 * count), PIECE)?;
+        let lines = positions[..8 * count].iter().map(|&line| (line..line + PIECE, stamp, ALL));
+        self.touch_all(self.place(at.buffer), lines)?;
+        Ok(positions)
+    }
+
+    pub(super) fn copy(&mut self, to: &Address, from: &Address, source_bytes: ExprId) -> Outcome {
+        let (active, source) = (self.active, self.place(from.buffer));
+        let Space::Global(index, _) = source.space else { return Ok(()) };
+        let (lens, targets) = (self.row(source_bytes, active)?, self.locate(to, active, PIECE)?);
+        let reading = active & lanes::such_that(|lane| lens[lane] != 0);
+        let offsets = self.wide(from.offset, reading)?;
+        let mut starts = [0; LANES];
+        for lane in lanes::each(reading) {
+            if lens[lane] as usize > PIECE {
+                let cause = format!("lane {lane} reads {} of 16 bytes", lens[lane] as i32);
+                return Err(self.fault(FaultKind::Domain, cause));
+            }
+            starts[lane] = self.position(source, offsets[lane], lens[lane] as usize, PIECE)?;
+        }
+        let bytes = |lane: usize| starts[lane]..starts[lane] + lens[lane] as usize;
+        let read = self.stamp(Strand::Copy, Class::Read, active);
+        if reading != 0 {
+            self.admit(source, &read, reading)?;
+        }
+        let reads = lanes::each(reading).map(|l| (bytes(l), Stamp { lanes: 1 << l, ..read }, 1 << l));
+        self.touch_all(source, reads)?;
+        let write = Stamp { class: Class::Write, ..read };
+        self.touch_lanes(to, &targets, PIECE, write)?;
+        self.enqueue(Queue::Copy, write);
+        for lane in lanes::each(active) {
+            let data = &self.machine.globals[index].bytes()[bytes(lane)];
+            let target = &mut self.cluster.shared[targets[lane]..][..PIECE];
+            if data.len() == PIECE {
+                target.copy_from_slice(data);
+            } else {
+                target.fill(0);
+                target[..data.len()].copy_from_slice(data);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads of inputs leave no stamps, so no lane needs to release them.
+    fn read_stamp(&mut self, place: &Place<'_>, strand: Strand, class: Class, lanes: Mask) -> Stamp {
+        let is_input = matches!(place.space, Space::Global(_, kgraph::signature::Usage::Input));
+        Stamp { lanes, ..self.stamp(strand, class, if is_input { 0 } else { lanes }) }
+    }
+
+    fn rows(&self, values: &[ExprId], lanes: Mask) -> Outcome<[Row; 4]> {
+        let mut rows = [[0; LANES]; 4];
+        for (row, &value) in rows.iter_mut().zip(values) {
+            *row = self.row(value, lanes)?;
+        }
+        Ok(rows)
+    }
+}
+
+fn gather<const LEN: usize>(memory: &[u8], at: &Positions, lanes: Mask, rows: &mut [Row; 4]) {
+    for lane in lanes::each(lanes) {
+        let mut words = [[0; 4]; 4];
+        words.as_flattened_mut()[..LEN].copy_from_slice(&memory[at[lane]..][..LEN]);
+        for word in 0..LEN.div_ceil(4) {
+            rows[word][lane] = u32::from_le_bytes(words[word]);
+        }
+    }
+}
+
+fn scatter<const LEN: usize>(memory: &mut [u8], at: &Positions, lanes: Mask, rows: &[Row; 4]) {
+    for lane in lanes::each(lanes) {
+        let words: [_; 4] = from_fn(|word| rows[word][lane].to_le_bytes());
+        memory[at[lane]..][..LEN].copy_from_slice(&words.as_flattened()[..LEN]);
+    }
+}
+
+/// Transposes 8 x 8 elements of 16 bits.
+fn transposed(lines: &[[u8; PIECE]; 8]) -> [[u8; PIECE]; 8] {
+    let mut result = [[0; PIECE]; 8];
+    for (row, line) in lines.iter().enumerate() {
+        for (column, element) in line.as_chunks::<2>().0.iter().enumerate() {
+            result[column].as_chunks_mut().0[row] = *element;
+        }
+    }
+    result
+}

@@ -1,0 +1,179 @@
+//! Bulk copies of tiles, a line at a time.
+
+use std::ops::Range;
+
+use kgraph::{
+    DataType, ExprId, Id, number,
+    op::{Address, Queue, Swizzle, Tile},
+};
+
+use super::{Outcome, Turn, phase::BARRIER_BYTES};
+use crate::{
+    FaultKind,
+    lanes::{self, ALL},
+    order::{Class, Stamp, Strand},
+    program::{Map, Space},
+};
+
+const TILE_ALIGN: usize = 128;
+
+/// The longest line of a tile: 256 elements of 8 bytes.
+const MAX_LINE: usize = 2048;
+
+/// The part of one line of a tile that is inside its tensor.
+struct Line {
+    /// Its place in the global buffer; empty if there is no such part.
+    global: Range<usize>,
+    /// The bytes of the line before it.
+    skipped: usize,
+}
+
+impl Turn<'_, '_> {
+    pub(super) fn tensor_load(
+        &mut self,
+        lane: usize,
+        to: &Address,
+        from: &Tile,
+        barrier: &Address,
+        multicast: Option<ExprId>,
+    ) -> Outcome {
+        let (map, me) = (&self.program.maps[from.map.index()], 1 << lane);
+        let (source, target) = (self.place(map.declared.buffer), self.place(to.buffer));
+        let Space::Global(global, _) = source.space else { return Ok(()) };
+        let (size, counter) = (map.declared.tile_bytes() as usize, self.place(barrier.buffer));
+        let start = self.position(target, self.int(to.offset, lane)?, size, TILE_ALIGN)?;
+        let offset = self.int(barrier.offset, lane)?;
+        let position = self.position(counter, offset, BARRIER_BYTES, BARRIER_BYTES)?;
+        let ranks = multicast.map_or(Ok(1 << self.rank), |ranks| self.int(ranks, lane))?;
+        if !(1..1 << self.program.grid.ranks).contains(&ranks) {
+            let cause = format!("{ranks:#b} is no set of the cluster's ranks");
+            return Err(self.fault(FaultKind::OutOfBounds, cause));
+        }
+        let lines = self.lines(map, self.origin(lane, from)?)?;
+        let mut first_copy = None;
+        for rank in lanes::each(ranks as u32) {
+            let (index, used) = self.open_phase(counter, self.in_rank(position, rank), me)?;
+            // The copy is over when the phase that it counts on is.
+            let phase = &self.cluster.phase_barriers[index];
+            let write =
+                Stamp { actor: phase.actor, time: phase.time + 1, class: Class::BulkWrite, ..used };
+            let start = self.in_rank(start, rank);
+            self.visit(rank, me, write)?;
+            self.touch(target, start..start + size, write, me)?;
+            if let Some(first) = first_copy {
+                self.cluster.shared.copy_within(first..first + size, start);
+            } else {
+                let read = Stamp { class: Class::BulkRead, ..write };
+                self.admit(source, &read, me)?;
+                self.touch_all(source, lines.iter().map(|line| (line.global.clone(), read, me)))?;
+                let memory = self.machine.globals[global].bytes();
+                load_lines(map, &lines, memory, &mut self.cluster.shared, start);
+                first_copy = Some(start);
+            }
+            self.contribute(index, write, me, 0, -(size as i64))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn tensor_store(&mut self, lane: usize, to: &Tile, from: &Address) -> Outcome {
+        let (map, me) = (&self.program.maps[to.map.index()], 1 << lane);
+        let (source, target) = (self.place(from.buffer), self.place(map.declared.buffer));
+        let Space::Global(global, _) = target.space else { return Ok(()) };
+        let size = map.declared.tile_bytes() as usize;
+        let start = self.position(source, self.int(from.offset, lane)?, size, TILE_ALIGN)?;
+        let origin = self.origin(lane, to)?;
+        if origin.iter().any(|&coordinate| coordinate < 0) {
+            let cause = "a stored tile cannot start at a negative coordinate";
+            return Err(self.fault(FaultKind::OutOfBounds, cause));
+        }
+        let lines = self.lines(map, origin)?;
+        let read = self.stamp(Strand::Store, Class::BulkRead, me);
+        self.touch(source, start..start + size, read, me)?;
+        self.enqueue(Queue::TensorStore, read);
+        let write = Stamp { time: u32::MAX, class: Class::BulkWrite, lanes: ALL, ..read };
+        self.admit(target, &write, me)?;
+        self.touch_all(target, lines.iter().map(|line| (line.global.clone(), write, me)))?;
+        let (memory, width) = (self.machine.globals[global].bytes_mut(), size / lines.len());
+        for (line, at) in lines.into_iter().zip((start..).step_by(width)) {
+            for (piece, at) in memory[line.global].chunks_mut(16).zip((at..).step_by(16)) {
+                let at = swizzled(map.declared.swizzle, at);
+                piece.copy_from_slice(&self.cluster.shared[at..][..piece.len()]);
+            }
+        }
+        self.machine.memory_changed();
+        Ok(())
+    }
+
+    pub(super) fn origin(&self, lane: usize, tile: &Tile) -> Outcome<[i64; 5]> {
+        let mut origin = [0; 5];
+        for (coordinate, &id) in origin.iter_mut().zip(&tile.origin) {
+            *coordinate = self.int(id, lane)?;
+        }
+        if origin[0] * self.program.maps[tile.map.index()].strides[0] % 16 != 0 {
+            let cause = format!("a tile's first coordinate, {}, is no multiple of 16 bytes", origin[0]);
+            return Err(self.fault(FaultKind::Misaligned, cause));
+        }
+        Ok(origin)
+    }
+
+    /// The lines of a tile that is known to fit shared memory.
+    fn lines(&mut self, map: &Map<'_>, origin: [i64; 5]) -> Outcome<Vec<Line>> {
+        let (tile, element) = (&map.declared.tile, map.strides[0]);
+        let columns = origin[0].max(0)..(origin[0] + i64::from(tile[0])).min(map.sizes[0]);
+        let count = tile[1..].iter().product::<u32>() as usize;
+        self.cluster.work += count as u64;
+        let place = self.place(map.declared.buffer);
+        let (mut lines, mut step) = (Vec::with_capacity(count), [0; 5]);
+        for _ in 0..count {
+            let mut offset = (!columns.is_empty()).then_some(columns.start * element);
+            for d in 1..tile.len() {
+                let coordinate = origin[d] + i64::from(step[d]);
+                offset = (offset.filter(|_| (0..map.sizes[d]).contains(&coordinate)))
+                    .map(|offset| offset.saturating_add(coordinate.saturating_mul(map.strides[d])));
+            }
+            lines.push(match offset {
+                Some(offset) => {
+                    let len = ((columns.end - columns.start) * element) as usize;
+                    let start = self.position(place, offset, len, 1)?;
+                    let skipped = ((columns.start - origin[0]) * element) as usize;
+                    Line { global: start..start + len, skipped }
+                }
+                None => Line { global: 0..0, skipped: 0 },
+            });
+            for d in 1..tile.len() {
+                step[d] += 1;
+                if step[d] < tile[d] {
+                    break;
+                }
+                step[d] = 0;
+            }
+        }
+        Ok(lines)
+    }
+}
+
+fn load_lines(map: &Map<'_>, lines: &[Line], memory: &[u8], shared: &mut [u8], start: usize) {
+    let width = map.declared.tile[0] as usize * map.strides[0] as usize;
+    let rounds = map.declared.element == DataType::Tf32;
+    let staging = &mut [0; MAX_LINE][..width];
+    for (line, at) in lines.iter().zip((start..).step_by(width)) {
+        let mut data = &memory[line.global.clone()];
+        if data.len() < width || rounds {
+            staging.fill(0);
+            staging[line.skipped..][..data.len()].copy_from_slice(data);
+            for word in staging.as_chunks_mut().0.iter_mut().filter(|_| rounds) {
+                *word = number::encode(DataType::Tf32, f32::from_le_bytes(*word)).to_le_bytes();
+            }
+            data = staging;
+        }
+        for (piece, at) in data.as_chunks::<16>().0.iter().zip((at..).step_by(16)) {
+            shared[swizzled(map.declared.swizzle, at)..][..16].copy_from_slice(piece);
+        }
+    }
+}
+
+/// Every rank's memory starts a period of the swizzle, so positions swizzle as addresses do.
+#[inline(always)]
+pub(super) fn swizzled(swizzle: Swizzle, position: usize) -> usize {
+    swizzle.apply(position as u32) as usize
+}
