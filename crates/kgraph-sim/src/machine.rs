@@ -47,7 +47,8 @@ pub(crate) fn run(
 ) -> Result<Report, Fault> {
     let grid = &program.grid;
     let count = count_clusters(program, options)?;
-    let mut waiting = (0..count).map(|n| options.clusters.as_ref().map_or(n, |all| all[n as usize]));
+    let mut waiting =
+        (0..count).map(|n| options.clusters.as_ref().map_or(n, |all| all[n as usize]));
     let (resident, waves) = (options.resident.min(count) as usize, grid.cluster_waves());
     if resident * waves > MAX_RESIDENT_WAVES.min(MAX_RESIDENT_SLOTS / program.slots.own.max(1)) {
         let cause = "the resident clusters have over 2^16 waves or 2^26 registers";

@@ -174,8 +174,8 @@ impl<'p> Registers<'p> {
 
     #[inline(always)]
     fn put_wide(&mut self, index: usize, values: [i64; LANES]) {
-        self.low.as_chunks_mut().0[index] = from_fn(|lane| values[lane] as u32);
-        self.high.as_chunks_mut().0[index] = from_fn(|lane| (values[lane] >> 32) as u32);
+        self.low.as_chunks_mut::<LANES>().0[index] = from_fn(|lane| values[lane] as u32);
+        self.high.as_chunks_mut::<LANES>().0[index] = from_fn(|lane| (values[lane] >> 32) as u32);
     }
 
     #[inline(always)]

@@ -43,7 +43,8 @@ pub(super) fn flatten(graph: &KernelGraph) -> Result<Vec<Instruction<'_>>, Fault
                 let runs = |region| {
                     tasks[start..].iter().any(|t| matches!(t, Task::Region(_, r) if *r == region))
                 };
-                if Region::ALL.into_iter().any(|r| !runs(r) && !schedule.region(node, r).is_empty()) {
+                if Region::ALL.into_iter().any(|r| !runs(r) && !schedule.region(node, r).is_empty())
+                {
                     return refuse("it has nodes in a region that it never runs");
                 }
             }
@@ -82,7 +83,7 @@ fn expand(node: ControlTag, op: &Op, tasks: &mut Vec<Task>) {
     let jump = |action| Task::Jump(node, action);
     let body = region(Region::Body);
     match op {
-        Op::Kernel | Op::Scope(_) => tasks.push(body),
+        Op::Kernel | Op::Scope(_) | Op::SetCoordinate { .. } => tasks.push(body),
         Op::Nop => {}
         Op::Role { .. } => tasks.extend([jump(Action::Role(0)), body, Task::Land]),
         Op::Conditional { .. } => {

@@ -159,7 +159,8 @@ impl<'g> Map<'g> {
             ids.iter().map(|id| size(id).map(u64::cast_signed)).collect()
         };
         let TensorMap { buffer, element, sizes, strides, tile, swizzle } = declared;
-        let fits = |place: &Place<'_>| matches!(place.space, Space::Global(..)) && place.align >= 16;
+        let fits =
+            |place: &Place<'_>| matches!(place.space, Space::Global(..)) && place.align >= 16;
         need(places.get(buffer.index()).is_some_and(fits), "a global buffer aligned to 16 bytes")?;
         need((1..=5).contains(&sizes.len()), "1 to 5 dimensions")?;
         need(
@@ -169,7 +170,10 @@ impl<'g> Map<'g> {
         need(tile.iter().all(|size| (1..=256).contains(size)), "tile sizes from 1 to 256")?;
         let line = tile[0] * element.bytes();
         need(line % 16 == 0, "a tile whose first dimension is a multiple of 16 bytes")?;
-        need(*swizzle == Swizzle::None || line == swizzle.width(), "a tile as wide as its swizzle")?;
+        need(
+            *swizzle == Swizzle::None || line == swizzle.width(),
+            "a tile as wide as its swizzle",
+        )?;
         let sizes = evaluate(sizes, |size| (1..=1 << 32).contains(&size));
         let sizes = sizes.ok_or("sizes from 1 to 2^32")?;
         let mut strides = evaluate(strides, |stride| stride % 16 == 0 && stride < 1 << 40)

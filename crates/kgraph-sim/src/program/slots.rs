@@ -105,7 +105,11 @@ impl Slots {
             let mistyped = || malformed(format!("expression {} is mistyped", id.index()));
             let (operation, operands) = match exprs[id] {
                 Expr::Var(var) => {
-                    graph.vars.get(var).filter(|var| var.ty == exprs.ty(id)).ok_or_else(mistyped)?;
+                    graph
+                        .vars
+                        .get(var)
+                        .filter(|var| var.ty == exprs.ty(id))
+                        .ok_or_else(mistyped)?;
                     sources[id.index()] = Source::Register;
                     continue;
                 }
@@ -134,7 +138,8 @@ impl Slots {
             if result.map(Scalar::ty) != Some(exprs.ty(id)) || types[1] != types[2] {
                 return Err(mistyped());
             }
-            let step = Step { dest: slot, operation, operands: operands.map(|id| self.of[id.index()]) };
+            let step =
+                Step { dest: slot, operation, operands: operands.map(|id| self.of[id.index()]) };
             if is_own(id) {
                 self.prologue.push(step);
             } else {
@@ -207,14 +212,18 @@ impl Slots {
                 Op::MatrixAsync { acc, .. } => Some(*acc),
                 _ => *writes,
             };
-            accumulated.iter().flat_map(|v| v.iter()).for_each(|v| written_at[v.index()] = Some(pc));
+            accumulated
+                .iter()
+                .flat_map(|v| v.iter())
+                .for_each(|v| written_at[v.index()] = Some(pc));
 
             match code[pc].action {
                 Action::Test(_) => conditions.push(read.clone()),
                 Action::Repeat(top, _) => {
                     let condition = conditions.pop().unwrap_or_default();
                     let futile = condition.iter().all(|&var| written_at[var] < Some(top));
-                    let trip = if futile { Trip::Futile } else { trip(&code[top..pc], &uses[top..pc]) };
+                    let trip =
+                        if futile { Trip::Futile } else { trip(&code[top..pc], &uses[top..pc]) };
                     code[pc].action = Action::Repeat(top, trip);
                 }
                 _ => {}

@@ -35,7 +35,8 @@ pub(super) fn uses(
 ) -> Result<Vec<Uses>, Fault> {
     let uses = |instruction: &Instruction<'_>| {
         let mut node = Node { graph, places, uses: Uses::default() };
-        if let Action::Run | Action::Role(_) | Action::If(_) | Action::Test(_) = instruction.action {
+        if let Action::Run | Action::Role(_) | Action::If(_) | Action::Test(_) = instruction.action
+        {
             let checked = node.check(instruction.op);
             checked.map_err(|rule| instruction.malformed(format!("it needs {rule}")))?;
         }
@@ -214,7 +215,10 @@ impl Node<'_> {
         self.shape(shape, matrix.element)?;
         need(matrix.swizzle != Swizzle::None, "swizzled operands")?;
         let strides = matrix.group_stride | matrix.panel_stride.unwrap_or(0);
-        need(strides % 16 == 0 && strides < 1 << 18, "strides that are multiples of 16 below 2^18")?;
+        need(
+            strides % 16 == 0 && strides < 1 << 18,
+            "strides that are multiples of 16 below 2^18",
+        )?;
         let transposable = matrix.panel_stride.is_none() || matrix.element.bytes() == 2;
         need(transposable, "16-bit elements where k is not contiguous")?;
         self.own_shared(&matrix.at)

@@ -131,7 +131,8 @@ impl<'a> Turn<'_, 'a> {
         let place = self.place(address.buffer);
         self.admit(place, &stamp, stamp.lanes)?;
         if address.rank.is_some() {
-            for (lanes, rank) in lanes::by_value(stamp.lanes, &positions.map(|at| self.rank_of(at))) {
+            for (lanes, rank) in lanes::by_value(stamp.lanes, &positions.map(|at| self.rank_of(at)))
+            {
                 self.visit(rank, lanes, Stamp { lanes, ..stamp })?;
             }
         }

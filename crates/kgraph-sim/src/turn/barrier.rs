@@ -77,7 +77,7 @@ impl Turn<'_, '_> {
     /// A wave that has ended counts as arrived in every round, without releasing its writes.
     pub(super) fn leave_cluster(&mut self) {
         self.cluster.live -= 1;
-        if self.wave().cluster_round == Some(self.cluster.barrier.round) {
+        if self.cluster.waves[self.me].cluster_round == Some(self.cluster.barrier.round) {
             self.cluster.barrier.arrived -= 1;
         } else if self.program.has_cluster_barrier {
             self.count_in_cluster(false);

@@ -133,12 +133,14 @@ impl Turn<'_, '_> {
             Ok(()) => Ok(stored),
             Err(None) => {
                 let (name, size) = (place.name, extent.len());
-                let cause = format!("the operand at offset {offset} leaves the {size} bytes of `{name}`");
+                let cause =
+                    format!("the operand at offset {offset} leaves the {size} bytes of `{name}`");
                 Err(self.fault(FaultKind::OutOfBounds, cause))
             }
             Err(Some(conflict)) => {
                 let knowledge = waves.iter().map(|wave| &wave.knowledge);
-                let best_informed = |k: &&crate::order::Knowledge| k.orders(&last_ordered, Class::Read, ALL);
+                let best_informed =
+                    |k: &&crate::order::Knowledge| k.orders(&last_ordered, Class::Read, ALL);
                 let knowledge = knowledge.min_by_key(best_informed).unwrap_or(&waves[0].knowledge);
                 Err(self.conflict(place, conflict, Class::Product, knowledge, ALL))
             }
@@ -181,7 +183,8 @@ impl Turn<'_, '_> {
         for &position in positions {
             let state = &mut wave.accumulators[position as usize];
             if state.product > finished {
-                let (cause, pc) = ("no Wait has covered the product that owns this register", state.pc);
+                let (cause, pc) =
+                    ("no Wait has covered the product that owns this register", state.pc);
                 return Err(self.with_own(self.fault(FaultKind::InFlight, cause), pc));
             }
             (state.fences, state.pc) = (wave.matrix_fences, self.pc as u32);
@@ -216,7 +219,10 @@ impl Stored {
 
     /// Visits its bytes in runs that the swizzle keeps together.
     #[inline(always)]
-    fn try_for_each_run<E>(&self, mut visit: impl FnMut(Range<usize>) -> Result<(), E>) -> Result<(), E> {
+    fn try_for_each_run<E>(
+        &self,
+        mut visit: impl FnMut(Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let SharedMatrix { swizzle, group_stride, panel_stride, .. } = self.matrix;
         let (lines, bytes) = match panel_stride {
             Some(_) => (16, 2 * self.rows),
@@ -237,7 +243,8 @@ impl Stored {
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn decode_shared(operand: &mut Operand, stored: &Stored, shared: &[u8]) {
     let pieces = shared.as_chunks::<16>().0;
-    let piece = |line, byte| &pieces[swizzled(stored.matrix.swizzle, stored.position(line, byte)) / 16];
+    let piece =
+        |line, byte| &pieces[swizzled(stored.matrix.swizzle, stored.position(line, byte)) / 16];
     operand.clear();
     for first in (0..stored.rows).step_by(8) {
         if stored.matrix.panel_stride.is_some() {
@@ -250,7 +257,9 @@ fn decode_shared(operand: &mut Operand, stored: &Stored, shared: &[u8]) {
             let mut words = [[0; 8]; 8];
             for row in 0..8 {
                 for half in 0..2 {
-                    for (index, word) in piece(first + row, 16 * half).as_chunks().0.iter().enumerate() {
+                    for (index, word) in
+                        piece(first + row, 16 * half).as_chunks().0.iter().enumerate()
+                    {
                         words[4 * half + index][row] = u32::from_le_bytes(*word);
                     }
                 }

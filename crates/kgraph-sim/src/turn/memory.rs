@@ -73,7 +73,9 @@ impl Turn<'_, '_> {
             let released = &mut self.machine.globals[index].released;
             if !released.is_empty() {
                 for position in lanes::each(lanes).map(|lane| positions[lane]) {
-                    (position & !3..position + len).step_by(4).for_each(|at| _ = released.remove(&at));
+                    (position & !3..position + len)
+                        .step_by(4)
+                        .for_each(|at| _ = released.remove(&at));
                 }
             }
         }
@@ -98,7 +100,8 @@ impl Turn<'_, '_> {
             let mut clock = Clock::default();
             self.acquire(place, position, 1 << lane);
             self.knowledge().release(1 << lane, true, &mut clock);
-            clock.export(self.machine.globals[index].released.entry(position).or_default(), cluster);
+            clock
+                .export(self.machine.globals[index].released.entry(position).or_default(), cluster);
             self.cluster.work += 4 * LANES as u64;
         }
         self.machine.registers.set_row(dest.index() as Slot, active, &before);
@@ -130,7 +133,12 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn store_matrix(&mut self, to: &Address, values: &[ExprId], transpose: bool) -> Outcome {
+    pub(super) fn store_matrix(
+        &mut self,
+        to: &Address,
+        values: &[ExprId],
+        transpose: bool,
+    ) -> Outcome {
         let rows = self.rows(values, ALL)?;
         let stamp = self.stamp(Strand::Write, Class::Write, ALL);
         let positions = self.touch_matrices(to, values.len(), stamp)?;
@@ -172,7 +180,8 @@ impl Turn<'_, '_> {
         if reading != 0 {
             self.admit(source, &read, reading)?;
         }
-        let reads = lanes::each(reading).map(|l| (bytes(l), Stamp { lanes: 1 << l, ..read }, 1 << l));
+        let reads =
+            lanes::each(reading).map(|l| (bytes(l), Stamp { lanes: 1 << l, ..read }, 1 << l));
         self.touch_all(source, reads)?;
         let write = Stamp { class: Class::Write, ..read };
         self.touch_lanes(to, &targets, PIECE, write)?;
@@ -191,7 +200,13 @@ impl Turn<'_, '_> {
     }
 
     /// Reads of inputs leave no stamps, so no lane needs to release them.
-    fn read_stamp(&mut self, place: &Place<'_>, strand: Strand, class: Class, lanes: Mask) -> Stamp {
+    fn read_stamp(
+        &mut self,
+        place: &Place<'_>,
+        strand: Strand,
+        class: Class,
+        lanes: Mask,
+    ) -> Stamp {
         let is_input = matches!(place.space, Space::Global(_, kgraph::signature::Usage::Input));
         Stamp { lanes, ..self.stamp(strand, class, if is_input { 0 } else { lanes }) }
     }

@@ -131,7 +131,9 @@ impl<'t, 'a> Turn<'t, 'a> {
                 let source = self.operand(value, active)?;
                 self.machine.registers.assign(dest.index() as Slot, active, source);
             }
-            Op::Exchange { dest, value, lane } => self.exchange(dest.index() as Slot, value, lane)?,
+            Op::Exchange { dest, value, lane } => {
+                self.exchange(dest.index() as Slot, value, lane)?
+            }
             Op::Matrix { element, acc, a, b, .. } => self.matrix(element, acc, a, b)?,
             Op::MatrixAsync { shape, acc, ref a, ref b, accumulate } => {
                 self.matrix_async(shape, acc, [a, b], accumulate)?;
@@ -143,11 +145,15 @@ impl<'t, 'a> Turn<'t, 'a> {
                 self.store(to, values, bytes as usize, guard)?;
             }
             Op::AtomicAdd { dest, ref at, value } => self.atomic_add(dest, at, value)?,
-            Op::LoadMatrix { dest, ref from, transpose } => self.load_matrix(dest, from, transpose)?,
+            Op::LoadMatrix { dest, ref from, transpose } => {
+                self.load_matrix(dest, from, transpose)?
+            }
             Op::StoreMatrix { ref to, ref values, transpose } => {
                 self.store_matrix(to, values, transpose)?;
             }
-            Op::CopyAsync { ref to, ref from, source_bytes } => self.copy(to, from, source_bytes)?,
+            Op::CopyAsync { ref to, ref from, source_bytes } => {
+                self.copy(to, from, source_bytes)?
+            }
             Op::TensorLoad { ref to, ref from, ref barrier, multicast } => {
                 for lane in lanes::each(active) {
                     self.tensor_load(lane, to, from, barrier, multicast)?;
@@ -184,7 +190,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             }
             Op::PrefetchMap(_) | Op::ReleaseLaunches => {}
             // These have actions of their own, or none.
-            Op::Kernel | Op::Scope(_) | Op::Nop | Op::Role { .. } => {}
+            Op::Kernel | Op::Scope(_) | Op::SetCoordinate { .. } | Op::Nop | Op::Role { .. } => {}
             Op::ForLoop { .. } | Op::DoWhile { .. } | Op::Conditional { .. } => {}
         }
         Ok(())

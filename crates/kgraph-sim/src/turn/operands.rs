@@ -96,7 +96,8 @@ impl Turn<'_, '_> {
                 None => break,
             }
         }
-        let values: Vec<_> = exprs[id].operands().map(|id| registers.wide(slot(id))[lane]).collect();
+        let values: Vec<_> =
+            exprs[id].operands().map(|id| registers.wide(slot(id))[lane]).collect();
         let operation = match exprs[id] {
             Expr::Unary(op, _) => format!("{op:?}"),
             Expr::Binary(op, ..) => format!("{op:?}"),

@@ -39,7 +39,8 @@ impl Turn<'_, '_> {
             let barrier = &mut self.cluster.phase_barriers[index];
             let (time, expected, pending) = (barrier.time, arrivals, arrivals);
             let blank = PhaseBarrier::default();
-            let new = PhaseBarrier { address, actor, expected, pending, time, origin: time, ..blank };
+            let new =
+                PhaseBarrier { address, actor, expected, pending, time, origin: time, ..blank };
             let old = mem::replace(barrier, new);
             if let Some(copy) = old.contributions.iter().find(|s| s.class == Class::BulkWrite) {
                 let cause = "the barrier is set up again while a copy counts on it";
@@ -138,7 +139,11 @@ impl Turn<'_, '_> {
         let known = knowledge.time(barrier.actor, lanes).max(barrier.origin);
         // Whoever follows all that a phase needs knows of its end without a wait.
         let follows = |stamp: &Stamp| knowledge.orders(stamp, Class::None, lanes);
-        if known < barrier.time && barrier.previous.iter().all(follows) { barrier.time } else { known }
+        if known < barrier.time && barrier.previous.iter().all(follows) {
+            barrier.time
+        } else {
+            known
+        }
     }
 
     /// Counts arrivals and bytes, which are negative as they land, on the current phase.

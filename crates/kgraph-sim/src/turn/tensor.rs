@@ -110,7 +110,8 @@ impl Turn<'_, '_> {
             *coordinate = self.int(id, lane)?;
         }
         if origin[0] * self.program.maps[tile.map.index()].strides[0] % 16 != 0 {
-            let cause = format!("a tile's first coordinate, {}, is no multiple of 16 bytes", origin[0]);
+            let cause =
+                format!("a tile's first coordinate, {}, is no multiple of 16 bytes", origin[0]);
             return Err(self.fault(FaultKind::Misaligned, cause));
         }
         Ok(origin)
