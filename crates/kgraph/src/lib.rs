@@ -10,7 +10,7 @@ mod id;
 pub mod number;
 pub mod op;
 mod parts;
-mod safety;
+pub mod safety;
 pub mod signature;
 mod target;
 #[cfg(feature = "text")]

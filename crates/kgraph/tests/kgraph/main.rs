@@ -1,6 +1,7 @@
 //! kgraph through its public API.
 
 mod coordinates;
+mod safety;
 mod structure;
 #[cfg(feature = "text")]
 mod text;

@@ -1,0 +1,94 @@
+//! What a node needs of its surroundings, apart from ordered shared memory.
+
+use rustc_hash::FxHashMap;
+
+use super::slice::is_shared;
+use crate::{
+    ExprId, IdVec, KernelGraph, Op,
+    expr::{Expr, VarId, Vars},
+    op::{Fence, Queue},
+};
+
+/// A set of the two bits below, and of accumulators that no product may own.
+pub(super) type Demands = u64;
+/// All lanes are active.
+pub(super) const WHOLE_WAVE: Demands = 1;
+/// Earlier launches have ended.
+pub(super) const LAUNCHES_ENDED: Demands = 2;
+/// The accumulators that are followed, of which any kernel has a few.
+pub(super) const ACCUMULATORS: Demands = !(WHOLE_WAVE | LAUNCHES_ENDED);
+
+pub(super) struct DemandTable<'g> {
+    graph: &'g KernelGraph,
+    starts_early: bool,
+    /// The accumulators that each register is in, and that each expression reads.
+    registers: IdVec<VarId, Demands>,
+    exprs: IdVec<ExprId, Demands>,
+    accumulators: FxHashMap<Vars, Demands>,
+}
+
+impl<'g> DemandTable<'g> {
+    pub(super) fn new(graph: &'g KernelGraph) -> Self {
+        let mut registers = IdVec::filled(graph.vars.len(), 0);
+        let (mut accumulators, mut starts_early) = (FxHashMap::default(), false);
+        let mut free = super::lanes::bits(ACCUMULATORS);
+        for (_, op) in graph.control.nodes() {
+            starts_early |= matches!(op, Op::AwaitLaunches);
+            if let Op::MatrixAsync { acc, .. } = *op {
+                accumulators.entry(acc).or_insert_with(|| {
+                    let bit = free.next().map_or(0, |bit| 1 << bit);
+                    acc.iter().for_each(|var| registers[var] |= bit);
+                    bit
+                });
+            }
+        }
+        let mut exprs = IdVec::default();
+        for id in graph.exprs.ids() {
+            exprs.push(match graph.exprs[id] {
+                Expr::Var(var) => registers.get(var).copied().unwrap_or(0),
+                expr => expr.operands().fold(0, |demands, operand| demands | exprs[operand]),
+            });
+        }
+        Self { graph, starts_early, registers, exprs, accumulators }
+    }
+
+    /// The bit of a product's accumulator.
+    pub(super) fn accumulator(&self, acc: Vars) -> Demands {
+        self.accumulators[&acc]
+    }
+
+    pub(super) fn of(&self, op: &Op) -> Demands {
+        let mut demands = if is_whole_wave(op) { WHOLE_WAVE } else { 0 };
+        if self.starts_early {
+            let mut global = op.tile().is_some();
+            op.for_each_address(|address, _| global |= !is_shared(self.graph, address));
+            demands |= if global { LAUNCHES_ENDED } else { 0 };
+        }
+        if !self.accumulators.is_empty() && !matches!(op, Op::MatrixAsync { .. }) {
+            op.for_each_expr(|id| demands |= self.exprs[id]);
+            for vars in op.written().into_iter().chain(op.fragments()) {
+                vars.iter().for_each(|var| demands |= self.registers[var]);
+            }
+        }
+        demands
+    }
+}
+
+fn is_whole_wave(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Exchange { .. }
+            | Op::Matrix { .. }
+            | Op::MatrixAsync { .. }
+            | Op::LoadMatrix { .. }
+            | Op::StoreMatrix { .. }
+            | Op::Commit(Queue::Matrix)
+            | Op::Wait { queue: Queue::Matrix, .. }
+            | Op::Fence(Fence::Matrix)
+            | Op::Barrier { .. }
+            | Op::WaveBarrier
+            | Op::ClusterArrive { .. }
+            | Op::ClusterWait
+            | Op::Role { registers: Some(_), .. }
+    )
+}

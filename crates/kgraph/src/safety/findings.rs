@@ -1,0 +1,102 @@
+//! The rules, and their violations gathered so that one fault is one line.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::program::Line;
+use crate::{ControlTag, Violation, signature::BufferId};
+
+/// One of the things that make a kernel safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    /// Accesses to the same shared byte, of which one writes, are ordered.
+    NoRaces,
+    /// A proxy fence stands between an ordinary write and an asynchronous access.
+    ProxyFence,
+    /// What a whole wave or matrix group must run, it runs together and with the same operands.
+    Convergence,
+    /// Arrivals and bytes add up to what each barrier expects.
+    BarrierCounts,
+    /// Each wait can see only the phase that it is meant for.
+    BarrierPhases,
+    /// A phase barrier is set up before any use.
+    BarrierSetUp,
+    /// Every wait ends.
+    NoDeadlock,
+    /// An accumulator is left alone until its products were awaited.
+    AccumulatorWait,
+    /// A matrix fence stands between any other use of an accumulator and a product.
+    MatrixFence,
+    /// Shared accesses stay in their buffer and their cluster.
+    SharedBounds,
+    /// The shared buffers fit the target.
+    SharedLimit,
+    /// No asynchronous work outlives its wave.
+    FinishedAtExit,
+    /// Another workgroup's memory is reached only while that workgroup is known to run.
+    PeerLifetime,
+    /// A kernel that may start early awaits earlier launches before any global access.
+    AwaitLaunches,
+    /// Zeroed scratch that is changed is also reset.
+    ScratchReset,
+}
+
+impl Rule {
+    /// The [`constraint`](Violation::constraint) of its violations.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::NoRaces => "No Shared Races",
+            Self::ProxyFence => "Proxy Fence",
+            Self::Convergence => "Convergence",
+            Self::BarrierCounts => "Barrier Counts",
+            Self::BarrierPhases => "Barrier Phases",
+            Self::BarrierSetUp => "Barrier Set Up",
+            Self::NoDeadlock => "No Deadlock",
+            Self::AccumulatorWait => "Accumulator Wait",
+            Self::MatrixFence => "Matrix Fence",
+            Self::SharedBounds => "Shared Bounds",
+            Self::SharedLimit => "Shared Limit",
+            Self::FinishedAtExit => "Finished At Exit",
+            Self::PeerLifetime => "Peer Lifetime",
+            Self::AwaitLaunches => "Await Launches",
+            Self::ScratchReset => "Scratch Reset",
+        }
+    }
+}
+
+/// Violations of one rule, in one buffer and between the same stretches of code, are one.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) violations: Vec<Violation>,
+    groups: FxHashMap<(Rule, Option<BufferId>, [u32; 2]), usize>,
+    members: FxHashSet<(usize, ControlTag)>,
+}
+
+impl Findings {
+    /// The first two of `lines` decide which violation they belong to.
+    pub(super) fn report(
+        &mut self,
+        rule: Rule,
+        buffer: Option<BufferId>,
+        lines: &[Line<'_>],
+        cause: impl FnOnce() -> String,
+    ) {
+        let mut stretches =
+            [0, 1].map(|index| lines.get(index).map_or(u32::MAX, |line| line.stretch));
+        stretches.sort_unstable();
+        let index = *self.groups.entry((rule, buffer, stretches)).or_insert_with(|| {
+            self.violations.push(Violation::new(rule.name(), [], cause()));
+            self.violations.len() - 1
+        });
+        let nodes = lines.iter().map(|line| line.node);
+        self.violations[index]
+            .nodes
+            .extend(nodes.filter(|&node| self.members.insert((index, node))));
+    }
+
+    /// Withdraws all but the first `len` violations.
+    pub(super) fn truncate(&mut self, len: usize) {
+        self.violations.truncate(len);
+        self.groups.retain(|_, index| *index < len);
+        self.members.retain(|&(index, _)| index < len);
+    }
+}

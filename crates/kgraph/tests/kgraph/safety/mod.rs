@@ -1,0 +1,36 @@
+//! The safety checks: right kernels pass, and each planted fault is named.
+
+mod barriers;
+mod brute_force;
+mod limits;
+mod pipeline;
+mod plain;
+
+use kgraph::{
+    Builder, KernelGraph, Target,
+    safety::{self, Rule},
+};
+
+fn kernel(threads: u32, cluster: u32, write: impl FnOnce(&Builder)) -> KernelGraph {
+    let builder = Builder::clustered("test", Target::SM_90A, threads, cluster);
+    builder.set_workgroups(cluster);
+    write(&builder);
+    builder.finish()
+}
+
+/// The graph passes, and all of it was explored.
+#[track_caller]
+fn passes(graph: &KernelGraph) {
+    assert_eq!(graph.check().explanation, "");
+    let exploration = safety::explore(graph).unwrap();
+    assert!(exploration.complete && exploration.unreached.is_empty(), "{exploration:?}");
+}
+
+/// The first violation is of `rule`, and its line has `words`.
+#[track_caller]
+fn breaks(graph: &KernelGraph, rule: Rule, words: &str) {
+    let status = graph.check();
+    let first = status.violations.first().expect("a violation");
+    assert!(first.constraint == rule.name() && first.cause.contains(words), "{status}");
+    assert!(!first.nodes.is_empty() && status.violations.len() <= 6, "{status}");
+}
