@@ -109,6 +109,17 @@ impl<'g> Evaluator<'g> {
         self.patterns.gather(source, |_, lane| to_bits(Scalar::from_int(ty, near(lane))))
     }
 
+    /// `inside` in these lanes, and `outside` in the others.
+    pub(super) fn merge(&mut self, lanes: Mask, inside: Lanes, outside: Lanes) -> Lanes {
+        if lanes == self.patterns.all {
+            return inside;
+        }
+        self.work += LANEWISE_WORK;
+        self.patterns.gather(inside.source.max(outside.source), |patterns, lane| {
+            patterns.bits(if lanes >> lane & 1 == 1 { inside } else { outside }, lane)
+        })
+    }
+
     /// The lanes in which a condition holds, and the condition.
     pub(super) fn test(&mut self, id: ExprId, context: &Context) -> (Mask, Lanes) {
         let value = self.get(id, context);

@@ -23,11 +23,26 @@ const RING: u32 = 64;
 /// The steps that one launch may take, beyond those that the kernel's length calls for.
 const FUEL: u64 = 30_000;
 
+/// For each line, how far each of three goals was met. A branch is to be taken, skipped and split;
+/// a loop to be repeated, skipped and split; a probe to go round, and to stray.
+pub(super) struct Goals(Vec<[u8; 3]>);
+
+impl Goals {
+    /// How much further these go than `other`.
+    pub(super) fn beyond(&self, other: &Self) -> u64 {
+        let pairs = self.0.as_flattened().iter().zip(other.0.as_flattened());
+        pairs.map(|(met, &other)| u64::from(met.saturating_sub(other))).sum()
+    }
+
+    pub(super) fn include(&mut self, other: &Self) {
+        let pairs = self.0.as_flattened_mut().iter_mut().zip(other.0.as_flattened());
+        pairs.for_each(|(met, &other)| *met = other.max(*met));
+    }
+}
+
 /// What one launch exercised.
 pub(super) struct Reach {
-    /// For each line, how far each of three goals was met. A branch is to be taken, skipped and
-    /// split; a loop to be repeated, skipped and split; a probe to go round, and to stray.
-    pub(super) goals: Vec<[u8; 3]>,
+    pub(super) goals: Goals,
     /// How many of the launch's conditions held.
     pub(super) conditions: usize,
     /// Whether all did.
@@ -80,9 +95,28 @@ impl<'g> Scout<'g> {
         Self { program, probes, waves }
     }
 
+    pub(super) fn no_goals(&self) -> Goals {
+        Goals(vec![[0; 3]; self.program.lines.len()])
+    }
+
+    /// Whether every loop and both sides of every branch were run.
+    pub(super) fn has_taken_all(&self, goals: &Goals) -> bool {
+        self.program.lines.iter().zip(&goals.0).all(|(line, &[taken, skipped, _])| {
+            match line.step {
+                Step::If(_) => taken > 0 && (skipped > 0 || !self.has_else(line.node)),
+                Step::Test(_) | Step::Poll(_) => taken > 0,
+                _ => true,
+            }
+        })
+    }
+
+    fn has_else(&self, tag: ControlTag) -> bool {
+        !self.program.slice.schedule.region(tag, Region::Else).is_empty()
+    }
+
     pub(super) fn run(&self, evaluator: &mut Evaluator<'_>, launch: &Launch) -> Reach {
         let lines = &self.program.lines;
-        let (mut goals, mut conditions) = (vec![[0; 3]; lines.len()], 0);
+        let (Goals(mut goals), mut conditions) = (self.no_goals(), 0);
         let (mut legal, mut ended, mut strayed, mut open_ended) = (true, true, false, false);
         // For loops their entries and trips, and for probes the entry and the addresses in it.
         let mut loops = FxHashMap::<ControlTag, (u32, u32)>::default();
@@ -90,6 +124,7 @@ impl<'g> Scout<'g> {
         let start = evaluator.work;
         let limit = start + FUEL + 4 * (lines.len() * self.waves.len()) as u64;
         evaluator.start(launch);
+        evaluator.work += lines.len() as u64 / 16;
         'waves: for &wave in &self.waves {
             let mut walker = Walker::new(0, wave, evaluator.patterns.all);
             evaluator.forget(Time::Start);
@@ -148,7 +183,14 @@ impl<'g> Scout<'g> {
             }
         }
         let work = evaluator.work - start;
-        Reach { goals, conditions, legal, telling: ended || strayed, open_ended, work }
+        Reach {
+            goals: Goals(goals),
+            conditions,
+            legal,
+            telling: ended || strayed,
+            open_ended,
+            work,
+        }
     }
 }
 

@@ -177,17 +177,19 @@ impl Walker {
             Op::Load { ref from, guard, .. } => {
                 let (offset, guard, rank) =
                     (get(from.offset), get(guard), self.rank(from, evaluator));
-                let agreed = |value| evaluator.patterns.leader(value, self.lanes);
-                let [(offset, a), (_, b), (rank, c)] = [offset, guard, rank].map(agreed);
+                let loading = self.lanes & evaluator.patterns.truth(guard);
+                let agreed = |value| {
+                    evaluator.patterns.leader(value, if loading == 0 { 1 } else { loading })
+                };
+                let [(offset, a), (rank, b)] = [offset, rank].map(agreed);
                 for (var, word) in read {
                     let place = (rank, from.buffer, offset.wrapping_add(4 * word));
                     let value = match evaluator.mirror.get(&place) {
-                        _ if a & b & c != self.lanes => {
-                            evaluator.scatter(vars[var].ty, Source::Data)
-                        }
+                        _ if a & b != loading => evaluator.scatter(vars[var].ty, Source::Data),
                         Some(&stored) => Lanes::uniform(stored, Source::Data),
                         None => evaluator.guess(vars[var].ty, Source::Data),
                     };
+                    let value = evaluator.merge(loading, value, Lanes::uniform(0, Source::Data));
                     self.set(var, value, evaluator);
                 }
             }
@@ -215,15 +217,9 @@ impl Walker {
 
     fn set(&mut self, var: VarId, value: Lanes, evaluator: &mut Evaluator<'_>) {
         let register = self.context.registers.entry(var).or_insert(value);
-        let (old, lanes) = (*register, self.lanes);
-        *register = value;
-        if lanes != evaluator.patterns.all || self.trust == Trust::Unsure {
-            evaluator.work += LANEWISE_WORK;
-            let chooser = if self.trust == Trust::Unsure { Source::Data } else { Source::Exact };
-            let source = old.source.max(value.source).max(chooser);
-            *register = evaluator.patterns.gather(source, |patterns, lane| {
-                patterns.bits(if lanes >> lane & 1 == 1 { value } else { old }, lane)
-            });
+        *register = evaluator.merge(self.lanes, value, *register);
+        if self.trust == Trust::Unsure {
+            register.source = register.source.max(Source::Data);
         }
     }
 }

@@ -1,16 +1,17 @@
 //! Chooses a few small launches that together take every branch and wrap every ring.
 //!
 //! From the least arguments, each input that steers control flow is raised in turn for as long as
-//! that exercises more. The launches seen on the way are then thinned to those that add something.
+//! that exercises more. A second climb looks for what needs several inputs raised at once. The
+//! launches seen on the way are then thinned to those that add something.
 
 use std::hash::BuildHasher;
 
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{
     evaluator::{Evaluator, Launch},
     program::{Program, Step},
-    scout::{Reach, Scout},
+    scout::{Goals, Reach, Scout},
     slice::Slice,
 };
 use crate::{
@@ -19,39 +20,10 @@ use crate::{
     signature::{Param, ParamId},
 };
 
-/// Round and ragged sizes, about half as large again each time.
-const LADDER: [i64; 28] = [
-    1,
-    2,
-    3,
-    4,
-    7,
-    8,
-    13,
-    16,
-    25,
-    32,
-    49,
-    64,
-    97,
-    128,
-    193,
-    256,
-    385,
-    512,
-    769,
-    1024,
-    1537,
-    2048,
-    3073,
-    4096,
-    6145,
-    8192,
-    65_537,
-    1 << 20,
-];
-/// The steps after which the search settles for what it has.
-const BUDGET: u64 = 200_000;
+/// The steps after which a climb settles for what it has.
+const BUDGET: u64 = 100_000;
+/// The most launches that are chosen for their control flow.
+const MOST: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Input {
@@ -60,41 +32,61 @@ enum Input {
     Guess,
 }
 
+impl Input {
+    fn of(self, launch: &mut Launch) -> &mut i64 {
+        match self {
+            Self::Argument(param) => &mut launch.arguments[param],
+            Self::Cluster => &mut launch.cluster,
+            Self::Guess => &mut launch.guess,
+        }
+    }
+}
+
 /// Launches to explore, the most telling first. `empty` is an empty slice of the graph.
 pub(super) fn choose<'g>(
     empty: Slice<'g>,
     protocol: &Program<'g>,
     evaluator: &mut Evaluator<'g>,
 ) -> Vec<Launch> {
+    let params = &empty.graph.signature.params;
     let mut search = Search::new(empty, protocol, evaluator);
-    search.climb();
-    let mut chosen = search.cover();
+    let arguments = params.values().iter().map(|param| least(range(param))).collect();
+    let lowest = Launch { arguments, cluster: 0, guess: 0 };
+    let mut met = search.scout.no_goals();
+    let (mut next, best) = search.climb(lowest.clone(), &met);
+    met.include(&search.trials[best].1.goals);
+    if !search.scout.has_taken_all(&met) {
+        for (id, param) in
+            params.iter().filter(|&(id, _)| search.inputs.contains(&Input::Argument(id)))
+        {
+            let raised = lowest.arguments[id].saturating_add(1).min(range(param).max);
+            next.arguments[id] = next.arguments[id].max(raised);
+        }
+        search.climb(next, &met);
+    }
 
     // Arguments that only move addresses are tried ragged, greatest and least.
-    let params = &search.evaluator.graph.signature.params;
-    let moves_addresses = |param| {
-        !search.inputs.contains(&Input::Argument(param)) && protocol.slice.reads(Expr::Param(param))
-    };
-    let idle: Vec<_> = params.iter().filter(|&(id, _)| moves_addresses(id)).collect();
     let with = |launch: &Launch, pick: fn(Range) -> i64| {
         let mut launch = launch.clone();
-        idle.iter().for_each(|&(id, param)| launch.arguments[id] = pick(range(param)));
+        for (id, param) in params.iter() {
+            if protocol.slice.reads(Expr::Param(id))
+                && !search.inputs.contains(&Input::Argument(id))
+            {
+                launch.arguments[id] = pick(range(param));
+            }
+        }
         launch
     };
-    let smallest = search.trials.iter().find(|(_, reach)| reach.legal && reach.telling);
+    let mut chosen = search.cover();
     if let Some(first) = chosen.first_mut() {
-        let smallest = smallest.map_or_else(|| first.clone(), |(launch, _)| launch.clone());
+        let Reach { legal, telling, .. } = search.trials[0].1;
+        let small = if legal && telling { lowest } else { first.clone() };
         *first = with(first, |range| (least(range) | 1).saturating_add(2).min(range.max));
-        chosen.insert(1, with(&smallest, |range| range.max));
-        chosen.push(with(&smallest, |range| range.min));
+        chosen.insert(1, with(&small, |range| range.max));
+        chosen.push(with(&small, |range| range.min));
     }
-    let mut distinct = Vec::new();
-    for launch in chosen {
-        if !distinct.contains(&launch) {
-            distinct.push(launch);
-        }
-    }
-    distinct
+    let is_new = |index: usize| !chosen[..index].contains(&chosen[index]);
+    (0..chosen.len()).filter(|&index| is_new(index)).map(|index| chosen[index].clone()).collect()
 }
 
 fn range(param: &Param) -> Range {
@@ -107,27 +99,36 @@ fn least(range: Range) -> i64 {
 }
 
 /// The sizes that a launch must make positive.
-fn sizes(graph: &KernelGraph) -> impl Iterator<Item = ExprId> {
+fn sizes(graph: &KernelGraph) -> Vec<ExprId> {
     let maps = graph.signature.tensor_maps.values();
-    maps.iter().flat_map(|map| &map.sizes).copied().chain([graph.signature.workgroups])
+    let sizes = maps.iter().flat_map(|map| &map.sizes).copied();
+    distinct(sizes.chain([graph.signature.workgroups]).collect())
+}
+
+fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort_unstable();
+    items.dedup();
+    items
 }
 
 struct Search<'s, 'g> {
     evaluator: &'s mut Evaluator<'g>,
     scout: Scout<'g>,
     inputs: Vec<Input>,
+    sizes: Vec<ExprId>,
     /// The launch-time expressions that running threads read: launches alike in these run alike.
     frontier: Vec<ExprId>,
     /// Those that something is tested for equality with.
     targets: Vec<ExprId>,
-    seen: FxHashSet<u64>,
     trials: Vec<(Launch, Reach)>,
+    /// Finds the trial that a launch is like.
+    likenesses: FxHashMap<u64, usize>,
 }
 
 impl<'s, 'g> Search<'s, 'g> {
     fn new(mut slice: Slice<'g>, protocol: &Program<'g>, evaluator: &'s mut Evaluator<'g>) -> Self {
-        let graph = slice.graph;
-        sizes(graph).for_each(|size| slice.need(size));
+        let (graph, sizes) = (slice.graph, sizes(slice.graph));
+        sizes.iter().for_each(|&size| slice.need(size));
         let scout = Scout::new(slice, protocol);
         let (slice, exprs) = (&scout.program.slice, &graph.exprs);
         let (mut frontier, mut targets, mut guesses) = (Vec::new(), Vec::new(), false);
@@ -140,157 +141,130 @@ impl<'s, 'g> Search<'s, 'g> {
             }
         }
         for line in &scout.program.lines {
-            if let Step::If(_) | Step::Test(_) | Step::Poll(_) | Step::Assert(_) | Step::Define(_) =
-                line.step
-            {
-                let op = &graph.control[line.node];
-                op.for_each_expr(|id| frontier.push(id));
-                guesses |= op.written().is_some()
-                    && !matches!(op, Op::Assign { .. } | Op::Exchange { .. });
+            match line.step {
+                Step::If(id) | Step::Test(id) | Step::Poll(id) | Step::Assert(id) => {
+                    frontier.push(id)
+                }
+                Step::Define(op) => {
+                    op.for_each_expr(|id| frontier.push(id));
+                    guesses |= !matches!(op, Op::Assign { .. } | Op::Exchange { .. });
+                }
+                _ => {}
             }
         }
         frontier.retain(|&id| exprs.time(id) == Time::Launch);
-        frontier.sort_unstable();
-        frontier.dedup();
         let params = graph.signature.params.iter().map(|(id, _)| id);
         let params = params.filter(|&id| slice.reads(Expr::Param(id))).map(Input::Argument);
         let placed = protocol.slice.reads(Expr::Hardware(Hardware::Workgroup));
         let others = [placed.then_some(Input::Cluster), guesses.then_some(Input::Guess)];
-        let inputs = params.chain(others.into_iter().flatten()).collect();
         Self {
+            inputs: params.chain(others.into_iter().flatten()).collect(),
             evaluator,
             scout,
-            inputs,
-            frontier,
-            targets,
-            seen: FxHashSet::default(),
+            sizes,
+            frontier: distinct(frontier),
+            targets: distinct(targets),
             trials: Vec::new(),
+            likenesses: FxHashMap::default(),
         }
     }
 
-    fn climb(&mut self) {
-        let params = self.evaluator.graph.signature.params.values();
-        let arguments = params.iter().map(|param| least(range(param))).collect();
-        self.attempt(Launch { arguments, cluster: 0, guess: 0 });
+    /// Raises the inputs, round and round, until none adds to the goals that are not yet `met`.
+    /// Returns the best launch, and its trial.
+    fn climb(&mut self, mut from: Launch, met: &Goals) -> (Launch, usize) {
+        let score = |reach: &Reach| {
+            let gain = if reach.legal { reach.goals.beyond(met) } else { 0 };
+            (reach.legal, reach.telling, reach.conditions, gain)
+        };
+        let (mut best, mut settled) = (self.attempt(&mut from), 0);
         let limit = self.evaluator.work + BUDGET;
-        let (mut best, mut settled) = (0, 0);
-        // Round and round the inputs, until none has helped since it was last raised.
         for input in self.inputs.clone().into_iter().cycle() {
-            if settled == self.inputs.len() {
-                return;
+            if settled == self.inputs.len() || self.evaluator.work > limit {
+                break;
             }
             settled += 1;
-            let from = self.trials[best].0.clone();
-            for value in self.rungs(&from, input) {
-                if self.evaluator.work > limit {
-                    return;
-                }
-                let mut launch = from.clone();
-                *slot(&mut launch, input) = value;
-                if !self.attempt(launch) {
-                    continue;
-                }
-                let (reach, record) = (&self.trials[self.trials.len() - 1].1, &self.trials[best].1);
+            let mut launch = from.clone();
+            for value in self.rungs(&mut launch, input) {
+                *input.of(&mut launch) = value;
+                let trial = self.attempt(&mut launch);
+                let (reach, record) = (&self.trials[trial].1, &self.trials[best].1);
+                let is_longer =
+                    !reach.telling || reach.work > 3 * record.work / 2 && !reach.open_ended;
                 if score(reach) > score(record) {
-                    (best, settled) = (self.trials.len() - 1, 1);
-                } else if record.legal && record.telling && !reach.telling
-                    || record.legal && reach.work > 2 * record.work && !reach.open_ended
+                    (best, settled) = (trial, 1);
+                } else if record.legal && record.telling && is_longer || self.evaluator.work > limit
                 {
                     break;
                 }
+                // Of launches that run alike, the largest has the fewest lanes past an edge.
+                if trial == best {
+                    from.clone_from(&launch);
+                    self.trials[best].0.clone_from(&launch);
+                }
             }
         }
+        (from, best)
     }
 
     /// The values above the present one that an input is tried at.
-    fn rungs(&mut self, from: &Launch, input: Input) -> Vec<i64> {
+    fn rungs(&mut self, from: &mut Launch, input: Input) -> Vec<i64> {
         let signature = &self.evaluator.graph.signature;
         let range = match input {
             Input::Argument(param) => range(&signature.params[param]),
             Input::Cluster | Input::Guess => Range::new(0, i32::MAX.into()),
         };
-        let mut rungs = vec![signature.cluster.into(), least(range).saturating_add(1), range.max];
-        rungs.extend(LADDER);
+        // Round and ragged sizes, about half as large again each time.
+        let mut rungs: Vec<_> = (0..14).flat_map(|log| [1 << log, (3 << log >> 1) | 1]).collect();
+        rungs.extend([
+            signature.cluster.into(),
+            least(range).saturating_add(1),
+            1 << 20,
+            range.max,
+        ]);
         self.evaluator.start(from);
-        for &target in &self.targets {
-            rungs.extend(
-                self.evaluator
-                    .at_launch(target)
-                    .into_iter()
-                    .flat_map(|at| [at.saturating_sub(1), at]),
-            );
+        for target in self.targets.iter().filter_map(|&id| self.evaluator.at_launch(id)) {
+            rungs.extend([target.saturating_sub(1), target]);
         }
-        let present = *slot(&mut from.clone(), input);
-        rungs.retain(|&value| present < value && value <= range.max);
-        rungs.sort_unstable();
-        rungs.dedup();
-        rungs
+        rungs.retain(|&value| *input.of(from) < value && value <= range.max);
+        distinct(rungs)
     }
 
-    /// Scouts a launch, unless one like it was.
-    fn attempt(&mut self, mut launch: Launch) -> bool {
-        let graph = self.evaluator.graph;
-        self.evaluator.start(&launch);
-        let cluster = i64::from(graph.signature.cluster);
-        let workgroups = self.evaluator.at_launch(graph.signature.workgroups).unwrap_or(0);
+    /// Brings a launch's cluster into its grid, and scouts it unless one like it was.
+    fn attempt(&mut self, launch: &mut Launch) -> usize {
+        let (evaluator, signature) =
+            (&mut *self.evaluator, &self.scout.program.slice.graph.signature);
+        evaluator.start(launch);
+        let cluster = i64::from(signature.cluster);
+        let workgroups = evaluator.at_launch(signature.workgroups).unwrap_or(0);
         launch.cluster = launch.cluster.min(workgroups / cluster - 1).max(0);
-        let broken = sizes(graph).filter(|&size| self.evaluator.at_launch(size) < Some(1)).count()
-            + usize::from(workgroups % cluster != 0);
-        let values: Vec<_> = self.frontier.iter().map(|&id| self.evaluator.at_launch(id)).collect();
-        let grid = self.inputs.contains(&Input::Cluster).then_some(workgroups.min(2 * cluster));
-        if !self.seen.insert(FxBuildHasher.hash_one((
-            values,
-            broken,
-            grid,
-            launch.cluster,
-            launch.guess,
-        ))) {
-            return false;
-        }
-        let mut reach = self.scout.run(self.evaluator, &launch);
-        reach.conditions += sizes(graph).count() + 1 - broken;
-        reach.legal &= broken == 0;
-        self.trials.push((launch, reach));
-        true
+        let held = self.sizes.iter().filter(|&&size| evaluator.at_launch(size) > Some(0)).count()
+            + usize::from(workgroups % cluster == 0);
+        let values: Vec<_> = self.frontier.iter().map(|&id| evaluator.at_launch(id)).collect();
+        let has_others = self.inputs.contains(&Input::Cluster) && workgroups > cluster;
+        let likeness =
+            FxBuildHasher.hash_one((values, held, has_others, launch.cluster, launch.guess));
+        *self.likenesses.entry(likeness).or_insert_with(|| {
+            let mut reach = self.scout.run(evaluator, launch);
+            reach.conditions += held;
+            reach.legal &= held > self.sizes.len();
+            self.trials.push((launch.clone(), reach));
+            self.trials.len() - 1
+        })
     }
 
     /// Greedily, the legal launches that between them meet every goal that any has met.
     fn cover(&self) -> Vec<Launch> {
-        const MOST: usize = 6;
-        let legal = || self.trials.iter().filter(|(_, reach)| reach.legal);
-        let any_telling = legal().any(|(_, reach)| reach.telling);
-        let mut met = vec![0u8; 3 * self.scout.program.lines.len()];
-        let mut chosen = Vec::new();
-        while chosen.len() < MOST {
-            let gain = |reach: &Reach| -> u64 {
-                let goals = reach.goals.as_flattened().iter().zip(&met);
-                goals.map(|(goal, met)| u64::from(goal.saturating_sub(*met))).sum()
-            };
-            let best = legal().filter(|(_, reach)| reach.telling == any_telling).rev();
-            let best = best.max_by_key(|(_, reach)| gain(reach));
-            let Some((launch, reach)) =
-                best.filter(|(_, reach)| chosen.is_empty() || gain(reach) > 0)
-            else {
-                break;
-            };
-            met.iter_mut()
-                .zip(reach.goals.as_flattened())
-                .for_each(|(met, &goal)| *met = goal.max(*met));
+        let legal = self.trials.iter().filter(|(_, reach)| reach.legal);
+        let any_telling = legal.clone().any(|(_, reach)| reach.telling);
+        let fit = legal.filter(|(_, reach)| reach.telling == any_telling).rev();
+        let (mut met, mut chosen) = (self.scout.no_goals(), Vec::new());
+        while let Some((launch, reach)) =
+            fit.clone().max_by_key(|(_, reach)| reach.goals.beyond(&met))
+            && (chosen.is_empty() || reach.goals.beyond(&met) > 0 && chosen.len() < MOST)
+        {
+            met.include(&reach.goals);
             chosen.push(launch.clone());
         }
         chosen
     }
-}
-
-fn slot(launch: &mut Launch, input: Input) -> &mut i64 {
-    match input {
-        Input::Argument(param) => &mut launch.arguments[param],
-        Input::Cluster => &mut launch.cluster,
-        Input::Guess => &mut launch.guess,
-    }
-}
-
-fn score(reach: &Reach) -> (bool, bool, usize, u64) {
-    let goals = reach.goals.as_flattened().iter().map(|&goal| u64::from(goal)).sum();
-    (reach.legal, reach.telling, reach.conditions, if reach.legal { goals } else { 0 })
 }
