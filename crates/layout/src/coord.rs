@@ -65,7 +65,7 @@ impl TileLayout {
             kept.open(1);
             offset = self.walk(coord.0.root(), Some(kept))?;
             if kept.leaves().is_empty() {
-                kept.push(Leaf { extent: 1, stride: 0 });
+                kept.push(Leaf::UNIT);
             }
             kept.close(1);
             Ok(())

@@ -1,6 +1,6 @@
 use core::{fmt, str::FromStr};
 
-use crate::Error;
+use crate::{Error, MAX_LEAVES, TileLayout, error::mul};
 
 /// The order of a matrix's elements in memory.
 ///
@@ -69,6 +69,29 @@ impl Layout {
         }
     }
 
+    /// A tensor of any rank without padding: the last mode is fastest for `Row`, the first for `Col`.
+    ///
+    /// ```
+    /// use layout::{Layout, layout};
+    ///
+    /// assert_eq!(Layout::Row.packed(&[2, 3, 4]), Ok(layout!("(2,3,4):(12,4,1)")));
+    /// ```
+    pub const fn packed(self, shape: &[i64]) -> Result<TileLayout, Error> {
+        if matches!(self, Self::Auto) {
+            return Err(Error::Unsupported("Auto has no strides: resolve it first"));
+        } else if shape.len() > MAX_LEAVES {
+            return Err(Error::TooManyLeaves);
+        }
+        let (mut strides, mut stride, mut done) = ([0; MAX_LEAVES], 1, 0);
+        while done < shape.len() {
+            let mode = if matches!(self, Self::Row) { shape.len() - 1 - done } else { done };
+            strides[mode] = stride;
+            stride = tri!(mul(stride, shape[mode]));
+            done += 1;
+        }
+        TileLayout::strided(shape, strides.split_at(shape.len()).0)
+    }
+
     /// The order of the same memory read as the transposed matrix.
     pub const fn transposed(self) -> Self {
         match self {
@@ -101,6 +124,18 @@ impl Layout {
             (false, true) => Some(Self::Col),
             (false, false) => None,
         }
+    }
+}
+
+impl TileLayout {
+    /// [`Layout::from_strides`] if this is a matrix: two modes that each coalesce to one leaf.
+    pub fn order(&self) -> Option<Layout> {
+        let leaf = |index| match *self.mode(index).ok()?.coalesce().leaves() {
+            [leaf] if self.rank() == 2 => Some(leaf),
+            _ => None,
+        };
+        let (rows, cols) = (leaf(0)?, leaf(1)?);
+        Layout::from_strides([rows.extent, cols.extent], [rows.stride, cols.stride])
     }
 }
 

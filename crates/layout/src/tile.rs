@@ -17,6 +17,7 @@ pub struct Leaf {
 
 impl Leaf {
     pub(crate) const UNUSED: Self = Self { extent: 0, stride: 0 };
+    pub(crate) const UNIT: Self = Self { extent: 1, stride: 0 };
 }
 
 impl fmt::Display for Leaf {
@@ -56,10 +57,13 @@ impl TileLayout {
         Self::from_tree(&tree)
     }
 
-    /// A tensor of any rank: a tuple with one leaf for each extent and stride.
+    /// A tensor of any rank: a tuple with one leaf for each extent and stride; `1:0` for rank 0.
     pub const fn strided(shape: &[i64], strides: &[i64]) -> Result<Self, Error> {
         if shape.len() != strides.len() {
             return Err(Error::Rank { given: strides.len(), rank: shape.len() });
+        }
+        if shape.is_empty() {
+            return Self::leaf(1, 0);
         }
         let (mut tree, mut at) = (Tree::new(Leaf::UNUSED), 0);
         tree.open(1);

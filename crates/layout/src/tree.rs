@@ -16,16 +16,14 @@ pub(crate) struct Parens {
     pub(crate) close: u8,
 }
 
-/// A tree, written from left to right. Going past a limit is remembered until [`Tree::check`].
+/// A tree, written from left to right. Limits are looked at afterwards, by [`Tree::check`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Tree<T> {
     leaves: [T; MAX_LEAVES],
     parens: [Parens; MAX_LEAVES],
-    len: u8,
+    len: usize,
     /// Tuples opened since the last leaf.
     opening: u8,
-    depth: u8,
-    too_deep: bool,
     too_long: bool,
 }
 
@@ -36,23 +34,18 @@ impl<T: Copy> Tree<T> {
             parens: [Parens { open: 0, close: 0 }; MAX_LEAVES],
             len: 0,
             opening: 0,
-            depth: 0,
-            too_deep: false,
             too_long: false,
         }
     }
 
     pub(crate) const fn open(&mut self, tuples: u8) {
         self.opening = self.opening.wrapping_add(tuples);
-        self.depth = self.depth.wrapping_add(tuples);
-        self.too_deep |= self.depth as usize > MAX_DEPTH;
     }
 
     pub(crate) const fn push(&mut self, leaf: T) {
-        let at = self.len as usize;
-        if at < MAX_LEAVES {
-            self.leaves[at] = leaf;
-            self.parens[at] = Parens { open: self.opening, close: 0 };
+        if self.len < MAX_LEAVES {
+            self.leaves[self.len] = leaf;
+            self.parens[self.len] = Parens { open: self.opening, close: 0 };
             self.len += 1;
         } else {
             self.too_long = true;
@@ -61,8 +54,7 @@ impl<T: Copy> Tree<T> {
     }
 
     pub(crate) const fn close(&mut self, tuples: u8) {
-        self.depth = self.depth.wrapping_sub(tuples);
-        if let Some(last) = self.parens.split_at_mut(self.len as usize).0.last_mut() {
+        if let Some(last) = self.parens.split_at_mut(self.len).0.last_mut() {
             last.close = last.close.wrapping_add(tuples);
         }
     }
@@ -74,11 +66,30 @@ impl<T: Copy> Tree<T> {
         self.close(parens.close);
     }
 
+    #[inline]
     pub(crate) const fn append(&mut self, node: Node<'_, T>) {
+        let (start, count) = (self.len, node.leaves.len());
+        if count > MAX_LEAVES - start {
+            self.too_long = true;
+            return;
+        }
         let mut at = 0;
-        while at < node.leaves.len() {
-            self.push_within(node.parens(at), node.leaves[at]);
+        while at < count {
+            (self.leaves[start + at], self.parens[start + at]) = (node.leaves[at], node.parens[at]);
             at += 1;
+        }
+        self.parens[start].open =
+            (node.parens[0].open - node.outer.open).wrapping_add(self.opening);
+        self.parens[start + count - 1].close -= node.outer.close;
+        (self.len, self.opening) = (start + count, 0);
+    }
+
+    /// Makes a tuple of the leaves from `start` on, which have none among them, if there are several.
+    #[inline]
+    pub(crate) fn group_from(&mut self, start: usize) {
+        if self.len > start + 1 {
+            self.parens[start].open = self.parens[start].open.wrapping_add(1);
+            self.close(1);
         }
     }
 
@@ -92,16 +103,23 @@ impl<T: Copy> Tree<T> {
         self.close(1);
     }
 
+    pub(crate) const fn is_too_long(&self) -> bool {
+        self.too_long
+    }
+
+    #[inline]
     pub(crate) const fn check(&self) -> Result<(), Error> {
         if self.too_long {
-            Err(Error::TooManyLeaves)
-        } else if self.too_deep {
-            Err(Error::TooDeep)
-        } else if self.len == 0 && self.depth == 0 {
-            Err(Error::EmptyTuple)
-        } else {
-            Ok(())
+            return Err(Error::TooManyLeaves);
         }
+        let (mut rest, mut depth) = (self.root().parens, 0);
+        while let [parens, later @ ..] = rest {
+            if depth + parens.open as usize > MAX_DEPTH {
+                return Err(Error::TooDeep);
+            }
+            (rest, depth) = (later, depth + parens.open as usize - parens.close as usize);
+        }
+        if self.len == 0 { Err(Error::EmptyTuple) } else { Ok(()) }
     }
 
     /// Where the next leaf will stand.
@@ -114,11 +132,11 @@ impl<T: Copy> Tree<T> {
     }
 
     pub(crate) const fn leaves(&self) -> &[T] {
-        self.leaves.split_at(self.len as usize).0
+        self.leaves.split_at(self.len).0
     }
 
     pub(crate) const fn root(&self) -> Node<'_, T> {
-        let parens = self.parens.split_at(self.len as usize).0;
+        let parens = self.parens.split_at(self.len).0;
         Node { leaves: self.leaves(), parens, outer: Parens { open: 0, close: 0 } }
     }
 }

@@ -15,16 +15,29 @@ impl TileLayout {
     /// ```
     #[inline]
     pub fn coalesce(&self) -> Self {
-        self.rewritten(|out| {
-            let mut flat = Flat::new();
-            flat.extend(self.leaves());
-            flat.write(out);
-        })
+        let mut flat = Flat::new();
+        flat.extend(self.leaves());
+        // With a known length the result is built in place and not copied, which halves the time.
+        match *flat {
+            [a] => self.rewritten(|out| out.push_flat(&[a])),
+            [a, b] => self.rewritten(|out| out.push_flat(&[a, b])),
+            [a, b, c] => self.rewritten(|out| out.push_flat(&[a, b, c])),
+            _ => self.rewritten(|out| flat.write(out)),
+        }
     }
 
     /// The same leaves without nesting.
     pub fn flatten(&self) -> Self {
         self.rewritten(|out| out.push_flat(self.leaves()))
+    }
+}
+
+impl Leaf {
+    /// One leaf that counts like this one and then `next`, if `next` starts where this one ends.
+    #[inline]
+    fn merged(self, next: Self) -> Option<Self> {
+        let continues = self.extent.checked_mul(self.stride) == Some(next.stride);
+        continues.then(|| Self { extent: self.extent * next.extent, stride: self.stride })
     }
 }
 
@@ -48,9 +61,7 @@ impl Flat {
     #[inline]
     pub(super) fn push_even_if_unit(&mut self, leaf: Leaf) {
         match self.0.last_mut() {
-            Some(last) if last.extent.checked_mul(last.stride) == Some(leaf.stride) => {
-                last.extent *= leaf.extent;
-            }
+            Some(last) if let Some(merged) = last.merged(leaf) => *last = merged,
             _ => self.0.push(leaf),
         }
     }
@@ -85,16 +96,13 @@ impl Tree {
     }
 
     /// Writes one mode: `1:0` for no leaves, a bare leaf for one, and a tuple for more.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_flat(&mut self, leaves: &[Leaf]) {
-        match leaves {
-            [] => self.push(Leaf { extent: 1, stride: 0 }),
-            [only] => self.push(*only),
-            _ => {
-                self.open(1);
-                leaves.iter().for_each(|&leaf| self.push(leaf));
-                self.close(1);
-            }
+        let start = self.leaves().len();
+        leaves.iter().for_each(|&leaf| self.push(leaf));
+        if leaves.is_empty() {
+            self.push(Leaf::UNIT);
         }
+        self.group_from(start);
     }
 }

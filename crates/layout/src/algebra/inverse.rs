@@ -1,9 +1,11 @@
+use arrayvec::ArrayVec;
+
 use super::{
     Flat,
     complement::{ByStride, Placed, sort_by_stride, unnested},
     compose::div_rem,
 };
-use crate::{Error, Leaf, ModePath, TileLayout, error::mul};
+use crate::{Error, Leaf, MAX_LEAVES, ModePath, TileLayout, error::mul};
 
 impl TileLayout {
     /// The largest layout `R` with `self(R(i)) = i`: it finds the index of each offset from 0 up to
@@ -33,7 +35,7 @@ impl TileLayout {
                 kept += 1;
             }
         }
-        let mut chain = arrayvec::ArrayVec::<Leaf, { crate::MAX_LEAVES }>::new();
+        let mut chain = ArrayVec::<Leaf, MAX_LEAVES>::new();
         let mut next = best.map(|at| (at, sorted[at].leaf.extent));
         while let Some((at, extent)) = next {
             chain.push(Leaf { extent, stride: sorted[at].index_stride });

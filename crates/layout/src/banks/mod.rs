@@ -17,7 +17,7 @@ pub use search::{Choice, Scope};
 
 use crate::{
     Arch, Error, Swizzle, SwizzledLayout,
-    error::{exact_log2, mul, require},
+    error::{add, exact_log2, mul, require},
     linear::ones,
 };
 
@@ -94,7 +94,7 @@ impl SharedTile {
         let SwizzledLayout { base, layout, .. } = &self.layout;
         let address_of = |lane| {
             let offset = layout.offset(access.lanes.offset(lane)?)?;
-            let unswizzled = crate::error::add(*base, offset)?;
+            let unswizzled = add(*base, offset)?;
             let address = mul(swizzle.apply(unswizzled), self.element_bytes)?;
             let problem = if unswizzled % elements != 0 {
                 "are not aligned to their size"

@@ -9,7 +9,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use arrayvec::ArrayVec;
 
 use super::{Access, SharedTile, WORD_BITS, busiest_bank, for_each_group, lane_groups};
-use crate::{Error, Swizzle, SwizzleStep, linear::ones};
+use crate::{Error, Swizzle, SwizzleStep, error::add, linear::ones};
 
 /// Which vectors a swizzle must keep whole and aligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct Choice {
     pub swizzle: Swizzle,
     /// The cost of all the accesses with it.
     pub wavefronts: i64,
+    /// The elements past the end of the tile to reserve, because the swizzle may move some there.
+    pub padding: i64,
 }
 
 /// How many words the branch and bound may place. It bounds the time and keeps the result the same
@@ -37,33 +39,33 @@ const BUDGET: i64 = 100_000;
 impl SharedTile {
     /// The cheapest swizzle for `accesses`, to use in the place of the tile's own.
     ///
-    /// It is never worse than any `Sw<B,M,S>` of positive S. It moves elements only within their
-    /// row of banks, so the tile's storage must be whole rows: 128 bytes each, 256 on CDNA 4.
+    /// It is never worse than any `Sw<B,M,S>` of positive S that `scope` allows.
     pub fn best_swizzle(&self, accesses: &[Access], scope: Scope) -> Result<Choice, Error> {
         let problem = Problem::new(&self.with_swizzle(Swizzle::NONE), accesses, scope)?;
-        let (columns, wavefronts) = problem.best_single_step();
-        let mut search = Search {
-            problem: &problem,
-            columns: [0; 64],
-            best: (columns, wavefronts),
-            budget: BUDGET,
-        };
-        let costs = problem.groups.iter().map(|group| group.floor).collect();
-        search.descend(problem.varying & -self.banks as u64, costs);
-        let (columns, wavefronts) = search.best;
+        let single = problem.best_single_step();
+        let mut search =
+            Search { problem: &problem, columns: [0; 64], best: single, budget: BUDGET };
+        let floors = problem.groups.iter().map(|group| group.floor).collect();
+        search.descend(problem.varying & -self.banks as u64, floors);
+        // A matrix can need more steps than a swizzle holds.
+        self.choice(search.best).or_else(|_| self.choice(single))
+    }
 
-        // Taking each diagonal of the matrix in turn gives the longest steps.
-        let element_bit =
-            |word_bit: usize| word_bit as u32 + WORD_BITS - self.element_bytes.ilog2();
+    fn choice(&self, (columns, wavefronts): (Columns, i64)) -> Result<Choice, Error> {
         let xors = columns.iter().enumerate().flat_map(|(source, &column)| {
             ones(column.into()).map(move |target| (source - target, target))
         });
+        // Taking each diagonal of the matrix in turn gives the longest steps.
         let mut xors: Vec<_> = xors.collect();
         xors.sort_unstable();
+        let element_bit = |word_bit| word_bit as u32 + WORD_BITS - self.element_bytes.ilog2();
         let swizzle = xors.into_iter().try_fold(Swizzle::NONE, |swizzle, (shift, target)| {
             swizzle.then_xor(element_bit(target), element_bit(target + shift))
         })?;
-        Ok(Choice { swizzle, wavefronts })
+        let moved = swizzle.steps().iter().fold(0, |all, step| all | step.target_mask());
+        let granule = (moved as u64 + 1).next_power_of_two() as i64;
+        let end = add(self.layout.base, self.layout.layout.cosize())?;
+        Ok(Choice { swizzle, wavefronts, padding: -end & (granule - 1) })
     }
 }
 

@@ -3,7 +3,7 @@
 use core::{fmt, iter};
 
 use super::Scanner;
-use crate::{Coord, Error, MAX_DEPTH, SwizzledLayout, TileLayout, Tiler};
+use crate::{Coord, Error, Leaf, MAX_DEPTH, SwizzledLayout, TileLayout, Tiler, tree::Tree};
 
 /// Evaluates nested calls in CuTe's notation.
 ///
@@ -150,16 +150,20 @@ impl<'a> Evaluator<'a> {
         Ok(Value::Layout(SwizzledLayout { swizzle, base, layout: self.nested(Self::plain)? }))
     }
 
-    /// Functions start with a small letter, and literals never do.
+    /// Whether a name comes next, other than those that begin a literal.
     fn at_call(&mut self) -> bool {
-        self.scanner.rest().first().is_some_and(u8::is_ascii_lowercase)
+        self.scanner.rest().first().is_some_and(u8::is_ascii_alphabetic)
+            && !matches!({ self.scanner }.word(), b"Layout" | b"ComposedLayout" | b"None")
+            && !self.scanner.at_swizzle()
     }
 
     fn call(&mut self) -> Result<Value, EvalError> {
         let unknown = self.scanner.expected("a layout or a known function");
         let word = self.scanner.word();
-        let (name, function) =
-            FUNCTIONS.iter().find(|(name, _)| name.as_bytes() == word).ok_or(unknown)?;
+        let (name, function) = FUNCTIONS
+            .iter()
+            .find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(word))
+            .ok_or(unknown)?;
         self.scanner.expect("`(`")?;
         let value = function(self)
             .map_err(|error| EvalError { function: error.function.or(Some(name)), ..error })?;
@@ -282,7 +286,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn make_layout(&mut self) -> Result<Value, EvalError> {
-        let mut tree = crate::tree::Tree::new(crate::Leaf::UNUSED);
+        let mut tree = Tree::new(Leaf::UNUSED);
         tree.open(1);
         for mode in self.list(")", Self::plain) {
             tree.append(mode?.root());

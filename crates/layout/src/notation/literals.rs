@@ -1,5 +1,7 @@
 use super::Scanner;
-use crate::{Coord, Error, Leaf, Swizzle, SwizzledLayout, TileLayout, error::require, tree::Tree};
+use crate::{
+    Coord, Error, Leaf, MAX_DEPTH, Swizzle, SwizzledLayout, TileLayout, error::require, tree::Tree,
+};
 
 /// Whether a tuple of integers may hold `_`.
 #[derive(Clone, Copy)]
@@ -47,8 +49,10 @@ impl Scanner<'_> {
         let mut depth = 0;
         loop {
             while self.eat("(") {
+                if depth == MAX_DEPTH {
+                    return Err(Error::TooDeep);
+                }
                 tree.open(1);
-                tri!(tree.check());
                 depth += 1;
             }
             match (self.integer(), entries) {
@@ -58,7 +62,9 @@ impl Scanner<'_> {
                 }
                 (Err(error), _) => return Err(error),
             }
-            tri!(tree.check());
+            if tree.is_too_long() {
+                return Err(Error::TooManyLeaves);
+            }
             loop {
                 if depth == 0 {
                     return Ok(());
@@ -93,7 +99,7 @@ impl Scanner<'_> {
     }
 
     pub(super) const fn at_swizzle(mut self) -> bool {
-        self.swizzle_opening().is_some()
+        matches!(self.rest(), [b'S', ..]) && self.swizzle_opening().is_some()
     }
 
     /// Takes the start of a swizzle, and gives its separator and its end.

@@ -67,7 +67,11 @@ impl Picture {
         let (threads, mut owners) = (layout.layout.mode(0)?.size(), vec![None; cells as usize]);
         for pair in 0..pairs {
             let index = layout.offset(pair)?;
-            let outside = Error::OutOfRange { value: index, size: cells };
+            let outside = Error::Parameter {
+                what: "an index that the layout gives",
+                value: index,
+                allowed: "inside the tile",
+            };
             let cell = usize::try_from(index).ok().and_then(|at| owners.get_mut(at));
             match cell.ok_or(outside)? {
                 Some(Owner { shared, .. }) => *shared = true,

@@ -2,13 +2,13 @@ use anyhow::{Context, Result};
 use core_types::DataType;
 use layout::{
     Arch,
-    banks::{Access, Scope, SharedTile},
+    banks::{Access, Choice, Scope, SharedTile},
     picture::Picture,
 };
 
 use super::{draw::Drawing, evaluate_layout};
 use crate::{
-    Verdict,
+    Verdict, progress,
     report::{Format, Report, row},
 };
 
@@ -49,7 +49,7 @@ impl Args {
         let cost = |access| tile.cost(access).with_context(|| format!("{access}"));
         let costs: Vec<_> = self.accesses.iter().map(cost).collect::<Result<_>>()?;
         let scope = if self.only_these_lanes { Scope::Lanes } else { Scope::Tile };
-        let swizzle = tile.best_swizzle(&self.accesses, scope)?.swizzle;
+        let Choice { swizzle, wavefronts, padding } = tile.best_swizzle(&self.accesses, scope)?;
 
         let mut report = Report::new(&[
             "access",
@@ -75,6 +75,18 @@ impl Args {
             self.drawing.draw(Picture::banks(&tile, &self.accesses))?;
         }
         report.print(format)?;
+        if padding > 0 {
+            progress::note(format_args!(
+                "note: {swizzle} needs {padding} more elements after the tile"
+            ));
+        }
+        let narrow = tile.best_swizzle(&self.accesses, Scope::Lanes)?;
+        if narrow.wavefronts < wavefronts {
+            progress::note(format_args!(
+                "note: {} takes {} wavefronts in all, but splits vectors that these lanes do not touch",
+                narrow.swizzle, narrow.wavefronts
+            ));
+        }
         Ok(Verdict::passed_if(
             !self.check || costs.iter().all(|cost| cost.wavefronts == cost.ideal),
         ))

@@ -1,7 +1,9 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
-use anyhow::{Result, ensure};
-use layout::{EvalError, Value, evaluate};
+use anyhow::Result;
+use core_types::table::decode;
+use encoding_rs_io::DecodeReaderBytes;
+use layout::{Value, evaluate};
 
 use crate::{
     Verdict,
@@ -21,22 +23,22 @@ impl Args {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         let mut report = Report::new(&["expression", "result", "error"]);
-        let mut answer =
-            |out: &mut dyn Write, expression: &str, result: Result<Value, EvalError>| {
-                match (format, result) {
-                    (Format::Table, Ok(value)) => writeln!(out, "{value}")?,
-                    (Format::Table, Err(error)) => writeln!(out, "error: {error}")?,
-                    (_, Ok(value)) => report.push(row![expression, cell(value), ()]),
-                    (_, Err(error)) => report.push(row![expression, (), error.to_string()]),
-                }
-                Ok(())
-            };
+        let mut answer = |out: &mut dyn Write, expression: &str, result: Result<Value, String>| {
+            match (format, result) {
+                (Format::Table, Ok(value)) => writeln!(out, "{value}")?,
+                (Format::Table, Err(error)) => writeln!(out, "error: {error}")?,
+                (_, Ok(value)) => report.push(row![expression, cell(value), ()]),
+                (_, Err(error)) => report.push(row![expression, (), error]),
+            }
+            Ok(())
+        };
         if self.expression == "-" {
-            for_each_line(&mut out, |out, line| match line.trim() {
+            for_each_line(&mut out, |out, line| match line {
+                None => answer(out, "", Err("longer than 64 KiB".into())),
                 // A blank line keeps its place, so that answers line up with questions.
-                "" if format == Format::Table => writeln!(out),
-                "" => Ok(()),
-                expression => answer(out, expression, evaluate(line)),
+                Some("") if format == Format::Table => writeln!(out),
+                Some("") => Ok(()),
+                Some(line) => answer(out, line, evaluate(line).map_err(|error| error.to_string())),
             })?;
         } else {
             answer(&mut out, &self.expression, Ok(evaluate(&self.expression)?))?;
@@ -57,24 +59,27 @@ fn cell(value: Value) -> serde_json::Value {
     }
 }
 
+/// Gives `answer` each line of standard input, or `None` for one that is too long.
+///
 /// Flushes `out` before it waits for input, so that a person or a program can converse with it.
 fn for_each_line(
     out: &mut dyn Write,
-    mut answer: impl FnMut(&mut dyn Write, &str) -> io::Result<()>,
-) -> Result<()> {
-    let mut input =
-        BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(io::stdin()));
+    mut answer: impl FnMut(&mut dyn Write, Option<&str>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut input = BufReader::with_capacity(1 << 16, DecodeReaderBytes::new(io::stdin()));
     let mut line = Vec::new();
-    for number in 1u64.. {
+    loop {
         if input.buffer().is_empty() {
             out.flush()?;
         }
         line.clear();
-        if input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
-            break;
+        match input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? {
+            0 => return Ok(()),
+            MAX_LINE_BYTES if !line.ends_with(b"\n") => {
+                answer(out, None)?;
+                input.skip_until(b'\n')?;
+            }
+            _ => answer(out, Some(decode(&line).trim_end()))?,
         }
-        ensure!(line.len() <= MAX_LINE_BYTES, "standard input, line {number}: longer than 64 KiB");
-        answer(out, core_types::table::decode(&line).trim_end())?;
     }
-    Ok(())
 }

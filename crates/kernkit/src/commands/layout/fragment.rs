@@ -54,39 +54,45 @@ impl Args {
         let fragments: Vec<(Operand, &Fragment)> = operands.into_iter().filter_map(held).collect();
         ensure!(!fragments.is_empty(), "{name} does not hold that operand in registers");
 
-        let (arch, mut report) = (instruction.arch().to_string(), Report::new(&COLUMNS));
-        for (operand, fragment) in fragments {
-            let operand = format!("{operand:?}");
-            if to_file || format == Format::Table {
-                let [rows, cols] = fragment.shape();
-                let blocks = match fragment.blocks() {
-                    1 => String::new(),
-                    blocks => format!(", {blocks} blocks side by side"),
-                };
-                let title =
-                    format!("{name} {operand}, {rows}x{cols}{blocks}: {}", fragment.layout());
-                self.drawing.draw(Picture::fragment(fragment)?.titled(&title))?;
-            }
-            for lane in 0..fragment.threads() {
-                for value in 0..fragment.values() {
-                    let ([register, bit], [row, col]) =
-                        (fragment.register(value)?, fragment.position(lane, value)?);
-                    let mut cells = row![&*arch, name, instruction.lanes(), &*operand, lane, value];
-                    cells.extend(row![
-                        register,
-                        bit,
-                        fragment.bits(),
-                        fragment.block(lane, value)?,
-                        row,
-                        col
-                    ]);
-                    report.push(cells);
-                }
+        if to_file || format == Format::Table {
+            for &(operand, fragment) in &fragments {
+                self.drawing
+                    .draw(Picture::fragment(fragment)?.titled(&title(name, operand, fragment)))?;
             }
         }
         if format != Format::Table {
-            report.print(format)?;
+            report(name, &instruction, &fragments)?.print(format)?;
         }
         Ok(Verdict::Passed)
     }
+}
+
+fn title(name: &str, operand: Operand, fragment: &Fragment) -> String {
+    let [rows, cols] = fragment.shape();
+    let blocks = match fragment.blocks() {
+        1 => String::new(),
+        blocks => format!(", {blocks} blocks side by side"),
+    };
+    format!("{name} {operand:?}, {rows}x{cols}{blocks}: {}", fragment.layout())
+}
+
+fn report(
+    name: &str,
+    instruction: &Instruction,
+    fragments: &[(Operand, &Fragment)],
+) -> Result<Report> {
+    let (arch, mut report) = (instruction.arch().to_string(), Report::new(&COLUMNS));
+    for (operand, fragment) in fragments {
+        for lane in 0..fragment.threads() {
+            for value in 0..fragment.values() {
+                let [register, bit] = fragment.register(value)?;
+                let (block, [row, col]) =
+                    (fragment.block(lane, value)?, fragment.position(lane, value)?);
+                let mut cells = row![&*arch, name, instruction.lanes(), format!("{operand:?}")];
+                cells.extend(row![lane, value, register, bit, fragment.bits(), block, row, col]);
+                report.push(cells);
+            }
+        }
+    }
+    Ok(report)
 }
