@@ -10,6 +10,7 @@ mod id;
 pub mod number;
 pub mod op;
 mod parts;
+pub mod passes;
 pub mod safety;
 pub mod signature;
 mod target;
@@ -18,7 +19,9 @@ pub mod text;
 
 pub use builder::{Builder, Operand, Place, Tensor, Value};
 pub use constraint::{Constraint, ConstraintStatus, Violation};
-pub use control::{ControlEdge, ControlGraph, ControlTag, Region, Schedule, ScheduleError};
+pub use control::{
+    ControlEdge, ControlGraph, ControlTag, NodeOrder, Order, Region, Schedule, ScheduleError,
+};
 pub use coordinates::{CoordinateGraph, CoordinateTag, Mapper};
 pub use core_types::DataType;
 pub use expr::{ExprId, Exprs, Type};

@@ -1,9 +1,11 @@
 //! What an operation refers to: expressions, addresses, tiles and registers.
 
+use rustc_hash::FxHashSet;
+
 use crate::{
-    ExprId, Op, Region,
-    expr::Vars,
-    op::{Address, SharedMatrix, Tile},
+    ExprId, Exprs, Op, Region,
+    expr::{VarId, Vars},
+    op::{Address, Queue, SharedMatrix, Tile},
     signature::{BufferId, Signature},
 };
 
@@ -169,6 +171,51 @@ impl Op {
             _ => [None; 3],
         };
         fragments.into_iter().flatten()
+    }
+
+    /// Visits the registers that it reads, but for those of the subexpressions in `seen`, to which it
+    /// adds its own.
+    pub fn for_each_read(
+        &self,
+        exprs: &Exprs,
+        seen: &mut FxHashSet<ExprId>,
+        mut visit: impl FnMut(VarId),
+    ) {
+        self.for_each_expr(|id| exprs.for_each_var(id, seen, &mut visit));
+        self.fragments().flat_map(Vars::iter).for_each(visit);
+    }
+
+    /// The queue on which it starts work.
+    pub fn queue(&self) -> Option<Queue> {
+        match self {
+            Self::MatrixAsync { .. } => Some(Queue::Matrix),
+            Self::CopyAsync { .. } => Some(Queue::Copy),
+            Self::TensorStore { .. } => Some(Queue::TensorStore),
+            _ => None,
+        }
+    }
+
+    /// Whether it takes part in ordering threads, launches or asynchronous work.
+    pub fn synchronises(&self) -> bool {
+        matches!(
+            self,
+            Self::Role { registers: Some(_), .. }
+                | Self::Load { acquire: true, .. }
+                | Self::AtomicAdd { .. }
+                | Self::TensorLoad { .. }
+                | Self::Commit(_)
+                | Self::Wait { .. }
+                | Self::Fence(_)
+                | Self::Barrier { .. }
+                | Self::WaveBarrier
+                | Self::ClusterArrive { .. }
+                | Self::ClusterWait
+                | Self::PhaseInit { .. }
+                | Self::PhaseArrive { .. }
+                | Self::PhaseWait { .. }
+                | Self::AwaitLaunches
+                | Self::ReleaseLaunches
+        )
     }
 
     /// The regions that it may have.

@@ -131,6 +131,12 @@ impl TensorMap {
 }
 
 impl Signature {
+    /// Whether two buffers have a byte in common. Global buffers that differ have none.
+    pub fn overlap(&self, a: BufferId, b: BufferId) -> bool {
+        let shared = self.buffers[a].shared().zip(self.buffers[b].shared());
+        a == b || shared.is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+    }
+
     /// The shared memory that a workgroup needs.
     pub fn shared_bytes(&self) -> u32 {
         self.buffers

@@ -17,6 +17,7 @@
 //! assert_eq!(graph.check_constraints(&[&no_nops]).explanation, "No Nops: it does nothing (node 2)");
 //! ```
 
+mod ambiguity;
 mod nodes;
 mod signature;
 mod structure;
@@ -29,7 +30,7 @@ pub use structure::{
     no_dangling_mappings, no_redundant_set_coordinates, single_control_root, walkable_control_graph,
 };
 
-use crate::{ControlTag, KernelGraph, safety};
+use crate::{ControlTag, KernelGraph, Schedule, safety};
 
 /// A condition on a whole graph.
 pub type Constraint<'a> = dyn Fn(&KernelGraph) -> ConstraintStatus + 'a;
@@ -38,22 +39,30 @@ impl KernelGraph {
     /// Checks all the default constraints. The safety of memory and synchronisation is examined
     /// once the graph is walkable and well formed.
     pub fn check(&self) -> ConstraintStatus {
-        let mut status = well_formed(self);
-        let sound = status.satisfied;
-        status.merge(no_dangling_mappings(self));
-        match self.control.schedule() {
-            Ok(schedule) => {
-                status.extend(structure::redundant_set_coordinates(self, &schedule));
-                if sound {
-                    status.extend(safety::check(self, &schedule));
-                }
-            }
-            Err(_) => {
-                status.merge(single_control_root(self));
-                status.merge(walkable_control_graph(self));
-            }
-        }
+        let (mut status, schedule) = self.structure();
+        status.extend(schedule.into_iter().flat_map(|schedule| safety::check(self, &schedule)));
         status
+    }
+
+    /// Checks the default constraints but for safety: all that a pass may rely on.
+    pub fn check_structure(&self) -> ConstraintStatus {
+        self.structure().0
+    }
+
+    /// Also gives the schedule, if the graph is walkable and well formed.
+    fn structure(&self) -> (ConstraintStatus, Option<Schedule>) {
+        let mut status = well_formed(self);
+        let is_well_formed = status.satisfied;
+        status.merge(no_dangling_mappings(self));
+        let Ok(schedule) = self.control.schedule() else {
+            status.merge(self.check_constraints(&[&single_control_root, &walkable_control_graph]));
+            return (status, None);
+        };
+        status.extend(structure::redundant_set_coordinates(self, &schedule));
+        if is_well_formed {
+            status.extend(ambiguity::ambiguous_nodes(self, &schedule));
+        }
+        (status, is_well_formed.then_some(schedule))
     }
 
     /// Checks these constraints, and no others.

@@ -1,10 +1,12 @@
 //! The control graph: operations, what contains them and what they follow.
 
 mod edit;
+mod order;
 mod schedule;
 
 use std::ops;
 
+pub use order::{NodeOrder, Order};
 use petgraph::{Direction, graph::DiGraph, visit::EdgeRef};
 pub use schedule::{Schedule, ScheduleError};
 

@@ -1,6 +1,6 @@
 //! Graphs that are deep, endless or extreme end, and are not flagged for it.
 
-use kgraph::{ControlEdge, Op, Region, Type, safety};
+use kgraph::{ControlEdge, ControlTag, Op, Region, Type, safety};
 
 use super::{kernel, passes};
 
@@ -19,6 +19,7 @@ fn no_depth_of_nesting_or_of_expression_overflows_the_stack() {
         graph.control.connect(owner, ControlEdge::Contains(Region::Body), inner);
         owner = inner;
     }
+    graph.control.connect(ControlTag::new(2), ControlEdge::Sequence, ControlTag::new(3));
     passes(&graph);
 }
 
