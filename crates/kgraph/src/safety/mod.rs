@@ -43,9 +43,8 @@ use crate::{
 
 /// The steps after which no further launch is begun: a few milliseconds.
 const BUDGET: u64 = 400_000;
-/// The steps after which a launch is given up, and those added for each line of the kernel.
-const LIMIT: u64 = 4_000_000;
-const LIMIT_PER_LINE: u64 = 16;
+/// The steps after which a launch is given up: a fraction of a second.
+const LIMIT: u64 = 6_000_000;
 
 /// What the safety checks found, and how much of the kernel they saw.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -94,7 +93,7 @@ fn run(graph: &KernelGraph, schedule: &Schedule) -> Exploration {
     };
     let witnesses = witness::choose(empty(), &program, &mut explorer.evaluator);
     let start = explorer.evaluator.work;
-    let limit = start + LIMIT + LIMIT_PER_LINE * program.lines.len() as u64;
+
     let (mut launches, mut complete) = (Vec::new(), true);
     for launch in witnesses {
         if explorer.evaluator.work > start + BUDGET {
@@ -102,7 +101,7 @@ fn run(graph: &KernelGraph, schedule: &Schedule) -> Exploration {
         }
         let known = explorer.findings.violations.len();
         explorer.evaluator.start(&launch);
-        match Cluster::new(&mut explorer).run(limit) {
+        match Cluster::new(&mut explorer).run(start + LIMIT) {
             Err(Stop::Illegal) => explorer.findings.truncate(known),
             outcome => {
                 complete &= outcome != Err(Stop::Undecided);

@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    LIMIT,
     evaluator::{Evaluator, Launch},
     lanes::Source,
     program::{Program, Step},
@@ -122,7 +123,7 @@ impl<'g> Scout<'g> {
         let mut loops = FxHashMap::<ControlTag, (u32, u32)>::default();
         let mut visits = FxHashMap::<ControlTag, (u32, u32, FxHashSet<i64>)>::default();
         let start = evaluator.work;
-        let limit = start + FUEL + 4 * (lines.len() * self.waves.len()) as u64;
+        let limit = start + FUEL + (4 * (lines.len() * self.waves.len()) as u64).min(LIMIT / 8);
         evaluator.start(launch);
         evaluator.work += lines.len() as u64 / 16;
         'waves: for &wave in &self.waves {

@@ -56,9 +56,7 @@ pub(super) fn choose<'g>(
     let (mut next, best) = search.climb(lowest.clone(), &met);
     met.include(&search.trials[best].1.goals);
     if !search.scout.has_taken_all(&met) {
-        for (id, param) in
-            params.iter().filter(|&(id, _)| search.inputs.contains(&Input::Argument(id)))
-        {
+        for (id, param) in params.iter().filter(|&(id, _)| search.steers(id)) {
             let raised = lowest.arguments[id].saturating_add(1).min(range(param).max);
             next.arguments[id] = next.arguments[id].max(raised);
         }
@@ -69,9 +67,7 @@ pub(super) fn choose<'g>(
     let with = |launch: &Launch, pick: fn(Range) -> i64| {
         let mut launch = launch.clone();
         for (id, param) in params.iter() {
-            if protocol.slice.reads(Expr::Param(id))
-                && !search.inputs.contains(&Input::Argument(id))
-            {
+            if protocol.slice.reads(Expr::Param(id)) && !search.steers(id) {
                 launch.arguments[id] = pick(range(param));
             }
         }
@@ -169,6 +165,10 @@ impl<'s, 'g> Search<'s, 'g> {
         }
     }
 
+    fn steers(&self, param: ParamId) -> bool {
+        self.scout.program.slice.reads(Expr::Param(param))
+    }
+
     /// Raises the inputs, round and round, until none adds to the goals that are not yet `met`.
     /// Returns the best launch, and its trial.
     fn climb(&mut self, mut from: Launch, met: &Goals) -> (Launch, usize) {
@@ -185,6 +185,9 @@ impl<'s, 'g> Search<'s, 'g> {
             settled += 1;
             let mut launch = from.clone();
             for value in self.rungs(&mut launch, input) {
+                if self.evaluator.work > limit {
+                    break;
+                }
                 *input.of(&mut launch) = value;
                 let trial = self.attempt(&mut launch);
                 let (reach, record) = (&self.trials[trial].1, &self.trials[best].1);
@@ -192,8 +195,7 @@ impl<'s, 'g> Search<'s, 'g> {
                     !reach.telling || reach.work > 3 * record.work / 2 && !reach.open_ended;
                 if score(reach) > score(record) {
                     (best, settled) = (trial, 1);
-                } else if record.legal && record.telling && is_longer || self.evaluator.work > limit
-                {
+                } else if record.legal && record.telling && is_longer {
                     break;
                 }
                 // Of launches that run alike, the largest has the fewest lanes past an edge.
@@ -222,6 +224,7 @@ impl<'s, 'g> Search<'s, 'g> {
             range.max,
         ]);
         self.evaluator.start(from);
+        self.evaluator.work += (rungs.len() + self.targets.len()) as u64;
         for target in self.targets.iter().filter_map(|&id| self.evaluator.at_launch(id)) {
             rungs.extend([target.saturating_sub(1), target]);
         }
@@ -234,6 +237,7 @@ impl<'s, 'g> Search<'s, 'g> {
         let (evaluator, signature) =
             (&mut *self.evaluator, &self.scout.program.slice.graph.signature);
         evaluator.start(launch);
+        evaluator.work += 1 + (launch.arguments.len() + self.frontier.len()) as u64 / 4;
         let cluster = i64::from(signature.cluster);
         let workgroups = evaluator.at_launch(signature.workgroups).unwrap_or(0);
         launch.cluster = launch.cluster.min(workgroups / cluster - 1).max(0);

@@ -23,6 +23,9 @@ use super::{
 };
 use crate::{ExprId, Op, expr::Time, op::Fence, signature::BufferId};
 
+/// A kernel with so many faults is not explored further.
+const MOST_VIOLATIONS: usize = 1000;
+
 /// What is kept from one launch to the next.
 pub(super) struct Explorer<'g> {
     pub(super) program: &'g Program<'g>,
@@ -105,8 +108,8 @@ impl<'e, 'g> Cluster<'e, 'g> {
         while let Some(wave) = self.ready.pop_front() {
             self.explorer.evaluator.forget(Time::Start);
             while self.waves[wave].blocked.is_none() {
-                let Explorer { program, evaluator, reached, .. } = self.explorer;
-                if evaluator.work > limit {
+                let Explorer { program, evaluator, reached, findings, .. } = self.explorer;
+                if evaluator.work > limit || findings.violations.len() >= MOST_VIOLATIONS {
                     return Err(Stop::Undecided);
                 }
                 let Some((line, event)) = self.waves[wave].walker.step(program, evaluator) else {
@@ -259,7 +262,7 @@ impl<'e, 'g> Cluster<'e, 'g> {
         cause: impl FnOnce(Names<'_>) -> String,
     ) {
         let Explorer { program, evaluator, findings, .. } = self.explorer;
-        evaluator.work += 8;
+        evaluator.work += 16;
         let lines: Vec<_> = lines.iter().map(|&line| program.lines[line]).collect();
         let names = Names { graph: evaluator.graph, waves_per_rank: self.waves_per_rank };
         findings.report(rule, buffer, &lines, || cause(names));
