@@ -139,8 +139,8 @@ pub(crate) struct PhaseBarrier {
     pub bytes: i64,
     /// The current phase's arrivals and copies.
     pub contributions: Vec<Stamp>,
-    /// Those of the phase before.
-    pub previous: Vec<Stamp>,
+    /// Those of the two phases before, the newer first.
+    pub previous: [Vec<Stamp>; 2],
     /// Waits that have passed in the current phase, the newest of each wave.
     pub waits: Vec<Stamp>,
     pub gathering: Clock,

@@ -4,6 +4,9 @@ use std::fmt;
 
 use kgraph::{ControlTag, Op};
 
+/// The most nodes that a fault names.
+pub(crate) const MAX_SITES: usize = 8;
+
 /// Why a launch is wrong. It prints as one line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind}: {cause}{}", Sites(sites))]
@@ -21,13 +24,14 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum FaultKind {
-    /// The graph breaks a rule that needs no run to see, or passes a limit of the simulator.
+    /// The graph is not [`well_formed`](kgraph::constraint::well_formed), as when it writes to an
+    /// input, or cannot be walked, or passes a limit of the simulator.
     #[error("malformed graph")]
     Malformed,
     /// The arguments, memories or options do not fit the graph.
     #[error("bad launch")]
     Launch,
-    /// A tensor map that no driver would encode.
+    /// A tensor map that no driver would encode with these arguments.
     #[error("invalid tensor map")]
     TensorMap,
     /// An access outside its buffer, or a rank, lane or barrier id that does not exist.
@@ -39,9 +43,6 @@ pub enum FaultKind {
     /// A read of a register, of memory or of a phase barrier that nothing has set.
     #[error("uninitialised")]
     Uninitialised,
-    /// A write to an input.
-    #[error("write to an input")]
-    InputWritten,
     /// An operand outside its operation's domain, such as a divisor of zero.
     #[error("outside the domain")]
     Domain,

@@ -68,7 +68,7 @@ impl<'a> Tracked<'a> {
         self.memory.bytes()
     }
 
-    /// Empty for an input, which is refused before any write.
+    /// Empty for an input, which no well-formed graph writes.
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         match &mut self.memory {
             Global::ReadOnly(_) => &mut [],

@@ -3,6 +3,9 @@
 /// The lanes of a wave. The matrix operations are defined for no other width.
 pub(crate) const LANES: usize = 32;
 
+/// The waves of a matrix group.
+pub(crate) const GROUP: usize = 4;
+
 /// A bit for each lane.
 pub(crate) type Mask = u32;
 

@@ -53,13 +53,13 @@ pub struct Options {
     /// How many clusters run at once. The next starts when one has ended.
     pub resident: u32,
     /// The work that a cluster may do without writing a new global byte before its loop counts as
-    /// endless. A unit is about one access by one lane.
+    /// endless, besides 8 units for each byte of global memory. A unit is about one lane's access.
     pub patience: u64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { seed: 0, clusters: None, resident: 4, patience: 1 << 28 }
+        Self { seed: 0, clusters: None, resident: 4, patience: 1 << 26 }
     }
 }
 

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use crate::{
     Fault, FaultKind, Global, Options, Report, Written,
     cluster::{Cluster, Status},
+    fault::MAX_SITES,
     globals::Tracked,
     lanes::{ALL, LANES},
     order::Shadow,
@@ -18,11 +19,11 @@ use crate::{
     turn::Turn,
 };
 
+/// A sum over a long dimension writes nothing until its end.
+const PATIENCE_PER_BYTE: u64 = 8;
+
 const MAX_RESIDENT_SLOTS: usize = 1 << 26;
 const MAX_RESIDENT_WAVES: usize = 1 << 16;
-
-/// How many of the nodes at which waves wait a deadlock names.
-const MAX_DEADLOCK_SITES: usize = 8;
 
 /// All that the resident clusters have in common. Their waves are numbered through.
 pub(crate) struct Machine<'a> {
@@ -55,9 +56,10 @@ pub(crate) fn run(
         return Err(Fault::new(FaultKind::Launch, cause));
     }
     let mut random = fastrand::Rng::with_seed(options.seed);
+    let bytes = globals.iter().map(|global| global.bytes().len() as u64).sum::<u64>();
     let mut machine = Machine {
         program,
-        patience: options.patience,
+        patience: options.patience.saturating_add(PATIENCE_PER_BYTE * bytes),
         registers: Registers::new(&program.slots.types, program.slots.own, resident * waves),
         globals: Tracked::all(program, globals)?,
         memory_version: 0,
@@ -172,7 +174,7 @@ fn deadlock(program: &Program<'_>, clusters: &[Cluster], unstarted: usize) -> Fa
             let workgroup = &cluster.workgroups[index / program.grid.waves];
             let awaited = match wave.status {
                 Status::Ready | Status::Ended => continue,
-                _ if sites.len() == MAX_DEADLOCK_SITES || !seen.insert(wave.pc) => continue,
+                _ if sites.len() == MAX_SITES || !seen.insert(wave.pc) => continue,
                 Status::Barrier(id) => {
                     let barrier = &workgroup.barriers[&id];
                     let (arrived, expected) = (barrier.arrivals.len(), barrier.expected);
@@ -180,12 +182,13 @@ fn deadlock(program: &Program<'_>, clusters: &[Cluster], unstarted: usize) -> Fa
                 }
                 Status::Phase(barrier) => {
                     let barrier = &cluster.phase_barriers[barrier];
+                    let state = if barrier.bytes < 0 { "too many" } else { "to come" };
                     format!(
-                        "phase {} of the barrier at shared byte {}, which lacks {} arrivals and {} bytes",
+                        "phase {} of the barrier at shared byte {}, which lacks {} arrivals and has {} bytes {state}",
                         barrier.time - barrier.origin,
                         barrier.address % program.grid.shared_stride,
                         barrier.pending,
-                        barrier.bytes
+                        barrier.bytes.abs()
                     )
                 }
                 Status::Cluster => {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Actor, Actors, Class, Clock, Stamp, Strand, clock::View};
-use crate::lanes::{self, ALL, Mask};
+use crate::lanes::{self, ALL, GROUP, Mask};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Knowledge {
@@ -63,7 +63,7 @@ impl Knowledge {
     pub(crate) fn orders(&self, earlier: &Stamp, later: Class, lanes: Mask) -> bool {
         let by = |actor| self.covers(earlier, actor, lanes);
         match earlier.class {
-            Class::Product => (0..self.actors.group).all(|wave| by(earlier.actor + wave)),
+            Class::Product => (0..GROUP as Actor).all(|wave| by(earlier.actor + wave)),
             Class::Write | Class::Add | Class::Init if later.uses_async_proxy() => {
                 by(earlier.actor + self.actors.of(Strand::FencedWrite, 0))
             }
@@ -99,6 +99,12 @@ impl Knowledge {
             let missing = missing & !(own & 1 << lane);
             missing == 0 || self.extras_of(1 << lane).fold(missing, |m, c| m & !reached(c)) == 0
         })
+    }
+
+    /// Whether `earlier` is over for at least one lane.
+    pub(crate) fn some_lane_follows(&self, earlier: &Stamp) -> bool {
+        let informed = self.extras.iter().fold(1, |lanes, extra| lanes | extra.0);
+        lanes::each(informed).any(|lane| self.orders(earlier, Class::Read, 1 << lane))
     }
 
     fn extras_of(&self, lanes: Mask) -> impl Iterator<Item = &Clock> {

@@ -50,8 +50,6 @@ impl Strand {
 pub(crate) struct Actors {
     /// In the cluster.
     pub waves: u16,
-    /// In a matrix group.
-    pub group: u16,
 }
 
 impl Actors {

@@ -1,9 +1,8 @@
 //! Turns the tree of regions into instructions with jumps, without recursion.
 
-use kgraph::{ControlTag, KernelGraph, Op, Region};
+use kgraph::{ControlTag, KernelGraph, Op, Region, Schedule};
 
-use super::{Action, Instruction, Trip, malformed};
-use crate::Fault;
+use super::{Action, Instruction, Trip};
 
 enum Task {
     Node(ControlTag),
@@ -19,8 +18,7 @@ enum Task {
     Repeat(ControlTag),
 }
 
-pub(super) fn flatten(graph: &KernelGraph) -> Result<Vec<Instruction<'_>>, Fault> {
-    let schedule = graph.control.schedule().map_err(|error| malformed(error.to_string()))?;
+pub(super) fn flatten<'g>(graph: &'g KernelGraph, schedule: &Schedule) -> Vec<Instruction<'g>> {
     let root = schedule.root();
     let instruction = |node, action| {
         let op = &graph.control[node];
@@ -32,21 +30,9 @@ pub(super) fn flatten(graph: &KernelGraph) -> Result<Vec<Instruction<'_>>, Fault
         let here = code.len();
         match task {
             Task::Node(node) => {
-                let op = &graph.control[node];
-                let refuse = |cause| Err(instruction(node, Action::Run).malformed(cause));
-                if matches!(op, Op::Kernel) != (node == root) {
-                    return refuse("the root, and only the root, must be a Kernel");
-                }
                 let start = tasks.len();
-                expand(node, op, &mut tasks);
+                expand(node, &graph.control[node], &mut tasks);
                 tasks[start..].reverse();
-                let runs = |region| {
-                    tasks[start..].iter().any(|t| matches!(t, Task::Region(_, r) if *r == region))
-                };
-                if Region::ALL.into_iter().any(|r| !runs(r) && !schedule.region(node, r).is_empty())
-                {
-                    return refuse("it has nodes in a region that it never runs");
-                }
             }
             Task::Region(owner, region) => {
                 tasks.extend(schedule.region(owner, region).iter().rev().copied().map(Task::Node));
@@ -73,7 +59,7 @@ pub(super) fn flatten(graph: &KernelGraph) -> Result<Vec<Instruction<'_>>, Fault
             }
         }
     }
-    Ok(code)
+    code
 }
 
 /// Appends a node's tasks, in the order in which they are done.

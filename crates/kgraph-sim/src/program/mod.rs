@@ -1,22 +1,23 @@
 //! A graph compiled for one set of arguments: flat instructions, each with the steps that compute
-//! its operands. Nothing that passes here can make the machine index out of range.
+//! its operands. The machine relies on [`well_formed`] for the ids, types and counts of operands.
 
 mod flatten;
 mod launch;
+mod loops;
 mod slots;
-mod validate;
 
 use std::ops::Range;
 
 use kgraph::{
-    ControlTag, KernelGraph, Op,
+    ControlTag, ExprId, KernelGraph, Op, Violation,
+    constraint::well_formed,
     expr::Scalar,
     signature::{Memory, Usage},
 };
 pub(crate) use launch::{Grid, Map, Place, Space};
 pub(crate) use slots::Slots;
 
-use crate::{Fault, FaultKind, Site, WaveId, order::Stamp, registers::Slot};
+use crate::{Fault, FaultKind, Site, WaveId, fault::MAX_SITES, order::Stamp, registers::Slot};
 
 pub(crate) struct Program<'g> {
     pub graph: &'g KernelGraph,
@@ -75,13 +76,16 @@ pub(crate) enum Trip {
 
 impl<'g> Program<'g> {
     pub(crate) fn new(graph: &'g KernelGraph, arguments: &[Scalar]) -> Result<Self, Fault> {
+        if let Some(Violation { nodes, cause, .. }) = well_formed(graph).violations.first() {
+            return Err(malformed_at(graph, nodes, cause));
+        }
+        let schedule = (graph.control.schedule())
+            .map_err(|error| malformed_at(graph, &error.nodes(), &error.to_string()))?;
         let values = launch::values(graph, arguments)?;
-        let grid = Grid::new(graph, &values)?;
-        let places = launch::places(graph)?;
-        let maps = launch::maps(graph, &places, &values)?;
-        let mut code = flatten::flatten(graph)?;
-        let uses = validate::uses(graph, &places, &code)?;
-        let slots = Slots::new(graph, &values, &mut code, &uses)?;
+        let (grid, places) = (Grid::new(graph, &values)?, launch::places(graph));
+        let maps = launch::maps(graph, &values)?;
+        let mut code = flatten::flatten(graph, &schedule);
+        let slots = Slots::new(graph, &values, &mut code)?;
         let has = |op: Op| code.iter().any(|instruction| *instruction.op == op);
         let (starts_early, has_cluster_barrier) = (has(Op::AwaitLaunches), has(Op::ClusterWait));
         Ok(Self { graph, grid, places, maps, code, slots, starts_early, has_cluster_barrier })
@@ -110,9 +114,21 @@ impl<'g> Program<'g> {
 }
 
 impl Instruction<'_> {
-    fn malformed(&self, cause: impl Into<String>) -> Fault {
-        malformed(cause).at(Site::new(self.node, self.op, None))
+    /// Whether it is the one of its node's instructions that reads the operands.
+    fn evaluates(&self) -> bool {
+        matches!(self.action, Action::Run | Action::If(_) | Action::Test(_))
     }
+
+    fn for_each_expr(&self, visit: impl FnMut(ExprId)) {
+        if self.evaluates() {
+            self.op.for_each_expr(visit);
+        }
+    }
+}
+
+fn malformed_at(graph: &KernelGraph, nodes: &[ControlTag], cause: &str) -> Fault {
+    let sites = nodes.iter().take(MAX_SITES).map(|&n| Site::new(n, &graph.control[n], None));
+    sites.fold(malformed(cause), Fault::at)
 }
 
 fn malformed(cause: impl Into<String>) -> Fault {

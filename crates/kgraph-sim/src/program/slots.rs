@@ -3,19 +3,16 @@
 use kgraph::{
     ExprId, Id, KernelGraph, Op, Type,
     expr::{Expr, Hardware, LaunchValues, Scalar, Time},
-    op::Fence,
+    op::{Fence, Queue},
 };
 
-use super::{Action, Instruction, Trip, malformed, validate::Uses};
+use super::{Instruction, loops::Loops, malformed};
 use crate::{
     Fault,
     registers::{Operation, Slot, Step},
 };
 
 const MAX_STEPS: usize = 1 << 24;
-
-/// Longer loops are not searched for polling, so that deep nests cost no quadratic time.
-const MAX_POLLING_LOOP: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Slots {
@@ -50,12 +47,11 @@ impl Slots {
         graph: &KernelGraph,
         values: &LaunchValues,
         code: &mut [Instruction<'_>],
-        uses: &[Uses],
     ) -> Result<Self, Fault> {
         let mut slots = Self::default();
-        let sources = slots.assign(graph, values, uses)?;
+        let sources = slots.assign(graph, values, code);
         slots.find_accumulators(graph, code);
-        slots.link(graph, &sources, code, uses)?;
+        slots.link(graph, &sources, code)?;
         Ok(slots)
     }
 
@@ -63,11 +59,11 @@ impl Slots {
         &mut self,
         graph: &KernelGraph,
         values: &LaunchValues,
-        uses: &[Uses],
-    ) -> Result<Vec<Source>, Fault> {
+        code: &[Instruction<'_>],
+    ) -> Vec<Source> {
         let exprs = &graph.exprs;
         let mut users = vec![0usize; exprs.ids().len()];
-        uses.iter().flat_map(|uses| &uses.exprs).for_each(|id| users[id.index()] += 1);
+        code.iter().for_each(|instruction| instruction.for_each_expr(|id| users[id.index()] += 1));
         for id in exprs.ids().rev() {
             if users[id.index()] > 0 && exprs.time(id) > Time::Launch {
                 exprs[id].operands().for_each(|operand| users[operand.index()] += 1);
@@ -102,14 +98,8 @@ impl Slots {
         let mut sources = vec![Source::Ready; users.len()];
         for id in used() {
             let slot = self.of[id.index()];
-            let mistyped = || malformed(format!("expression {} is mistyped", id.index()));
             let (operation, operands) = match exprs[id] {
-                Expr::Var(var) => {
-                    graph
-                        .vars
-                        .get(var)
-                        .filter(|var| var.ty == exprs.ty(id))
-                        .ok_or_else(mistyped)?;
+                Expr::Var(_) => {
                     sources[id.index()] = Source::Register;
                     continue;
                 }
@@ -127,17 +117,10 @@ impl Slots {
                     (Operation::Ternary(op), [a, b, c])
                 }
                 _ => {
-                    let value = values.get(id).ok().filter(|value| value.ty() == exprs.ty(id));
-                    self.constants.extend(value.map(|value| (slot, value)));
+                    self.constants.extend(values.get(id).map(|value| (slot, value)));
                     continue;
                 }
             };
-            // One is in the domain of every operation, so only a wrong type has no result.
-            let types = operands.map(|id| exprs.ty(id));
-            let result = operation.apply(types.map(|ty| Scalar::from_int(ty, 1)));
-            if result.map(Scalar::ty) != Some(exprs.ty(id)) || types[1] != types[2] {
-                return Err(mistyped());
-            }
             let step =
                 Step { dest: slot, operation, operands: operands.map(|id| self.of[id.index()]) };
             if is_own(id) {
@@ -146,7 +129,7 @@ impl Slots {
                 sources[id.index()] = Source::Step(step);
             }
         }
-        Ok(sources)
+        sources
     }
 
     fn find_accumulators(&mut self, graph: &KernelGraph, code: &[Instruction<'_>]) {
@@ -164,7 +147,6 @@ impl Slots {
         graph: &KernelGraph,
         sources: &[Source],
         code: &mut [Instruction<'_>],
-        uses: &[Uses],
     ) -> Result<(), Fault> {
         let exprs = &graph.exprs;
         let mut elects = Vec::with_capacity(sources.len());
@@ -173,17 +155,19 @@ impl Slots {
             elects.push(inherited || exprs[id] == Expr::Hardware(Hardware::Elected));
         }
         let mut seen_at = vec![usize::MAX; sources.len()];
-        let mut written_at = vec![None; graph.vars.len()];
-        let (mut needed, mut read, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
-        for (pc, instruction_uses) in uses.iter().enumerate() {
-            let Uses { exprs: roots, reads, writes, whole_wave } = instruction_uses;
-            needed.clear();
+        let mut loops = Loops { written_at: vec![None; graph.vars.len()], conditions: Vec::new() };
+        let (mut needed, mut read) = (Vec::new(), Vec::new());
+        for pc in 0..code.len() {
+            let instruction = &mut code[pc];
             let mut visit = |id: ExprId, needed: &mut Vec<ExprId>| {
                 if std::mem::replace(&mut seen_at[id.index()], pc) != pc {
                     needed.push(id);
                 }
             };
-            roots.iter().for_each(|&id| visit(id, &mut needed));
+            needed.clear();
+            instruction.for_each_expr(|id| visit(id, &mut needed));
+            instruction.whole_wave =
+                needs_whole_wave(instruction.op) || needed.iter().any(|id| elects[id.index()]);
             let mut next = 0;
             while let Some(&id) = needed.get(next) {
                 if let Source::Step(_) = sources[id.index()] {
@@ -205,58 +189,35 @@ impl Slots {
             if self.steps.len() > MAX_STEPS {
                 return Err(malformed("the nodes' expressions have over 2^24 operations in all"));
             }
-            let named = reads.iter().chain(writes).flat_map(|vars| vars.iter()).map(Id::index);
-            let vars = read.iter().copied().chain(named);
-            self.touched.extend(vars.filter_map(|var| self.accumulators[var]));
-            let accumulated = match code[pc].op {
-                Op::MatrixAsync { acc, .. } => Some(*acc),
-                _ => *writes,
-            };
-            accumulated
-                .iter()
-                .flat_map(|v| v.iter())
-                .for_each(|v| written_at[v.index()] = Some(pc));
-
-            match code[pc].action {
-                Action::Test(_) => conditions.push(read.clone()),
-                Action::Repeat(top, _) => {
-                    let condition = conditions.pop().unwrap_or_default();
-                    let futile = condition.iter().all(|&var| written_at[var] < Some(top));
-                    let trip =
-                        if futile { Trip::Futile } else { trip(&code[top..pc], &uses[top..pc]) };
-                    code[pc].action = Action::Repeat(top, trip);
-                }
-                _ => {}
+            self.touched.extend(read.iter().filter_map(|&var| self.accumulators[var]));
+            if !matches!(instruction.op, Op::MatrixAsync { .. }) {
+                let named = instruction.op.fragments().chain(instruction.op.written());
+                let named = named.flat_map(|vars| vars.iter());
+                self.touched.extend(named.filter_map(|var| self.accumulators[var.index()]));
             }
-            code[pc].steps = first_step..self.steps.len();
-            code[pc].touched = first_touched..self.touched.len();
-            code[pc].whole_wave = *whole_wave || roots.iter().any(|id| elects[id.index()]);
+            instruction.steps = first_step..self.steps.len();
+            instruction.touched = first_touched..self.touched.len();
+            loops.note(code, pc, &read);
         }
         Ok(())
     }
 }
 
-fn trip(body: &[Instruction<'_>], uses: &[Uses]) -> Trip {
-    let polls = |op: &Op| matches!(op, Op::Load { acquire: true, .. } | Op::AtomicAdd { .. });
-    let is_silent = |instruction: &Instruction<'_>| {
-        !matches!(instruction.action, Action::Run)
-            || matches!(
-                instruction.op,
-                Op::Assign { .. }
-                    | Op::Assert { .. }
-                    | Op::Exchange { .. }
-                    | Op::Load { .. }
-                    | Op::AtomicAdd { .. }
-                    | Op::WaveBarrier
-                    | Op::Fence(Fence::AsyncProxy)
-            )
-    };
-    if body.len() > MAX_POLLING_LOOP
-        || !body.iter().all(is_silent)
-        || !body.iter().any(|instruction| polls(instruction.op))
-    {
-        return Trip::Anything;
-    }
-    let written = uses.iter().filter_map(|uses| uses.writes).flat_map(|vars| vars.iter());
-    Trip::Polling(written.map(|var| var.index() as Slot).collect())
+fn needs_whole_wave(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Role { registers: Some(_), .. }
+            | Op::Exchange { .. }
+            | Op::Matrix { .. }
+            | Op::MatrixAsync { .. }
+            | Op::LoadMatrix { .. }
+            | Op::StoreMatrix { .. }
+            | Op::Commit(Queue::Matrix)
+            | Op::Wait { queue: Queue::Matrix, .. }
+            | Op::Fence(Fence::Matrix)
+            | Op::Barrier { .. }
+            | Op::WaveBarrier
+            | Op::ClusterArrive { .. }
+            | Op::ClusterWait
+    )
 }

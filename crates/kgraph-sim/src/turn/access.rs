@@ -2,17 +2,13 @@
 
 use std::{array::from_fn, ops::Range};
 
-use kgraph::{
-    Id,
-    op::Address,
-    signature::{BufferId, Usage},
-};
+use kgraph::{Id, op::Address, signature::BufferId};
 
 use super::{Outcome, Turn};
 use crate::{
     Fault, FaultKind,
     cluster::supersede,
-    lanes::{self, ALL, LANES, Mask},
+    lanes::{self, LANES, Mask},
     order::{Class, Conflict, Knowledge, Stamp, Strand},
     program::{Place, Space},
 };
@@ -107,12 +103,9 @@ impl<'a> Turn<'_, 'a> {
         position / self.program.grid.shared_stride
     }
 
-    /// Checks what depends on the buffer and not on the bytes, for the lanes of `stamp`.
-    pub(super) fn admit(&mut self, place: &Place<'_>, stamp: &Stamp, lanes: Mask) -> Outcome {
-        let (Space::Global(_, usage), name) = (place.space, place.name) else { return Ok(()) };
-        if usage == Usage::Input && (stamp.class.overwrites() || stamp.class == Class::Add) {
-            return Err(self.fault(FaultKind::InputWritten, format!("`{name}` is an input")));
-        }
+    /// Checks that `lanes` may access the buffer yet.
+    pub(super) fn admit(&mut self, place: &Place<'_>, lanes: Mask) -> Outcome {
+        let (Space::Global(..), name) = (place.space, place.name) else { return Ok(()) };
         if self.program.starts_early && !self.knowledge().follows_launches(lanes) {
             let cause = format!("no AwaitLaunches is ordered before this access to `{name}`");
             return Err(self.fault(FaultKind::EarlyAccess, cause));
@@ -129,7 +122,7 @@ impl<'a> Turn<'_, 'a> {
         stamp: Stamp,
     ) -> Outcome {
         let place = self.place(address.buffer);
-        self.admit(place, &stamp, stamp.lanes)?;
+        self.admit(place, stamp.lanes)?;
         if address.rank.is_some() {
             for (lanes, rank) in lanes::by_value(stamp.lanes, &positions.map(|at| self.rank_of(at)))
             {
@@ -246,9 +239,7 @@ impl<'a> Turn<'_, 'a> {
         let waves = self.program.grid.waves;
         let is_over = |visit: &Stamp| {
             let members = &self.cluster.waves[self.rank * waves..][..waves];
-            members.iter().any(|wave| {
-                lanes::each(ALL).any(|lane| wave.knowledge.orders(visit, Class::Read, 1 << lane))
-            })
+            members.iter().any(|wave| wave.knowledge.some_lane_follows(visit))
         };
         let visits = &self.cluster.workgroups[self.rank].visits;
         let Some(visit) = visits.iter().find(|visit| !is_over(visit)) else { return Ok(()) };

@@ -12,15 +12,12 @@ use multiversion::multiversion;
 use super::{Outcome, Turn, tensor::swizzled};
 use crate::{
     Fault, FaultKind,
-    cluster::{Operands, Status, supersede},
-    lanes::{ALL, Row},
+    cluster::{Operands, Status, Wave},
+    lanes::{ALL, GROUP, Row},
     order::{Class, Stamp, Strand},
     product::{self, DEPTH_BYTES, Operand},
     registers::Slot,
 };
-
-/// Waves in a matrix group.
-const GROUP: usize = 4;
 
 impl Turn<'_, '_> {
     /// Of the 8 words along `k` of row `g`, lane `4g + t` holds words `t` and `t + 4`. The left
@@ -63,7 +60,7 @@ impl Turn<'_, '_> {
             time: self.wave().products,
             ..self.stamp(Strand::Matrix, Class::Product, ALL)
         };
-        supersede(&mut self.wave().queues[Queue::Matrix as usize].newest, stamp);
+        self.enqueue(Queue::Matrix, stamp);
         let mut present = 1;
         for (index, wave) in group.clone().zip(&self.cluster.waves[group.clone()]) {
             let Status::Product(theirs) = wave.status else { continue };
@@ -116,11 +113,11 @@ impl Turn<'_, '_> {
         }
         let extent = self.extent(place);
         let (waves, shadow) = (&self.cluster.waves[group], &mut self.cluster.shadow);
-        let mut last_ordered = Stamp::default();
+        let mut last_checked = Stamp::default();
         let mut ordered = |earlier: &Stamp| {
-            let is_ordered = *earlier == last_ordered
+            let is_ordered = *earlier == last_checked
                 || waves.iter().all(|wave| wave.knowledge.orders(earlier, Class::Product, ALL));
-            last_ordered = *earlier;
+            last_checked = *earlier;
             is_ordered
         };
         let outcome = stored.try_for_each_run(|run| {
@@ -138,10 +135,9 @@ impl Turn<'_, '_> {
                 Err(self.fault(FaultKind::OutOfBounds, cause))
             }
             Err(Some(conflict)) => {
-                let knowledge = waves.iter().map(|wave| &wave.knowledge);
-                let best_informed =
-                    |k: &&crate::order::Knowledge| k.orders(&last_ordered, Class::Read, ALL);
-                let knowledge = knowledge.min_by_key(best_informed).unwrap_or(&waves[0].knowledge);
+                // The wave that knows least tells a race from a missing fence.
+                let follows = |wave: &&Wave| wave.knowledge.orders(&last_checked, Class::Read, ALL);
+                let knowledge = &waves.iter().min_by_key(follows).unwrap_or(&waves[0]).knowledge;
                 Err(self.conflict(place, conflict, Class::Product, knowledge, ALL))
             }
         }

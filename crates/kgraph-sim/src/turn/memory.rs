@@ -6,6 +6,7 @@ use kgraph::{
     ExprId, Id,
     expr::{VarId, Vars},
     op::{Address, Queue},
+    signature::Usage,
 };
 
 use super::{Outcome, Turn, access::Positions};
@@ -34,7 +35,10 @@ impl Turn<'_, '_> {
         if lanes != 0 {
             let positions = self.locate(from, lanes, len)?;
             let class = if acquire { Class::Acquire } else { Class::Read };
-            let stamp = self.read_stamp(place, Strand::Read, class, lanes);
+            // Reads of inputs leave no trace, so no lane needs to release them.
+            let traced =
+                if matches!(place.space, Space::Global(_, Usage::Input)) { 0 } else { lanes };
+            let stamp = Stamp { lanes, ..self.stamp(Strand::Read, class, traced) };
             self.touch_lanes(from, &positions, len, stamp)?;
             let gather = [gather::<1>, gather::<2>, gather::<4>, gather::<8>, gather::<16>];
             gather[len.ilog2() as usize](self.bytes(place), &positions, lanes, &mut rows);
@@ -178,7 +182,7 @@ impl Turn<'_, '_> {
         let bytes = |lane: usize| starts[lane]..starts[lane] + lens[lane] as usize;
         let read = self.stamp(Strand::Copy, Class::Read, active);
         if reading != 0 {
-            self.admit(source, &read, reading)?;
+            self.admit(source, reading)?;
         }
         let reads =
             lanes::each(reading).map(|l| (bytes(l), Stamp { lanes: 1 << l, ..read }, 1 << l));
@@ -197,18 +201,6 @@ impl Turn<'_, '_> {
             }
         }
         Ok(())
-    }
-
-    /// Reads of inputs leave no stamps, so no lane needs to release them.
-    fn read_stamp(
-        &mut self,
-        place: &Place<'_>,
-        strand: Strand,
-        class: Class,
-        lanes: Mask,
-    ) -> Stamp {
-        let is_input = matches!(place.space, Space::Global(_, kgraph::signature::Usage::Input));
-        Stamp { lanes, ..self.stamp(strand, class, if is_input { 0 } else { lanes }) }
     }
 
     fn rows(&self, values: &[ExprId], lanes: Mask) -> Outcome<[Row; 4]> {

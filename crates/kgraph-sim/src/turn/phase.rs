@@ -91,7 +91,7 @@ impl Turn<'_, '_> {
                 if barrier.time > wanted {
                     let phase = wanted - barrier.origin;
                     let cause = format!("the wait may pass before phase {phase} ends, or after");
-                    let other = barrier.previous[0];
+                    let other = barrier.previous[0][0];
                     return Err(self.clash(FaultKind::Barrier, cause, &other));
                 }
                 supersede(&mut barrier.waits, stamp);
@@ -126,7 +126,7 @@ impl Turn<'_, '_> {
         if self.phases_known(index, lanes) < barrier.time {
             let phase = barrier.time - barrier.origin;
             let cause = format!("it may count on phase {}, which is full without it", phase - 1);
-            let other = barrier.previous[barrier.previous.len() - 1];
+            let other = barrier.previous[0][barrier.previous[0].len() - 1];
             return Err(self.clash(FaultKind::Barrier, cause, &other));
         }
         Ok((index, stamp))
@@ -139,11 +139,8 @@ impl Turn<'_, '_> {
         let known = knowledge.time(barrier.actor, lanes).max(barrier.origin);
         // Whoever follows all that a phase needs knows of its end without a wait.
         let follows = |stamp: &Stamp| knowledge.orders(stamp, Class::None, lanes);
-        if known < barrier.time && barrier.previous.iter().all(follows) {
-            barrier.time
-        } else {
-            known
-        }
+        let mut ended = (known + 1..=barrier.time).rev().zip(&barrier.previous);
+        ended.find(|(_, stamps)| stamps.iter().all(follows)).map_or(known, |(time, _)| time)
     }
 
     /// Counts arrivals and bytes, which are negative as they land, on the current phase.
@@ -184,7 +181,8 @@ impl Turn<'_, '_> {
         barrier.time += 1;
         barrier.pending = barrier.expected;
         barrier.waits.clear();
-        mem::swap(&mut barrier.previous, &mut barrier.contributions);
+        barrier.previous.reverse();
+        mem::swap(&mut barrier.previous[0], &mut barrier.contributions);
         barrier.contributions.clear();
         barrier.gathering.local.raise(barrier.actor, ALL, barrier.time);
         barrier.released.join(&barrier.gathering);

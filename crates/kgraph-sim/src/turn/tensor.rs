@@ -64,7 +64,7 @@ impl Turn<'_, '_> {
                 self.cluster.shared.copy_within(first..first + size, start);
             } else {
                 let read = Stamp { class: Class::BulkRead, ..write };
-                self.admit(source, &read, me)?;
+                self.admit(source, me)?;
                 self.touch_all(source, lines.iter().map(|line| (line.global.clone(), read, me)))?;
                 let memory = self.machine.globals[global].bytes();
                 load_lines(map, &lines, memory, &mut self.cluster.shared, start);
@@ -91,7 +91,7 @@ impl Turn<'_, '_> {
         self.touch(source, start..start + size, read, me)?;
         self.enqueue(Queue::TensorStore, read);
         let write = Stamp { time: u32::MAX, class: Class::BulkWrite, lanes: ALL, ..read };
-        self.admit(target, &write, me)?;
+        self.admit(target, me)?;
         self.touch_all(target, lines.iter().map(|line| (line.global.clone(), write, me)))?;
         let (memory, width) = (self.machine.globals[global].bytes_mut(), size / lines.len());
         for (line, at) in lines.into_iter().zip((start..).step_by(width)) {

@@ -75,3 +75,20 @@ fn a_double_buffer_needs_each_of_its_barriers_and_waits() {
     let problem = Pipeline { m: 64, n: 64, k: 72, ..Pipeline::default() };
     insta::assert_snapshot!(mutants(&portable(DataType::Bf16, 72), problem, DataType::F32, 9));
 }
+
+#[test]
+fn an_output_depends_on_nothing_but_its_two_vectors() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut draw = || (0..256 * 96).map(|_| random.f32() - 0.5).collect::<Vec<_>>();
+    let [a, b] = [draw(), draw()].map(|values| encode(DataType::F16, &values));
+    let multiply = |left: &[u8], right: &[u8]| {
+        let mut d = vec![0; 64 * 64 * 4];
+        let globals =
+            &mut [Global::ReadOnly(left), Global::ReadOnly(right), Global::Writable(&mut d)];
+        explore(&portable(DataType::F16, 96), &[], globals, &Options::default(), 1).unwrap();
+        d.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect::<Vec<_>>()
+    };
+    let (plain, swapped, shifted) = (multiply(&a, &b), multiply(&b, &a), multiply(&a[192..], &b));
+    assert!((0..4096).all(|at| plain[at] == swapped[at % 64 * 64 + at / 64]));
+    assert!(plain[64..] == shifted[..63 * 64]);
+}

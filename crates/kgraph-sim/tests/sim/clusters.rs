@@ -1,0 +1,74 @@
+//! Other workgroups' shared memory, and the cluster's barrier.
+
+use kgraph::{Builder, DataType, Op, Type, op::Swizzle, signature::Usage};
+use kgraph_sim::FaultKind::*;
+
+use crate::{
+    fails, kernel,
+    kernels::{arrive, cluster_barrier, map, tile, wait},
+    needs, output, passes,
+    phases::phase_barrier,
+};
+
+/// Each of four workgroups reads the next one's memory, between two optional barriers.
+fn rotate(b: &Builder, before: Option<bool>, after: Option<bool>, ranks: i32) {
+    let (out, mine) = (output(b), b.shared("data", 256, 4) + b.thread() * 4);
+    mine.store(b.rank() * 100 + b.thread());
+    before.into_iter().for_each(|release| cluster_barrier(b, release));
+    let theirs = mine.of_rank((b.rank() + 1) % ranks).load(Type::I32);
+    after.into_iter().for_each(|release| cluster_barrier(b, release));
+    (out + b.rank() * 256 + b.thread() * 4).store(theirs);
+}
+
+#[test]
+fn a_peer_is_read_between_two_barriers_of_which_the_first_releases() {
+    let graph = |before, after, ranks| kernel(4, 2, |b| rotate(b, before, after, ranks));
+    let words = passes(&graph(Some(true), Some(false), 4));
+    assert_eq!([words[5], words[64 + 63], words[3 * 64]], [105, 263, 0]);
+    fails(&graph(Some(false), Some(false), 4), &[Race]);
+    let early = fails(&graph(None, Some(true), 4), &[AbsentWorkgroup]);
+    assert!(early.cause.ends_with("may not have started"), "{early}");
+    fails(&graph(Some(true), None, 4), &[AbsentWorkgroup]);
+    fails(&graph(Some(true), Some(true), 5), &[OutOfBounds]);
+}
+
+#[test]
+fn a_workgroup_outlasts_the_arrivals_at_its_barrier() {
+    needs(&[AbsentWorkgroup], 2, 1, |b, right| {
+        let barrier = phase_barrier(b, 32);
+        cluster_barrier(b, true);
+        b.push(arrive(barrier.of_rank(b.rank() ^ 1), None));
+        b.when(b.value(right), || _ = b.push(wait(barrier, b.value(0))));
+    });
+}
+
+#[test]
+fn a_multicast_needs_its_receivers_from_start_to_landing() {
+    let graph = |started: bool, waits: bool, ranks: i32| {
+        kernel(2, 1, |b| {
+            let input = b.global("in", Usage::Input, 16);
+            let map = map(b, input, DataType::U8, [64, 64], [64, 2], Swizzle::None);
+            let (to, barrier) = (b.shared("tile", 128, 128).address(), phase_barrier(b, 1));
+            b.when(b.elected(), || _ = b.push(arrive(barrier, Some(b.value(128)))));
+            b.when(b.value(started), || cluster_barrier(b, true));
+            b.when(b.elected() & b.rank().equals(0), || {
+                let (from, barrier) = (tile(map, [b.value(0); 2]), barrier.address());
+                let multicast = Some(b.keep("ranks", ranks).id());
+                b.push(Op::TensorLoad { to, from, barrier, multicast });
+            });
+            b.when(b.rank().equals(0) | waits, || _ = b.push(wait(barrier, b.value(0))));
+        })
+    };
+    passes(&graph(true, true, 3));
+    fails(&graph(false, true, 3), &[Race, Uninitialised]);
+    fails(&graph(true, false, 3), &[InFlight, AbsentWorkgroup]);
+    fails(&graph(true, true, 7), &[OutOfBounds]);
+}
+
+#[test]
+fn waves_that_have_ended_count_as_arrived() {
+    passes(&kernel(2, 3, |b| {
+        b.role(0..1, None, || _ = b.push(Op::ClusterArrive { release: true }));
+        b.role(1..2, None, || (0..3).for_each(|_| cluster_barrier(b, true)));
+    }));
+}
