@@ -1,3 +1,13 @@
 //! Tests of the public interface.
 
+mod algorithms;
+mod cost;
+#[cfg(all(feature = "csv", feature = "svg", feature = "xml"))]
+mod formats;
+#[cfg(feature = "xml")]
+mod machine;
+mod network;
+mod support;
+mod synth;
 mod topology;
+mod verify;

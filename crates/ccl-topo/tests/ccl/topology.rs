@@ -104,7 +104,7 @@ fn both_double_trees_span_the_world_and_share_at_most_one_inner_rank() {
     for world in 1..70 {
         let nodes: Vec<_> =
             Rank::all(world).map(|r| double_binary_tree(r, world).unwrap()).collect();
-        for tree in 0..2 {
+        for tree in [0, 1] {
             let mut reached: Vec<_> =
                 Rank::all(world).filter(|r| nodes[r.index()][tree].parent.is_none()).collect();
             assert_eq!(reached.len(), 1);

@@ -1,0 +1,118 @@
+//! The links that a message between two ranks crosses.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+use smallvec::SmallVec;
+
+use super::{Link, LinkId, Network, Node, Speed};
+use crate::{Error, Rank, limits};
+
+/// Links in the order that a message crosses them.
+pub type Route = SmallVec<[LinkId; 4]>;
+
+impl Network {
+    /// The route that passes the fewest other ranks, then the fewest links, then the fastest.
+    ///
+    /// A network made from a machine keeps the paths that NCCL or RCCL would take.
+    pub fn route(&self, src: Rank, dst: Rank) -> Result<Route, Error> {
+        if let Some(rank) = [src, dst].into_iter().find(|rank| rank.0 >= self.ranks) {
+            return Err(Error::RankOutside { rank, ranks: self.ranks });
+        }
+        if let Some(route) = self.fixed_routes.get(&(src, dst)) {
+            return Ok(route.clone());
+        }
+        if let Some(link) = self.link_between(src.into(), dst.into()) {
+            return Ok(Route::from_slice(&[link]));
+        }
+        let tree = self.route_trees[src.index()].get_or_init(|| self.route_tree(src));
+        let (mut route, mut node) = (Route::new(), Node::from(dst));
+        while node != src.into() {
+            let link = tree[node.index()].ok_or(Error::Unreachable { src, dst })?;
+            route.push(link);
+            node = self.link(link).src;
+        }
+        route.reverse();
+        Ok(route)
+    }
+
+    /// The bandwidth of a route's slowest link, and the sum of its latencies.
+    pub fn speed(&self, route: &[LinkId]) -> Speed {
+        let free = Speed { gbytes_per_s: f64::INFINITY, latency_us: 0.0 };
+        route.iter().filter_map(|id| self.links.get(id.index())).fold(free, |so_far, link| Speed {
+            gbytes_per_s: so_far.gbytes_per_s.min(link.speed.gbytes_per_s),
+            latency_us: so_far.latency_us + link.speed.latency_us,
+        })
+    }
+
+    /// The rank pairs whose route passes no other rank.
+    pub(crate) fn hops(&self) -> Result<Vec<(Rank, Rank, Route)>, Error> {
+        if !self.has_switches() {
+            let hop = |(id, link): (_, &Link)| {
+                (Rank(link.src.0), Rank(link.dst.0), Route::from_slice(&[LinkId(id)]))
+            };
+            return Ok((0..).zip(&self.links).map(hop).collect());
+        }
+        let passes_no_rank =
+            |route: &Route| route.iter().skip(1).all(|&id| self.rank(self.link(id).src).is_none());
+        let mut hops = Vec::new();
+        for src in Rank::all(self.ranks) {
+            for dst in Rank::all(self.ranks).filter(|&dst| dst != src) {
+                let route = self.route(src, dst).ok().filter(passes_no_rank);
+                hops.extend(route.map(|route| (src, dst, route)));
+            }
+            limits::LINKS.check(hops.len())?;
+        }
+        Ok(hops)
+    }
+
+    /// Sends messages between two ranks by way of `nodes`, if all those links exist.
+    pub(crate) fn fix_route(&mut self, src: Rank, dst: Rank, nodes: &[Node]) {
+        let mut at = Node::from(src);
+        let links =
+            nodes.iter().map(|&next| self.link_between(std::mem::replace(&mut at, next), next));
+        if let Some(route) = links.collect() {
+            self.fixed_routes.insert((src, dst), route);
+        }
+    }
+
+    /// The least total `weight` from a node to each other one, `None` where there is no path.
+    pub(crate) fn distances(&self, from: Node, weight: impl Fn(&Link) -> u64) -> Vec<Option<u64>> {
+        let mut best = vec![None; self.nodes().len()];
+        best[from.index()] = Some(0);
+        let mut open = BinaryHeap::from([Reverse((0, from))]);
+        while let Some(Reverse((distance, node))) = open.pop() {
+            if best[node.index()] != Some(distance) {
+                continue;
+            }
+            for link in self.links_out(node) {
+                let further = weight(link).saturating_add(distance);
+                if best[link.dst.index()].is_none_or(|known| further < known) {
+                    best[link.dst.index()] = Some(further);
+                    open.push(Reverse((further, link.dst)));
+                }
+            }
+        }
+        best
+    }
+
+    fn route_tree(&self, src: Rank) -> Vec<Option<LinkId>> {
+        // Three counts in one word, most important first. No path overflows a field.
+        let weight = |link: &Link| {
+            let slowness = (8192.0 / link.speed.gbytes_per_s).min(65535.0) as u64;
+            (u64::from(self.rank(link.src).is_some()) << 48) + (1 << 32) + slowness
+        };
+        let distances = self.distances(src.into(), weight);
+        let entry = |node: Node| {
+            let is_tight = |&&id: &&LinkId| {
+                let link = self.link(id);
+                let before = distances[link.src.index()];
+                before.is_some_and(|before| Some(before + weight(link)) == distances[node.index()])
+            };
+            // Equal routes are shared out among the sources, as a fabric's hashing does.
+            let mut ties = self.incoming[node.index()].iter().filter(is_tight);
+            let turn = src.index().checked_rem(ties.clone().count())?;
+            ties.nth(turn).copied()
+        };
+        self.nodes().map(entry).collect()
+    }
+}

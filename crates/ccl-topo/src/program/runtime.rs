@@ -1,0 +1,165 @@
+//! What the two runtimes' loaders accept.
+
+use std::{fmt, str::FromStr};
+
+use rustc_hash::FxHashMap;
+
+use super::{Block, Op, Program, RankProgram};
+use crate::{Error, Rank};
+
+/// The most chunks in one step.
+pub(super) const MAX_COUNT: u32 = 71;
+/// The most blocks that send, or that receive, on one channel.
+pub(super) const MAX_CHANNEL_BLOCKS: u32 = 32;
+/// The most XML elements that a rank keeps. The loader needs one more for closing tags.
+const MAX_ELEMENTS: u32 = 4095;
+/// The most children of one XML element.
+const MAX_RANKS: u32 = 1024;
+
+/// A library that loads MSCCL XML, each in its own dialect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Runtime {
+    /// AMD's RCCL.
+    #[default]
+    Rccl,
+    /// microsoft/msccl.
+    Msccl,
+}
+
+/// Why a runtime would not load a program, or would misread it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages name the fields")]
+pub enum Refusal {
+    #[error("{runtime} allows {most} {what}, but {at} needs {found}")]
+    Limit { runtime: Runtime, what: &'static str, most: u32, found: u64, at: String },
+    #[error("{runtime} cannot load {at}: {cause}")]
+    Rule { runtime: Runtime, at: String, cause: &'static str },
+}
+
+impl Runtime {
+    /// Both runtimes.
+    pub const ALL: [Self; 2] = [Self::Rccl, Self::Msccl];
+
+    /// The most steps in a block, `nop`s included.
+    pub const fn max_steps(self) -> u32 {
+        [64, 256][self as usize]
+    }
+
+    /// The most blocks on a rank.
+    pub const fn max_blocks(self) -> u32 {
+        [64, 216][self as usize]
+    }
+
+    /// The most channels.
+    pub const fn max_channels(self) -> u32 {
+        [128, 32][self as usize]
+    }
+
+    /// Finds the first limit or rule of the loader that the program breaks.
+    pub fn check(self, program: &Program) -> Result<(), Refusal> {
+        let header = program.header();
+        let whole = format_args!("the program");
+        let cause = "an attribute is missing, or spelled as the other runtime does";
+        self.require(header.only_for.is_none_or(|only| only == self), whole, cause)?;
+        self.within("channels", self.max_channels(), header.channels as usize, whole)?;
+        self.check_size(header.shape.ranks(), Rank(0), 0)?;
+        for (rank, part) in (0..).map(Rank).zip(program.ranks()) {
+            self.check_rank(rank, part, program)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the size of the XML tree that a rank with so many blocks and steps keeps.
+    pub(super) fn check_size(self, ranks: u32, rank: Rank, own: usize) -> Result<(), Refusal> {
+        self.within("ranks", MAX_RANKS, ranks as usize, format_args!("the program"))?;
+        let elements = 1 + ranks as usize + own;
+        self.within("XML elements for a rank", MAX_ELEMENTS, elements, format_args!("rank {rank}"))
+    }
+
+    fn check_rank(self, rank: Rank, part: &RankProgram, program: &Program) -> Result<(), Refusal> {
+        let header = program.header();
+        let at = format_args!("rank {rank}");
+        self.within("blocks on a rank", self.max_blocks(), part.blocks.len(), at)?;
+        let mut users = FxHashMap::<u32, [usize; 2]>::default();
+        for (id, block) in part.blocks.iter().enumerate() {
+            let at = format_args!("rank {rank} block {id}");
+            self.within("steps in a block", self.max_steps(), block.steps.len(), at)?;
+            let peers = [block.send, block.recv];
+            self.require(!peers.contains(&Some(rank)), at, "its peer is its own rank")?;
+            let is_connected = block.channel < header.channels || peers == [None; 2];
+            self.require(is_connected, at, "its channel is not below `nchannels`")?;
+            for (users, peer) in users.entry(block.channel).or_default().iter_mut().zip(peers) {
+                *users += usize::from(peer.is_some());
+                self.within(
+                    "sending or receiving blocks on a channel",
+                    MAX_CHANNEL_BLOCKS,
+                    *users,
+                    at,
+                )?;
+            }
+            self.check_steps(block, part, at)?;
+        }
+        let own = part.blocks.iter().map(|block| 1 + block.steps.len()).sum();
+        self.check_size(header.shape.ranks(), rank, own)
+    }
+
+    fn check_steps(
+        self,
+        block: &Block,
+        part: &RankProgram,
+        at: fmt::Arguments,
+    ) -> Result<(), Refusal> {
+        let mut follows_nop = false;
+        for (index, step) in block.steps.iter().enumerate() {
+            let (at, op) = (format_args!("{at} step {index}"), step.op);
+            self.within("chunks in a step", MAX_COUNT, step.moves() as usize, at)?;
+            self.require(!op.sends() || block.send.is_some(), at, "it sends to no peer")?;
+            self.require(!op.receives() || block.recv.is_some(), at, "it receives from no peer")?;
+            for (place, used) in [(step.src, op.reads()), (step.dst, op.writes())] {
+                let declared = i64::from(part.buffer_chunks[place.buffer as usize]);
+                let passes =
+                    !used || op == Op::RecvReduceCopy || i64::from(place.offset) < declared;
+                self.require(passes, at, "an offset lies past the buffer's declared size")?;
+            }
+            // The kernel counts waits, not `nop`s, so an idle one shifts the index it publishes.
+            let shifts = op == Op::Nop && block.steps[index..].iter().any(|step| step.is_seen());
+            let cause = "a `nop` without a wait would shift the steps published after it";
+            self.require(step.wait.is_some() || !shifts, at, cause)?;
+            let cause = "the step after a `nop` must have a wait too";
+            self.require(step.wait.is_some() || op == Op::Nop || !follows_nop, at, cause)?;
+            follows_nop = op == Op::Nop && (follows_nop || step.wait.is_some());
+        }
+        Ok(())
+    }
+
+    fn within(
+        self,
+        what: &'static str,
+        most: u32,
+        found: usize,
+        at: fmt::Arguments,
+    ) -> Result<(), Refusal> {
+        if found <= most as usize {
+            return Ok(());
+        }
+        Err(Refusal::Limit { runtime: self, what, most, found: found as u64, at: at.to_string() })
+    }
+
+    fn require(self, holds: bool, at: fmt::Arguments, cause: &'static str) -> Result<(), Refusal> {
+        if holds { Ok(()) } else { Err(Refusal::Rule { runtime: self, at: at.to_string(), cause }) }
+    }
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["rccl", "msccl"][*self as usize])
+    }
+}
+
+impl FromStr for Runtime {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        crate::error::by_name("runtime", name, &Self::ALL)
+    }
+}

@@ -1,0 +1,113 @@
+//! Schedules made to measure for a network. The same input gives the same schedule.
+//!
+//! ```
+//! use ccl_topo::{Collective, Shape, network::*, synth, topology::Topology, verify};
+//!
+//! let speed = Speed { gbytes_per_s: 50.0, latency_us: 0.5 };
+//! let torus = Network::from_topology(&Topology::Torus(vec![4, 4]), 16, speed)?;
+//! let found = synth::synthesize(&torus, Shape::new(Collective::AllGather, 16, 1)?, 1 << 20)?;
+//! let time_us = verify::timeline(&found.timeline, &torus)?;
+//! assert!((time_us - found.lower_bound_us).abs() < 1e-6);
+//! # Ok::<(), ccl_topo::Error>(())
+//! ```
+
+mod exchange;
+mod flood;
+mod hops;
+mod steps;
+
+pub use steps::{Stepped, in_steps};
+
+use self::{flood::Flood, hops::Hops};
+use crate::{
+    Collective, Error, Rank, Schedule, Shape, Timeline, cost, limits, network::Network,
+    schedule::Transfer,
+};
+
+/// How many times, over all floods, a hop may be looked at before the best so far will do.
+const EFFORT: usize = 1 << 17;
+const MOST_FLOODS: usize = 256;
+
+/// A synthesised schedule, and the best that there might be.
+#[derive(Clone, Debug)]
+pub struct Synthesis {
+    /// One chunk a transfer, each between two ranks with nothing but switches between them.
+    pub timeline: Timeline,
+    /// See [`cost::whole_chunk_bound_us`].
+    pub lower_bound_us: f64,
+}
+
+/// Any collective on any network that connects its ranks.
+///
+/// All-gather and broadcast flood the network, keeping every link busy. Reductions are floods run
+/// backwards. An all-reduce is both, with its chunks dealt out evenly among the ranks, so it does
+/// best with a multiple of their number. An all-to-all spreads its load over the shortest paths.
+pub fn synthesize(network: &Network, shape: Shape, chunk_bytes: u64) -> Result<Synthesis, Error> {
+    network.check_carries(shape)?;
+    limits::MOVES.check(u64::from(shape.buffer_chunks()) * u64::from(shape.ranks() - 1))?;
+    let hops = network.hops()?;
+    let forward = || Hops::new(network, &hops, chunk_bytes, |src, dst| (src, dst));
+    let backward = || Hops::new(network, &hops, chunk_bytes, |src, dst| (dst, src));
+    let reversed = |flood: Flood| flood.transfers.into_iter().rev().map(Transfer::reversed);
+    let bound = || cost::whole_chunk_bound_us(network, shape, chunk_bytes).unwrap_or(0.0);
+    let port_bound = cost::port_bound_us(network, shape, chunk_bytes);
+
+    let (transfers, lower_bound_us) = match shape.collective() {
+        Collective::AllGather | Collective::Broadcast(_) => {
+            let (flood, lower_bound_us) = best_flood(&forward(), shape, port_bound, bound);
+            let schedule = Schedule::new(shape, flood.transfers)?;
+            let timeline = Timeline::new(schedule, flood.starts_us, chunk_bytes)?;
+            return Ok(Synthesis { timeline, lower_bound_us });
+        }
+        Collective::ReduceScatter | Collective::Reduce(_) => {
+            let (flood, lower_bound_us) = best_flood(&backward(), shape, port_bound, bound);
+            (reversed(flood).collect(), lower_bound_us)
+        }
+        Collective::AllReduce => {
+            let half = |hops, collective| {
+                let even = Shape::new(collective, shape.ranks(), shape.share() / shape.ranks());
+                let goal = even.map_or(0.0, |even| cost::port_bound_us(network, even, chunk_bytes));
+                best_flood(&hops, shape, goal, || goal).0
+            };
+            let up = reversed(half(backward(), Collective::ReduceScatter));
+            (up.chain(half(forward(), Collective::AllGather).transfers).collect(), bound())
+        }
+        Collective::AllToAll => (exchange::route_all(&forward(), shape)?, bound()),
+    };
+    let timeline = Timeline::earliest(Schedule::new(shape, transfers)?, network, chunk_bytes)?;
+    Ok(Synthesis { timeline, lower_bound_us })
+}
+
+/// The rank at which a flooded chunk starts.
+fn origin(shape: Shape, chunk: u32) -> Rank {
+    let dealt = u64::from(chunk) * u64::from(shape.ranks()) / u64::from(shape.chunk_ids());
+    shape.collective().root().unwrap_or(Rank(dealt as u32))
+}
+
+/// Floods until one meets the bound or the effort is spent. Returns the best, and the bound.
+///
+/// The full bound is worked out only if the first flood misses the quick one.
+fn best_flood(
+    hops: &Hops,
+    shape: Shape,
+    quick_bound_us: f64,
+    bound_us: impl Fn() -> f64,
+) -> (Flood, f64) {
+    let origins: Vec<_> = (0..shape.chunk_ids()).map(|chunk| origin(shape, chunk)).collect();
+    let meets = |flood: &Flood, bound_us: f64| flood.finish_us <= bound_us * (1.0 + 1e-6);
+    let mut best = flood::run(hops, &origins, 0);
+    if meets(&best, quick_bound_us) {
+        return (best, quick_bound_us);
+    }
+    let bound_us = bound_us();
+    for attempt in 1..(EFFORT / best.effort.max(1)).min(MOST_FLOODS) {
+        if meets(&best, bound_us) {
+            break;
+        }
+        let flood = flood::run(hops, &origins, attempt as u64);
+        if flood.finish_us < best.finish_us {
+            best = flood;
+        }
+    }
+    (best, bound_us)
+}

@@ -1,0 +1,96 @@
+//! Proofs that a schedule or a program is right. They share no logic with what makes them.
+//!
+//! Nothing here computes with numbers. A value is the record of which input chunks of which ranks
+//! were reduced into it, so a proof holds for all data and any reduction.
+//!
+//! Queues have one writer and one reader, so every run of a program pairs the same sends with the
+//! same receives and gets equally far. One run thus settles deadlock. If no two conflicting
+//! accesses are left unordered, it settles the result too.
+//!
+//! ```
+//! use ccl_topo::{Collective, generate::Algorithm, program::{Lowering, Placement}, verify};
+//!
+//! let schedule = Algorithm::AllPairs.generate(Collective::AllReduce, 4, 1)?;
+//! let program = Lowering::default().lower(&schedule)?;
+//! let proof = verify::program(&program, Placement::InPlace);
+//! assert_eq!((proof.verdict(), proof.fifo_slots_needed), (verify::Verdict::Ok, Some(1)));
+//! # Ok::<(), ccl_topo::Error>(())
+//! ```
+
+mod fault;
+mod races;
+mod results;
+mod timeline;
+mod trace;
+mod values;
+
+pub use fault::{Fault, Mismatch, Stall, Verdict};
+pub use timeline::{schedule, stepped, timeline};
+pub(crate) use trace::Trace;
+use trace::{Queues, Wiring};
+
+use crate::program::{Placement, Program};
+
+/// What was found out about a program in one placement.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Proof {
+    /// The first that was found of a deadlock, a race and a wrong result.
+    pub fault: Option<Fault>,
+    /// The least power of two of messages in a queue with which it finishes, one chunk a message.
+    pub fifo_slots_needed: Option<u32>,
+    /// Whether it writes to an input that is apart from the output.
+    pub overwrites_input: bool,
+}
+
+impl Proof {
+    /// The kind of fault, or [`Verdict::Ok`].
+    pub fn verdict(&self) -> Verdict {
+        self.fault.as_ref().map_or(Verdict::Ok, Fault::verdict)
+    }
+
+    /// The fault as an error.
+    pub fn into_result(self) -> Result<(), Fault> {
+        self.fault.map_or(Ok(()), Err)
+    }
+}
+
+/// Looks for deadlock with the protocol's queues, then for races, then at the result.
+///
+/// The loader's limits are for [`Runtime::check`](crate::program::Runtime::check).
+pub fn program(program: &Program, placement: Placement) -> Proof {
+    let mut proof = Proof { fault: None, fifo_slots_needed: None, overwrites_input: false };
+    proof.fault = prove(program, placement, &mut proof).err();
+    proof
+}
+
+/// The first fault in any placement that the program claims.
+pub fn all_placements(program: &Program) -> Result<(), Fault> {
+    let placements = &program.header().placements;
+    placements.iter().try_for_each(|&placement| self::program(program, placement).into_result())
+}
+
+/// One complete run of the program, with queues of any length.
+pub(crate) fn trace(program: &Program) -> Result<Trace<'_>, Fault> {
+    Wiring::new(program)?.trace()
+}
+
+fn prove(program: &Program, placement: Placement, proof: &mut Proof) -> Result<(), Fault> {
+    let trace = trace(program)?;
+    let finishes = |&messages: &u32| trace.wiring.run(Queues { messages, chunks: 1 }).is_ok();
+    proof.fifo_slots_needed = (0..u32::BITS).map(|log| 1 << log).find(finishes);
+
+    let header = program.header();
+    let collective = header.shape.collective();
+    let messages = header.protocol.queue_messages(collective);
+    if proof.fifo_slots_needed > Some(messages) {
+        // Steps are cut into messages only as finely as the largest size served demands.
+        let largest = header.max_bytes.unwrap_or(u64::MAX).max(1);
+        let chunk_bytes = largest.div_ceil(header.shape.buffer_chunks().into());
+        let chunks = (header.protocol.message_bytes(collective) / chunk_bytes).max(1) as u32;
+        trace.wiring.run(Queues { messages, chunks })?;
+    }
+    let cells = races::Cells::new(program, placement);
+    races::check(&trace, &cells)?;
+    proof.overwrites_input = placement == Placement::OutOfPlace && results::writes_input(program);
+    results::check(&trace, &cells, header.shape)
+}
