@@ -24,6 +24,10 @@
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
+#[cfg(all(doctest, feature = "alloc"))]
+#[doc = include_str!("../../../docs/layout.md")]
+struct Manual;
+
 /// `?` for `const fn`.
 macro_rules! tri {
     ($result:expr) => {

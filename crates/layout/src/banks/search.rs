@@ -34,7 +34,7 @@ pub struct Choice {
 
 /// How many words the branch and bound may place. It bounds the time and keeps the result the same
 /// on every machine.
-const BUDGET: i64 = 100_000;
+const BUDGET: i64 = 40_000;
 
 impl SharedTile {
     /// The cheapest swizzle for `accesses`, to use in the place of the tile's own.
@@ -100,8 +100,7 @@ impl Problem {
             let used = match scope {
                 Scope::Tile => u64::MAX,
                 Scope::Lanes => {
-                    addresses.iter().fold(0, |all, address| all | (address + access.bytes - 1))
-                        as u64
+                    addresses.iter().fold(access.bytes - 1, |all, address| all | address) as u64
                         >> WORD_BITS
                 }
             };

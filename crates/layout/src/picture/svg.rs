@@ -12,14 +12,14 @@ use svg::{
 
 use super::{PALETTE, Picture};
 
-const MAX_SIDE: i64 = 1024;
+const MAX_SIDE: i64 = 512;
 const MAX_LABELS: i64 = 1 << 14;
 /// The width of a character of the 11-pixel font, rounded up.
 const CHARACTER: i64 = 7;
 const LINE: i64 = 18;
 
 impl Picture {
-    /// An SVG document of up to 1024 rows and columns. Past 16,384 cells it has colours only.
+    /// An SVG document of up to 512 rows and columns. Past 16,384 cells it has colours only.
     pub fn svg(&self) -> String {
         let shown @ [rows, cols] = &self.clipped([MAX_SIDE; 2]);
         let counts = [rows.end - rows.start, cols.end - cols.start];
@@ -29,7 +29,7 @@ impl Picture {
             cells().take_while(|_| labelled).map(|(row, col)| self.label(row, col)).collect();
         let cell = match labels.iter().map(String::len).max() {
             Some(longest) => [(longest as i64 * CHARACTER + 4).max(LINE), LINE],
-            None => [(MAX_SIDE / counts[0].max(counts[1])).max(2); 2],
+            None => [2 * MAX_SIDE / counts[0].max(counts[1]); 2],
         };
         let origin = [text_width(&rows.end.to_string()) + 10, 2 * LINE + 6];
         let grid = Grid { rows: rows.clone(), cols: cols.clone(), origin, cell };

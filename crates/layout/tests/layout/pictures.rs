@@ -21,7 +21,7 @@ fn a_small_svg() {
 fn a_huge_tile_is_drawn_in_part() {
     let picture = Picture::offsets(&parse("(1000000,1000000):(1000000,1)"));
     let svg = picture.svg();
-    assert!(svg.contains("rows 0..1024 of 1000000") && svg.len() < 1 << 22);
+    assert!(svg.contains("rows 0..512 of 1000000") && svg.len() < 1 << 22);
     assert!(picture.coloured_text(40).contains('▀'));
     insta::assert_snapshot!(
         picture.clone().window(5..7, 999_998..i64::MAX).unwrap().plain_text(40)
