@@ -8,6 +8,12 @@ use crate::{
 
 /// A nested coordinate such as `(1,(0,2))`. One integer may stand for any subtree of a layout, and
 /// `_` keeps that subtree in a [slice](TileLayout::slice).
+///
+/// ```
+/// use layout::Coord;
+///
+/// assert_eq!(Coord::tuple(&[Coord::all(), Coord::index(3)]), "(_,3)".parse());
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Coord(pub(crate) Tree<Option<i64>>);
 

@@ -38,6 +38,7 @@ fn strides_and_leading_dimensions() {
         Auto.leading_dim_stride([1, 1]),
     ];
     assert_eq!(LEADING, [Some(40), Some(24), None]);
+    assert_eq!([Row, Col, Auto].map(Layout::transposed), [Col, Row, Auto]);
 }
 
 #[test]
