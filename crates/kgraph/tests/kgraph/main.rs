@@ -1,6 +1,9 @@
 //! kgraph through its public API.
 
 mod coordinates;
+mod expressions;
+mod inputs;
+mod order;
 mod safety;
 mod structure;
 #[cfg(feature = "text")]
