@@ -114,3 +114,7 @@ pub fn explore(
     }
     Ok(report)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/simulator.md")]
+struct Manual;

@@ -16,7 +16,7 @@ use crate::{
     product::Product,
     program::Program,
     registers::{self, Registers},
-    turn::Turn,
+    turn::{Block, Turn},
 };
 
 /// A sum over a long dimension writes nothing until its end.
@@ -34,6 +34,8 @@ pub(crate) struct Machine<'a> {
     /// Counts the changes to global memory.
     pub memory_version: u64,
     pub product: Product,
+    /// Kept from one operand to the next for its memory.
+    pub blocks: Vec<Block>,
     /// The waves that can run, but for the one that does.
     pub ready: Vec<usize>,
     /// The waves that wait for global memory to change.
@@ -64,6 +66,7 @@ pub(crate) fn run(
         globals: Tracked::all(program, globals)?,
         memory_version: 0,
         product: Product::default(),
+        blocks: Vec::new(),
         ready: Vec::new(),
         polling: Vec::new(),
         elected: random.u32(..LANES as u32) as usize,

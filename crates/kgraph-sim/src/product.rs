@@ -18,40 +18,62 @@ pub(crate) const DEPTH_BYTES: u32 = 32;
 type Octet = [f32; 8];
 
 /// One side of a product, decoded: for each 8 rows or columns, an octet for each `k`.
-#[derive(Default)]
-pub(crate) struct Operand(Vec<Octet>);
+pub(crate) struct Operand {
+    element: DataType,
+    /// The length of each sum.
+    depth: usize,
+    /// The value of every element, for the types that are not just the top of an `f32`.
+    table: &'static [f32],
+    octets: Vec<Octet>,
+}
+
+impl Default for Operand {
+    fn default() -> Self {
+        Self { element: DataType::Bf16, depth: 16, table: &[], octets: Vec::new() }
+    }
+}
 
 impl Operand {
-    pub(crate) fn clear(&mut self) {
-        self.0.clear();
+    /// Makes room for `blocks` times 8 rows.
+    #[inline(always)]
+    pub(crate) fn start(&mut self, element: DataType, blocks: usize) {
+        static F16: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::F16));
+        static E4M3: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E4m3));
+        static E5M2: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E5m2));
+        if element != self.element {
+            (self.element, self.depth) = (element, (DEPTH_BYTES / element.bytes()) as usize);
+            self.table = match element {
+                DataType::F16 => &F16,
+                DataType::E4m3 => &E4M3,
+                DataType::E5m2 => &E5M2,
+                _ => &[],
+            };
+        }
+        self.octets.resize(blocks * self.depth, [0.0; 8]);
     }
 
-    /// Appends 8 rows; `words[w][r]` is the `w`th 32 bits of row `r`.
+    /// Sets 8 rows; `words[w][r]` is the `w`th 32 bits of row `r`.
     #[inline(always)]
-    pub(crate) fn push_rows(&mut self, element: DataType, words: &[[u32; 8]; 8]) {
-        let bits = 8 * element.bytes();
-        for words in words {
-            for part in 0..32 / bits {
-                self.push_octet(element, from_fn(|row| words[row] >> (part * bits)));
+    pub(crate) fn set_rows(&mut self, block: usize, words: &[[u32; 8]; 8]) {
+        let parts = self.depth / 8;
+        for part in 0..parts {
+            let shift = part * 32 / parts;
+            for (index, words) in words.iter().enumerate() {
+                self.set_octet(block, index * parts + part, from_fn(|row| words[row] >> shift));
             }
         }
     }
 
-    /// Appends the elements, in the low bits, that 8 rows have at the next `k`.
+    /// Sets the elements, in the low bits, that 8 rows have at one `k`.
     #[inline(always)]
-    pub(crate) fn push_octet(&mut self, element: DataType, bits: [u32; 8]) {
-        static F16: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::F16));
-        static E4M3: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E4m3));
-        static E5M2: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E5m2));
-        let look_up = |table: &[f32]| from_fn(|row| table[bits[row] as usize & (table.len() - 1)]);
-        self.0.push(match element {
+    pub(crate) fn set_octet(&mut self, block: usize, k: usize, bits: [u32; 8]) {
+        let table = self.table;
+        self.octets[block * self.depth + k] = match self.element {
             DataType::Bf16 => from_fn(|row| f32::from_bits(bits[row] << 16)),
-            DataType::F16 => look_up(&F16),
-            DataType::E4m3 => look_up(&E4M3),
-            DataType::E5m2 => look_up(&E5M2),
-            // Matrix units ignore the low bits of `Tf32`.
-            _ => from_fn(|row| f32::from_bits(bits[row] & !0x1fff)),
-        });
+            // Matrix units ignore the low bits.
+            DataType::Tf32 => from_fn(|row| f32::from_bits(bits[row] & !0x1fff)),
+            _ => from_fn(|row| table[bits[row] as usize & (table.len() - 1)]),
+        };
     }
 }
 
@@ -62,9 +84,8 @@ fn table(element: DataType) -> Vec<f32> {
 /// The operands of one product, in buffers that are used again and again.
 #[derive(Default)]
 pub(crate) struct Product {
-    pub left: Operand,
-    pub right: Operand,
-    /// `left`, with each element in the four lanes that need it.
+    pub sides: [Operand; 2],
+    /// The left side, with each element in the four lanes that need it.
     spread: Vec<[f32; LANES]>,
 }
 
@@ -72,15 +93,16 @@ pub(crate) struct Product {
 /// `starts` for each 16 rows.
 #[multiversion(targets("x86_64+avx2+fma"))]
 pub(crate) fn multiply(product: &mut Product, rows: &mut [Row], starts: &[usize], keep: bool) {
-    let depth = product.left.0.len() / (2 * starts.len());
-    product.spread.resize(product.left.0.len(), [0.0; LANES]);
-    for (spread, octet) in product.spread.iter_mut().zip(&product.left.0) {
+    let [Operand { depth, octets: left, .. }, Operand { octets: right, .. }] = &product.sides;
+    let depth = *depth;
+    product.spread.resize(left.len(), [0.0; LANES]);
+    for (spread, octet) in product.spread.iter_mut().zip(left) {
         for (lanes, &element) in spread.as_chunks_mut::<4>().0.iter_mut().zip(octet) {
             *lanes = [element; 4];
         }
     }
     let mut columns = [[[0.0; 8]; 2]; DEPTH_BYTES as usize];
-    for (j, right) in product.right.0.chunks_exact(depth).enumerate() {
+    for (j, right) in right.chunks_exact(depth).enumerate() {
         for (pair, o) in columns.iter_mut().zip(right) {
             pair[0] = [o[0], o[2], o[4], o[6], o[0], o[2], o[4], o[6]];
             pair[1] = [o[1], o[3], o[5], o[7], o[1], o[3], o[5], o[7]];

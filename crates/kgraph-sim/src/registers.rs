@@ -157,14 +157,21 @@ impl<'p> Registers<'p> {
     /// Readies consecutive registers of the wave to be overwritten whole through [`Self::rows`].
     /// Returns the position there of the first.
     pub(crate) fn spread(&mut self, first: Slot, count: u32) -> usize {
-        for slot in first..first + count {
-            let index = self.index(slot);
-            if let Some(value) = self.states[index].uniform {
-                self.low.as_chunks_mut().0[index] = [bits(value) as u32; LANES];
+        let start = self.index(first);
+        let rows = &mut self.low.as_chunks_mut::<LANES>().0[start..][..count as usize];
+        for (state, row) in self.states[start..].iter_mut().zip(rows) {
+            if let Some(value) = state.uniform.take() {
+                *row = [bits(value) as u32; LANES];
             }
-            self.states[index] = State { uniform: None, valid: ALL };
+            state.valid = ALL;
         }
-        self.index(first)
+        start
+    }
+
+    /// The lanes that have a value in each of consecutive registers.
+    pub(crate) fn valid_in_all(&self, first: Slot, count: u32) -> Mask {
+        let states = &self.states[self.index(first)..][..count as usize];
+        states.iter().fold(ALL, |valid, state| valid & state.valid)
     }
 
     /// The rows of all waves.

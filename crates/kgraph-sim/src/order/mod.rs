@@ -11,7 +11,7 @@ mod shadow;
 
 pub(crate) use clock::{Clock, Clusters};
 pub(crate) use knowledge::Knowledge;
-pub(crate) use shadow::{Conflict, Shadow};
+pub(crate) use shadow::{Conflict, PIECE, Shadow};
 
 use crate::lanes::Mask;
 

@@ -10,6 +10,12 @@ use crate::Written;
 const PAGE_BITS: u32 = 10;
 const PAGE: usize = 1 << PAGE_BITS;
 
+/// The bytes that a swizzle moves together, and the most that a lane moves at once.
+pub(crate) const PIECE: usize = 16;
+
+/// A bit for each piece of a page.
+type Pieces = u64;
+
 /// How many of a cell's newest readers a new one tries to replace, so that a cell which the whole
 /// grid reads costs no quadratic time.
 const RECENT_READERS: usize = 32;
@@ -43,6 +49,8 @@ struct Page {
     readers: Vec<SmallVec<[Stamp; 2]>>,
     /// A bit for each class that `readers` may hold.
     classes: u16,
+    /// Reads by whole waves, kept apart so that their scattered pieces split no cells.
+    wave_reads: SmallVec<[(Stamp, Pieces); 2]>,
 }
 
 impl Shadow {
@@ -55,59 +63,61 @@ impl Shadow {
     pub(crate) fn access(
         &mut self,
         bytes: Range<usize>,
-        access: &Stamp,
+        access: Stamp,
         mut ordered: impl FnMut(&Stamp) -> bool,
     ) -> Result<(), Conflict> {
         let mut start = bytes.start;
         while start < bytes.end {
-            let number = start >> PAGE_BITS;
-            let base = number << PAGE_BITS;
-            let end = bytes.end.min(base + PAGE);
-            let needed_bits = (start | end | PAGE).trailing_zeros();
-            if self.table[number] == 0 {
-                self.add_page(number, needed_bits);
+            let end = bytes.end.min((start | (PAGE - 1)) + 1);
+            let index = self.page(start >> PAGE_BITS, (start | end | PAGE).trailing_zeros());
+            let (page, offset) = (&mut self.pages[index], start % PAGE);
+            let bytes = offset..offset + (end - start);
+            if access.class.overwrites() && !page.wave_reads.is_empty() {
+                page.overwrite_wave_reads(bytes.clone(), &mut ordered)?;
             }
-            let page = &mut self.pages[self.table[number] as usize - 1];
-            if needed_bits < page.cell_bits {
-                page.refine(needed_bits);
-            }
-            let has_rivals = page.classes & access.class.rivals() != 0;
-            for cell in (start - base) >> page.cell_bits..(end - base) >> page.cell_bits {
-                let byte = base + (cell << page.cell_bits);
-                let write = &page.writes[cell];
-                if !holds_data_for(write.class, access.class, self.defined) {
-                    return Err(Conflict::Unwritten(byte));
-                }
-                if write.class != Class::None && !ordered(write) {
-                    return Err(Conflict::Unordered(byte, *write));
-                }
-                if has_rivals {
-                    let is_rival = |other: &&Stamp| other.class.bit() & access.class.rivals() != 0;
-                    let mut rivals = page.readers[cell].iter().filter(is_rival);
-                    if let Some(rival) = rivals.find(|rival| !ordered(rival)) {
-                        return Err(Conflict::Unordered(byte, *rival));
-                    }
-                }
-                if access.class.overwrites() {
-                    self.fresh += u64::from(write.class == Class::None);
-                    page.writes[cell] = *access;
-                    if has_rivals {
-                        page.readers[cell].clear();
-                    }
-                } else {
-                    page.add_reader(cell, access);
-                }
+            for cell in bytes.start >> page.cell_bits..bytes.end >> page.cell_bits {
+                self.fresh += u64::from(page.access(cell, access, self.defined, &mut ordered)?);
             }
             start = end;
         }
         Ok(())
     }
 
-    #[inline(never)]
-    fn add_page(&mut self, number: usize, cell_bits: u32) {
-        let writes = vec![Stamp::default(); PAGE >> cell_bits];
-        self.pages.push(Page { number, cell_bits, writes, readers: Vec::new(), classes: 0 });
-        self.table[number] = self.pages.len() as u32;
+    /// Records that whole waves read the pieces at `positions` of a memory without atomics.
+    #[inline(always)]
+    pub(crate) fn read_pieces(
+        &mut self,
+        positions: impl Iterator<Item = usize>,
+        access: &Stamp,
+        mut ordered: impl FnMut(&Stamp) -> bool,
+    ) -> Result<(), Conflict> {
+        let mut read = |number: usize, pieces: Pieces| {
+            let index = self.page(number, PAGE_BITS);
+            self.pages[index].add_wave_read(pieces, access, self.defined, &mut ordered)
+        };
+        let (mut number, mut pieces) = (0, 0);
+        for position in positions {
+            if position >> PAGE_BITS != number && pieces != 0 {
+                read(number, std::mem::take(&mut pieces))?;
+            }
+            number = position >> PAGE_BITS;
+            pieces |= 1 << (position % PAGE / PIECE);
+        }
+        read(number, pieces)
+    }
+
+    /// A page's position in `pages`, once its cells are no larger than asked.
+    #[inline(always)]
+    fn page(&mut self, number: usize, cell_bits: u32) -> usize {
+        if self.table[number] == 0 {
+            self.pages.push(Page::new(number, cell_bits));
+            self.table[number] = self.pages.len() as u32;
+        }
+        let index = self.table[number] as usize - 1;
+        if cell_bits < self.pages[index].cell_bits {
+            self.pages[index].refine(cell_bits);
+        }
+        index
     }
 
     /// The newest access that changed `byte`.
@@ -130,18 +140,122 @@ impl Shadow {
     }
 }
 
-/// Whether what an access of class `last` left is of use to one of class `next`.
+/// Checks an access against the last write to `byte`.
 #[inline(always)]
-fn holds_data_for(last: Class, next: Class, defined: bool) -> bool {
-    match last {
-        _ if next.overwrites() => true,
-        _ if next == Class::Phase => last == Class::Init,
+fn check_write(
+    write: &Stamp,
+    access: Class,
+    byte: usize,
+    defined: bool,
+    mut ordered: impl FnMut(&Stamp) -> bool,
+) -> Result<(), Conflict> {
+    let is_of_use = match write.class {
+        _ if access.overwrites() => true,
+        class if access == Class::Phase => class == Class::Init,
         Class::None => defined,
-        _ => last != Class::Init,
+        class => class != Class::Init,
+    };
+    match write.class {
+        _ if !is_of_use => Err(Conflict::Unwritten(byte)),
+        Class::None => Ok(()),
+        _ if ordered(write) => Ok(()),
+        _ => Err(Conflict::Unordered(byte, *write)),
     }
 }
 
+/// The pieces with these indices.
+fn pieces(indices: Range<usize>) -> Pieces {
+    let below = |index: usize| Pieces::MAX.unbounded_shr(Pieces::BITS - index as u32);
+    below(indices.end) & !below(indices.start)
+}
+
 impl Page {
+    #[inline(never)]
+    fn new(number: usize, cell_bits: u32) -> Self {
+        let (writes, readers) = (vec![Stamp::default(); PAGE >> cell_bits], Vec::new());
+        Self { number, cell_bits, writes, readers, classes: 0, wave_reads: SmallVec::new() }
+    }
+
+    /// Returns whether the cell is written for the first time.
+    #[inline(always)]
+    fn access(
+        &mut self,
+        cell: usize,
+        access: Stamp,
+        defined: bool,
+        mut ordered: impl FnMut(&Stamp) -> bool,
+    ) -> Result<bool, Conflict> {
+        let (byte, rivals) = (self.number * PAGE + (cell << self.cell_bits), access.class.rivals());
+        let write = &mut self.writes[cell];
+        check_write(write, access.class, byte, defined, &mut ordered)?;
+        if self.classes & rivals != 0 {
+            let readers = &mut self.readers[cell];
+            if let Some(rival) = readers.iter().find(|r| r.class.bit() & rivals != 0 && !ordered(r))
+            {
+                return Err(Conflict::Unordered(byte, *rival));
+            }
+            if access.class.overwrites() {
+                readers.clear();
+            }
+        }
+        if access.class.overwrites() {
+            return Ok(std::mem::replace(write, access).class == Class::None);
+        }
+        self.add_reader(cell, access);
+        Ok(false)
+    }
+
+    #[inline(never)]
+    fn add_wave_read(
+        &mut self,
+        read: Pieces,
+        access: &Stamp,
+        defined: bool,
+        mut ordered: impl FnMut(&Stamp) -> bool,
+    ) -> Result<(), Conflict> {
+        let (span, mut rest) = (PIECE.max(1 << self.cell_bits), read);
+        while rest != 0 {
+            let first = rest.trailing_zeros() as usize * PIECE;
+            let (start, end) = (first & !(span - 1), (first | (span - 1)) + 1);
+            for cell in start >> self.cell_bits..end >> self.cell_bits {
+                let byte = self.number * PAGE + first.max(cell << self.cell_bits);
+                check_write(&self.writes[cell], access.class, byte, defined, &mut ordered)?;
+            }
+            rest &= !pieces(0..end / PIECE);
+        }
+        let mut read = read;
+        self.wave_reads.retain(|(old, pieces)| {
+            if old == access {
+                read |= std::mem::take(pieces);
+            }
+            *pieces &= if old.actor == access.actor { !read } else { Pieces::MAX };
+            *pieces != 0
+        });
+        self.wave_reads.push((*access, read));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn overwrite_wave_reads(
+        &mut self,
+        bytes: Range<usize>,
+        mut ordered: impl FnMut(&Stamp) -> bool,
+    ) -> Result<(), Conflict> {
+        let touched = pieces(bytes.start / PIECE..bytes.end.div_ceil(PIECE));
+        let is_unordered =
+            |(read, pieces): &&(Stamp, Pieces)| pieces & touched != 0 && !ordered(read);
+        if let Some(&(read, pieces)) = self.wave_reads.iter().find(is_unordered) {
+            let byte = bytes.start.max((pieces & touched).trailing_zeros() as usize * PIECE);
+            return Err(Conflict::Unordered(self.number * PAGE + byte, read));
+        }
+        let covered = pieces(bytes.start.div_ceil(PIECE)..bytes.end / PIECE);
+        self.wave_reads.retain(|(_, pieces)| {
+            *pieces &= !covered;
+            *pieces != 0
+        });
+        Ok(())
+    }
+
     #[inline(never)]
     fn refine(&mut self, cell_bits: u32) {
         fn repeated<T: Clone>(cells: &[T], bits: u32) -> Vec<T> {
@@ -153,7 +267,7 @@ impl Page {
     }
 
     #[inline(always)]
-    fn add_reader(&mut self, cell: usize, access: &Stamp) {
+    fn add_reader(&mut self, cell: usize, access: Stamp) {
         if self.classes == 0 {
             self.readers.resize_with(self.writes.len(), SmallVec::new);
         }
@@ -161,18 +275,18 @@ impl Page {
         let readers = &mut self.readers[cell];
         let key = |stamp: &Stamp| (stamp.actor, stamp.class, stamp.cluster);
         for old in readers.iter_mut().rev().take(RECENT_READERS) {
-            if key(old) != key(access) {
+            if key(old) != key(&access) {
                 continue;
             }
             if old.lanes & !access.lanes == 0 {
-                return *old = *access;
+                return *old = access;
             }
             if (old.time, old.pc) == (access.time, access.pc) {
                 return old.lanes |= access.lanes;
             }
             old.lanes &= !access.lanes;
         }
-        readers.push(*access);
+        readers.push(access);
     }
 
     fn last_change(&self, cell: usize) -> Option<&Stamp> {

@@ -1,6 +1,6 @@
 //! The checks that every access to memory goes through.
 
-use std::{array::from_fn, ops::Range};
+use std::{mem, ops::Range};
 
 use kgraph::{Id, op::Address, signature::BufferId};
 
@@ -8,7 +8,7 @@ use super::{Outcome, Turn};
 use crate::{
     Fault, FaultKind,
     cluster::supersede,
-    lanes::{self, LANES, Mask},
+    lanes::{self, ALL, LANES, Mask},
     order::{Class, Conflict, Knowledge, Stamp, Strand},
     program::{Place, Space},
 };
@@ -73,12 +73,14 @@ impl<'a> Turn<'_, 'a> {
     pub(super) fn locate(&self, address: &Address, lanes: Mask, len: usize) -> Outcome<Positions> {
         let place = self.place(address.buffer);
         let (offsets, extent) = (self.wide(address.offset, lanes)?, self.extent(place));
-        let mut positions = from_fn(|lane| extent.start.wrapping_add(offsets[lane] as usize));
         let starts = (extent.len() + 1).saturating_sub(len) as u64;
-        for lane in lanes::each(lanes) {
-            if offsets[lane] as u64 >= starts || (positions[lane] | place.align) & (len - 1) != 0 {
-                self.position(place, offsets[lane], len, len)?;
-            }
+        let (mut positions, mut doubtful) = ([0; LANES], false);
+        for (position, &offset) in positions.iter_mut().zip(&offsets) {
+            *position = extent.start.wrapping_add(offset as usize);
+            doubtful |= (offset as u64 >= starts) | ((*position | place.align) & (len - 1) != 0);
+        }
+        for lane in lanes::each(if doubtful { lanes } else { 0 }) {
+            self.position(place, offsets[lane], len, len)?;
         }
         if let Some(rank) = address.rank {
             let ranks = self.wide(rank, lanes)?;
@@ -167,7 +169,7 @@ impl<'a> Turn<'_, 'a> {
                 !(unfenced && matches!(earlier.class, Class::Write | Class::Add))
                     && knowledge.orders(earlier, stamp.class, observers)
             };
-            shadow.access(bytes, &stamp, ordered).map_err(|why| (why, stamp.class, observers))
+            shadow.access(bytes, stamp, ordered).map_err(|why| (why, stamp.class, observers))
         });
         if is_global && shadow.fresh > fresh {
             self.cluster.work = 0;
@@ -175,8 +177,32 @@ impl<'a> Turn<'_, 'a> {
         outcome.map_err(|(why, class, lanes)| self.conflict(place, why, class, knowledge, lanes))
     }
 
+    /// Checks and records that some whole waves read the shared pieces at `positions` together.
+    #[inline]
+    pub(super) fn read_pieces(
+        &mut self,
+        place: &Place<'_>,
+        positions: impl Iterator<Item = usize>,
+        stamp: Stamp,
+        waves: Range<usize>,
+    ) -> Outcome {
+        self.cluster.work += LANES as u64;
+        let readers = self.cluster.waves[waves].iter().map(|wave| &wave.knowledge);
+        let mut last = Stamp::default();
+        let ordered = |earlier: &Stamp| {
+            mem::replace(&mut last, *earlier) == *earlier
+                || readers.clone().all(|reader| reader.orders(earlier, stamp.class, ALL))
+        };
+        self.cluster.shadow.read_pieces(positions, &stamp, ordered).map_err(|conflict| {
+            // The wave that knows least tells a race from a missing fence.
+            let least = readers.min_by_key(|reader| reader.orders(&last, Class::Read, ALL));
+            let knowledge = least.unwrap_or(&self.cluster.waves[self.me].knowledge);
+            self.conflict(place, conflict, stamp.class, knowledge, ALL)
+        })
+    }
+
     #[cold]
-    pub(super) fn conflict(
+    fn conflict(
         &self,
         place: &Place<'_>,
         conflict: Conflict,

@@ -1,6 +1,6 @@
 //! Matrix instructions: their operands, and who owns their accumulators.
 
-use std::{array::from_fn, ops::Range};
+use std::{array::from_fn, mem, ops::Range};
 
 use kgraph::{
     DataType, ExprId, Id, MatrixShape, Op,
@@ -9,28 +9,25 @@ use kgraph::{
 };
 use multiversion::multiversion;
 
-use super::{Outcome, Turn, tensor::swizzled};
+use super::{Outcome, Turn, tensor::Swizzler};
 use crate::{
     Fault, FaultKind,
-    cluster::{Operands, Status, Wave},
+    cluster::{Operands, Status},
     lanes::{ALL, GROUP, Row},
-    order::{Class, Stamp, Strand},
+    order::{Class, PIECE, Stamp, Strand},
     product::{self, DEPTH_BYTES, Operand},
     registers::Slot,
 };
 
 impl Turn<'_, '_> {
-    /// Of the 8 words along `k` of row `g`, lane `4g + t` holds words `t` and `t + 4`. The left
-    /// fragment alternates between the upper and the lower 8 rows.
     pub(super) fn matrix(&mut self, element: DataType, acc: Vars, a: Vars, b: Vars) -> Outcome {
         [acc, a, b].into_iter().try_for_each(|vars| self.check_defined(vars))?;
         let (registers, product) = (&mut self.machine.registers, &mut self.machine.product);
         let row = |vars: Vars, index| registers.row(vars.at(index).index() as Slot);
-        product.left.clear();
-        product.right.clear();
-        decode_fragment(&mut product.left, element, &[row(a, 0), row(a, 2)]);
-        decode_fragment(&mut product.left, element, &[row(a, 1), row(a, 3)]);
-        decode_fragment(&mut product.right, element, &[row(b, 0), row(b, 1)]);
+        let [left, right] = &mut product.sides;
+        // The left fragment alternates between the upper and the lower 8 rows.
+        decode_fragment(left, element, &[[row(a, 0), row(a, 2)], [row(a, 1), row(a, 3)]]);
+        decode_fragment(right, element, &[[row(b, 0), row(b, 1)]]);
         let start = registers.spread(acc.first.index() as Slot, acc.len);
         product::multiply(product, registers.rows(), &[start], true);
         self.cluster.work += 32;
@@ -76,11 +73,9 @@ impl Turn<'_, '_> {
             return Ok(());
         }
 
-        let left = self.read_operand(a, operands.offsets[0], shape.m, &stamp, group.clone())?;
-        let right = self.read_operand(b, operands.offsets[1], shape.n, &stamp, group.clone())?;
+        self.read_operand(a, operands.offsets[0], shape.m, stamp, group.clone(), 0)?;
+        self.read_operand(b, operands.offsets[1], shape.n, stamp, group.clone(), 1)?;
         let (registers, product) = (&mut self.machine.registers, &mut self.machine.product);
-        decode_shared(&mut product.left, &left, &self.cluster.shared);
-        decode_shared(&mut product.right, &right, &self.cluster.shared);
         let starts: [_; GROUP] = from_fn(|wave| {
             registers.select(self.first + group.start + wave);
             registers.spread(acc.first.index() as Slot, acc.len)
@@ -92,55 +87,38 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    /// Checks and records a group's read of one operand.
+    /// Checks, records and decodes a group's read of one side of its product.
     fn read_operand(
         &mut self,
         matrix: &SharedMatrix,
         offset: i64,
         rows: u32,
-        stamp: &Stamp,
+        stamp: Stamp,
         group: Range<usize>,
-    ) -> Outcome<Stored> {
+        side: usize,
+    ) -> Outcome {
         let place = self.place(matrix.at.buffer);
-        let start = self.position(place, offset, 16, 16)?;
-        let stored = Stored { matrix: *matrix, start, rows: rows as usize };
+        let (name, extent) = (place.name, self.extent(place));
+        let start = self.position(place, offset, PIECE, PIECE)?;
         let width = matrix.swizzle.width() as usize;
-        let used = if matrix.panel_stride.is_some() { 16 } else { DEPTH_BYTES as usize };
+        let used = if matrix.panel_stride.is_some() { PIECE } else { DEPTH_BYTES as usize };
         if start % (8 * width) + used > width {
-            let name = place.name;
             let cause = format!("offset {offset} of `{name}` is not in the first line of a group");
             return Err(self.fault(FaultKind::Misaligned, cause));
         }
-        let extent = self.extent(place);
-        let (waves, shadow) = (&self.cluster.waves[group], &mut self.cluster.shadow);
-        let mut last_checked = Stamp::default();
-        let mut ordered = |earlier: &Stamp| {
-            let is_ordered = *earlier == last_checked
-                || waves.iter().all(|wave| wave.knowledge.orders(earlier, Class::Product, ALL));
-            last_checked = *earlier;
-            is_ordered
-        };
-        let outcome = stored.try_for_each_run(|run| {
-            if run.start < extent.start || run.end > extent.end {
-                return Err(None);
-            }
-            shadow.access(run, stamp, &mut ordered).map_err(Some)
-        });
-        match outcome {
-            Ok(()) => Ok(stored),
-            Err(None) => {
-                let (name, size) = (place.name, extent.len());
-                let cause =
-                    format!("the operand at offset {offset} leaves the {size} bytes of `{name}`");
-                Err(self.fault(FaultKind::OutOfBounds, cause))
-            }
-            Err(Some(conflict)) => {
-                // The wave that knows least tells a race from a missing fence.
-                let follows = |wave: &&Wave| wave.knowledge.orders(&last_checked, Class::Read, ALL);
-                let knowledge = &waves.iter().min_by_key(follows).unwrap_or(&waves[0]).knowledge;
-                Err(self.conflict(place, conflict, Class::Product, knowledge, ALL))
-            }
+        let mut blocks = mem::take(&mut self.machine.blocks);
+        let span = locate_blocks(matrix, start, rows as usize, &mut blocks);
+        if span.start < extent.start || span.end > extent.end {
+            let size = extent.len();
+            let cause =
+                format!("the operand at offset {offset} leaves the {size} bytes of `{name}`");
+            return Err(self.fault(FaultKind::OutOfBounds, cause));
         }
+        self.read_pieces(place, blocks.as_flattened().iter().map(|&at| at as usize), stamp, group)?;
+        let operand = &mut self.machine.product.sides[side];
+        decode_shared(operand, matrix, &blocks, self.cluster.shared.as_chunks().0);
+        self.machine.blocks = blocks;
+        Ok(())
     }
 
     fn claim_accumulators(&mut self, acc: Vars, accumulate: bool) -> Outcome {
@@ -194,84 +172,82 @@ impl Turn<'_, '_> {
     }
 }
 
-/// An operand at its position in the cluster's shared memory.
-struct Stored {
-    matrix: SharedMatrix,
+/// The positions of the pieces that hold 8 rows of an operand: each row's first half and then each
+/// row's second, or, where rows are contiguous, a piece for each `k`.
+pub(crate) type Block = [u32; 16];
+
+/// Fills `blocks` for the operand at `start`. Returns the span of its bytes.
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn locate_blocks(
+    matrix: &SharedMatrix,
     start: usize,
     rows: usize,
-}
-
-impl Stored {
-    /// The position, before the swizzle, of byte `byte` along the contiguous dimension of the
-    /// `line`th line.
-    #[inline(always)]
-    fn position(&self, line: usize, byte: usize) -> usize {
-        let SharedMatrix { swizzle, group_stride, panel_stride, .. } = self.matrix;
-        let bits = swizzle.width().trailing_zeros();
-        let panel = (byte >> bits) * panel_stride.unwrap_or(0) as usize;
-        let line = line / 8 * group_stride as usize + ((line % 8) << bits);
-        self.start + line + panel + (byte & ((1 << bits) - 1))
-    }
-
-    /// Visits its bytes in runs that the swizzle keeps together.
-    #[inline(always)]
-    fn try_for_each_run<E>(
-        &self,
-        mut visit: impl FnMut(Range<usize>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let SharedMatrix { swizzle, group_stride, panel_stride, .. } = self.matrix;
-        let (lines, bytes) = match panel_stride {
-            Some(_) => (16, 2 * self.rows),
-            None => (self.rows, DEPTH_BYTES as usize),
+    blocks: &mut Vec<Block>,
+) -> Range<usize> {
+    let (width, swizzle) = (matrix.swizzle.width(), Swizzler::new(matrix.swizzle));
+    let piece = PIECE as u32;
+    let half = if matrix.panel_stride.is_some() { matrix.group_stride } else { piece };
+    let (mut low, mut high) = (u32::MAX, 0);
+    blocks.resize(rows / 8, [0; 16]);
+    for (index, block) in (0..).zip(blocks) {
+        let byte = index * piece;
+        let offset = match matrix.panel_stride {
+            Some(stride) => (byte >> width.ilog2()) * stride + (byte & (width - 1)),
+            None => index * matrix.group_stride,
         };
-        let strides = swizzle.width() | group_stride | panel_stride.unwrap_or(0);
-        let run = 1 << (self.start | bytes | strides as usize).trailing_zeros();
-        for line in 0..lines {
-            for byte in (0..bytes).step_by(run) {
-                let start = swizzled(swizzle, self.position(line, byte)) & !(run - 1);
-                visit(start..start + run)?;
-            }
+        for at in 0..16 {
+            let plain = start as u32 + offset + at / 8 * half + at % 8 * width;
+            block[at as usize] = swizzle.apply(plain as usize) as u32;
         }
-        Ok(())
+        for &position in &*block {
+            (low, high) = (low.min(position), high.max(position));
+        }
     }
+    low as usize..high as usize + PIECE
 }
 
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn decode_shared(operand: &mut Operand, stored: &Stored, shared: &[u8]) {
-    let pieces = shared.as_chunks::<16>().0;
-    let piece =
-        |line, byte| &pieces[swizzled(stored.matrix.swizzle, stored.position(line, byte)) / 16];
-    operand.clear();
-    for first in (0..stored.rows).step_by(8) {
-        if stored.matrix.panel_stride.is_some() {
-            for k in 0..16 {
-                let elements = piece(k, 2 * first).as_chunks().0;
-                let bits = from_fn(|row| u16::from_le_bytes(elements[row]).into());
-                operand.push_octet(stored.matrix.element, bits);
+fn decode_shared(
+    operand: &mut Operand,
+    matrix: &SharedMatrix,
+    blocks: &[Block],
+    shared: &[[u8; PIECE]],
+) {
+    let piece = |position: u32| &shared[position as usize / PIECE];
+    operand.start(matrix.element, blocks.len());
+    for (index, block) in blocks.iter().enumerate() {
+        if matrix.panel_stride.is_some() {
+            for (k, &position) in block.iter().enumerate() {
+                let elements = piece(position).as_chunks().0;
+                operand.set_octet(
+                    index,
+                    k,
+                    from_fn(|row| u16::from_le_bytes(elements[row]).into()),
+                );
             }
         } else {
             let mut words = [[0; 8]; 8];
-            for row in 0..8 {
-                for half in 0..2 {
-                    for (index, word) in
-                        piece(first + row, 16 * half).as_chunks().0.iter().enumerate()
-                    {
-                        words[4 * half + index][row] = u32::from_le_bytes(*word);
-                    }
+            for (at, &position) in block.iter().enumerate() {
+                for (word, bytes) in piece(position).as_chunks().0.iter().enumerate() {
+                    words[at / 8 * 4 + word][at % 8] = u32::from_le_bytes(*bytes);
                 }
             }
-            operand.push_rows(stored.matrix.element, &words);
+            operand.set_rows(index, &words);
         }
     }
 }
 
+/// Of the 8 words along `k` of row `g`, lane `4g + t` holds words `t` and `t + 4`.
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn decode_fragment(operand: &mut Operand, element: DataType, halves: &[Row; 2]) {
-    let mut words = [[0; 8]; 8];
-    for word in 0..8 {
-        for row in 0..8 {
-            words[word][row] = halves[word / 4][4 * row + word % 4];
+fn decode_fragment(operand: &mut Operand, element: DataType, blocks: &[[Row; 2]]) {
+    operand.start(element, blocks.len());
+    for (index, halves) in blocks.iter().enumerate() {
+        let mut words = [[0; 8]; 8];
+        for word in 0..8 {
+            for row in 0..8 {
+                words[word][row] = halves[word / 4][4 * row + word % 4];
+            }
         }
+        operand.set_rows(index, &words);
     }
-    operand.push_rows(element, &words);
 }

@@ -13,13 +13,10 @@ use super::{Outcome, Turn, access::Positions};
 use crate::{
     FaultKind,
     lanes::{self, ALL, LANES, Mask, Row},
-    order::{Class, Clock, Stamp, Strand},
+    order::{Class, Clock, PIECE, Stamp, Strand},
     program::{Place, Space},
     registers::Slot,
 };
-
-/// The most bytes that one lane moves at once.
-const PIECE: usize = 16;
 
 impl Turn<'_, '_> {
     pub(super) fn load(
@@ -160,8 +157,12 @@ impl Turn<'_, '_> {
     /// Each row of a matrix is spread over several lanes, so it counts as accessed by them all.
     fn touch_matrices(&mut self, at: &Address, count: usize, stamp: Stamp) -> Outcome<Positions> {
         let positions = self.locate(at, ALL >> (LANES - 8 * count), PIECE)?;
-        let lines = positions[..8 * count].iter().map(|&line| (line..line + PIECE, stamp, ALL));
-        self.touch_all(self.place(at.buffer), lines)?;
+        let (place, lines) = (self.place(at.buffer), positions[..8 * count].iter().copied());
+        if stamp.class == Class::Read {
+            self.read_pieces(place, lines, stamp, self.me..self.me + 1)?;
+        } else {
+            self.touch_all(place, lines.map(|line| (line..line + PIECE, stamp, ALL)))?;
+        }
         Ok(positions)
     }
 

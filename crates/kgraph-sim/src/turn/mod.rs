@@ -16,6 +16,8 @@ use kgraph::{
     op::{Fence, Queue},
 };
 
+pub(crate) use matrix::Block;
+
 use crate::{
     Fault, FaultKind,
     cluster::{Cluster, Poll, Status, Wave},

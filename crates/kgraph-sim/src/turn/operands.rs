@@ -69,13 +69,14 @@ impl Turn<'_, '_> {
 
     /// Checks that registers have a value in every lane.
     pub(super) fn check_defined(&self, vars: Vars) -> Outcome {
-        for var in vars.iter() {
-            let missing = !self.machine.registers.valid(var.index() as Slot);
-            if missing != 0 {
-                return Err(self.undefined(var, lanes::first(missing)));
-            }
+        let registers = &self.machine.registers;
+        let missing = !registers.valid_in_all(vars.first.index() as Slot, vars.len);
+        if missing == 0 {
+            return Ok(());
         }
-        Ok(())
+        let lane = lanes::first(missing);
+        let var = vars.iter().find(|var| registers.valid(var.index() as Slot) >> lane & 1 == 0);
+        Err(self.undefined(var.unwrap_or(vars.first), lane))
     }
 
     /// Follows a missing value to where it first went missing.

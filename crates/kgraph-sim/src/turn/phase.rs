@@ -52,6 +52,8 @@ impl Turn<'_, '_> {
 
     pub(super) fn phase_arrive(&mut self, at: &Address, expect_bytes: Option<ExprId>) -> Outcome {
         let positions = self.locate(at, self.active, BARRIER_BYTES)?;
+        // The arrivals of one instruction are one step of the wave, in no order.
+        let stamp = self.stamp(Strand::Step, Class::Phase, ALL);
         for (lanes, position) in lanes::by_value(self.active, &positions) {
             let mut bytes = 0;
             if let Some(expected) = expect_bytes {
@@ -64,7 +66,7 @@ impl Turn<'_, '_> {
                     bytes += count;
                 }
             }
-            let (index, stamp) = self.open_phase(self.place(at.buffer), position, lanes)?;
+            let index = self.open_phase(self.place(at.buffer), position, stamp, lanes)?;
             self.visit(self.rank_of(position), lanes, stamp)?;
             self.contribute(index, stamp, lanes, lanes.count_ones(), bytes)?;
         }
@@ -73,6 +75,7 @@ impl Turn<'_, '_> {
 
     pub(super) fn phase_wait(&mut self, at: &Address, parity: ExprId) -> Outcome {
         let positions = self.locate(at, self.active, BARRIER_BYTES)?;
+        let stamp = self.stamp(Strand::Step, Class::Phase, ALL);
         let parities = self.row(parity, self.active)?;
         for (lanes, position) in lanes::by_value(self.active, &positions) {
             for (lanes, parity) in lanes::by_value(lanes, &parities) {
@@ -80,7 +83,7 @@ impl Turn<'_, '_> {
                     let cause = format!("{} is no parity", parity as i32);
                     return Err(self.fault(FaultKind::Domain, cause));
                 }
-                let (index, stamp) = self.use_barrier(self.place(at.buffer), position, lanes)?;
+                let index = self.use_barrier(self.place(at.buffer), position, stamp, lanes)?;
                 let known = self.phases_known(index, lanes);
                 let barrier = &mut self.cluster.phase_barriers[index];
                 let wanted = known + u32::from((known - barrier.origin) & 1 == parity);
@@ -101,17 +104,17 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    /// Checks that a barrier is visibly set up at `position`. Returns its index, and this use.
+    /// Checks that a barrier is visibly set up at `position`. Returns its index.
     fn use_barrier(
         &mut self,
         place: &Place<'_>,
         position: usize,
+        stamp: Stamp,
         lanes: Mask,
-    ) -> Outcome<(usize, Stamp)> {
-        let stamp = self.stamp(Strand::Step, Class::Phase, ALL);
+    ) -> Outcome<usize> {
         self.touch(place, position..position + BARRIER_BYTES, stamp, lanes)?;
         self.cluster.work += self.cluster.phase_barriers.len() as u64 / 4;
-        Ok((self.cluster.phase_barrier_at[&position], stamp))
+        Ok(self.cluster.phase_barrier_at[&position])
     }
 
     /// As [`Self::use_barrier`], for a use that counts on the current phase.
@@ -119,9 +122,10 @@ impl Turn<'_, '_> {
         &mut self,
         place: &Place<'_>,
         position: usize,
+        stamp: Stamp,
         lanes: Mask,
-    ) -> Outcome<(usize, Stamp)> {
-        let (index, stamp) = self.use_barrier(place, position, lanes)?;
+    ) -> Outcome<usize> {
+        let index = self.use_barrier(place, position, stamp, lanes)?;
         let barrier = &self.cluster.phase_barriers[index];
         if self.phases_known(index, lanes) < barrier.time {
             let phase = barrier.time - barrier.origin;
@@ -129,7 +133,7 @@ impl Turn<'_, '_> {
             let other = barrier.previous[0][barrier.previous[0].len() - 1];
             return Err(self.clash(FaultKind::Barrier, cause, &other));
         }
-        Ok((index, stamp))
+        Ok(index)
     }
 
     /// The time that `lanes` know a barrier to have reached.

@@ -11,7 +11,7 @@ use super::{Outcome, Turn, phase::BARRIER_BYTES};
 use crate::{
     FaultKind,
     lanes::{self, ALL},
-    order::{Class, Stamp, Strand},
+    order::{Class, PIECE, Stamp, Strand},
     program::{Map, Space},
 };
 
@@ -50,9 +50,9 @@ impl Turn<'_, '_> {
             return Err(self.fault(FaultKind::OutOfBounds, cause));
         }
         let lines = self.lines(map, self.origin(lane, from)?)?;
-        let mut first_copy = None;
+        let (used, mut first_copy) = (self.stamp(Strand::Step, Class::Phase, ALL), None);
         for rank in lanes::each(ranks as u32) {
-            let (index, used) = self.open_phase(counter, self.in_rank(position, rank), me)?;
+            let index = self.open_phase(counter, self.in_rank(position, rank), used, me)?;
             // The copy is over when the phase that it counts on is.
             let phase = &self.cluster.phase_barriers[index];
             let write =
@@ -94,10 +94,13 @@ impl Turn<'_, '_> {
         self.admit(target, me)?;
         self.touch_all(target, lines.iter().map(|line| (line.global.clone(), write, me)))?;
         let (memory, width) = (self.machine.globals[global].bytes_mut(), size / lines.len());
+        let swizzle = Swizzler::new(map.declared.swizzle);
         for (line, at) in lines.into_iter().zip((start..).step_by(width)) {
-            for (piece, at) in memory[line.global].chunks_mut(16).zip((at..).step_by(16)) {
-                let at = swizzled(map.declared.swizzle, at);
-                piece.copy_from_slice(&self.cluster.shared[at..][..piece.len()]);
+            let piece = |index: usize| &self.cluster.shared[swizzle.apply(at + index * PIECE)..];
+            let (whole, rest) = memory[line.global].as_chunks_mut::<PIECE>();
+            whole.iter_mut().enumerate().for_each(|(i, to)| to.copy_from_slice(&piece(i)[..PIECE]));
+            if !rest.is_empty() {
+                rest.copy_from_slice(&piece(whole.len())[..rest.len()]);
             }
         }
         self.machine.memory_changed();
@@ -156,6 +159,8 @@ impl Turn<'_, '_> {
 fn load_lines(map: &Map<'_>, lines: &[Line], memory: &[u8], shared: &mut [u8], start: usize) {
     let width = map.declared.tile[0] as usize * map.strides[0] as usize;
     let rounds = map.declared.element == DataType::Tf32;
+    let (swizzle, pieces) =
+        (Swizzler::new(map.declared.swizzle), shared.as_chunks_mut::<PIECE>().0);
     let staging = &mut [0; MAX_LINE][..width];
     for (line, at) in lines.iter().zip((start..).step_by(width)) {
         let mut data = &memory[line.global.clone()];
@@ -167,14 +172,23 @@ fn load_lines(map: &Map<'_>, lines: &[Line], memory: &[u8], shared: &mut [u8], s
             }
             data = staging;
         }
-        for (piece, at) in data.as_chunks::<16>().0.iter().zip((at..).step_by(16)) {
-            shared[swizzled(map.declared.swizzle, at)..][..16].copy_from_slice(piece);
+        for (index, piece) in data.as_chunks().0.iter().enumerate() {
+            pieces[swizzle.apply(at + index * PIECE) / PIECE] = *piece;
         }
     }
 }
 
-/// Every rank's memory starts a period of the swizzle, so positions swizzle as addresses do.
-#[inline(always)]
-pub(super) fn swizzled(swizzle: Swizzle, position: usize) -> usize {
-    swizzle.apply(position as u32) as usize
+/// [`Swizzle::apply`] for positions: every rank's memory starts a period of the swizzle.
+#[derive(Clone, Copy)]
+pub(super) struct Swizzler(usize);
+
+impl Swizzler {
+    pub(super) fn new(swizzle: Swizzle) -> Self {
+        Self(swizzle.width() as usize - PIECE)
+    }
+
+    #[inline(always)]
+    pub(super) fn apply(self, position: usize) -> usize {
+        position ^ (position >> 3 & self.0)
+    }
 }

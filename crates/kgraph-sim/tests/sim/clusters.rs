@@ -72,3 +72,15 @@ fn waves_that_have_ended_count_as_arrived() {
         b.role(1..2, None, || (0..3).for_each(|_| cluster_barrier(b, true)));
     }));
 }
+
+#[test]
+fn arrivals_of_one_instruction_at_several_ranks_are_in_no_order() {
+    passes(&kernel(2, 1, |b| {
+        let barrier = phase_barrier(b, 2);
+        cluster_barrier(b, true);
+        b.for_range(0, 4, 1, |step| {
+            b.when(b.lane().lt(2), || _ = b.push(arrive(barrier.of_rank(b.lane()), None)));
+            b.push(wait(barrier, step & 1));
+        });
+    }));
+}

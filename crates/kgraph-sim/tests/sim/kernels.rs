@@ -245,9 +245,7 @@ pub(crate) fn numbers(count: u32, seed: u64) -> Vec<f32> {
 }
 
 pub(crate) fn encode(element: DataType, values: &[f32]) -> Vec<u8> {
-    let bytes = |&value| number::encode(element, value).to_le_bytes();
-    values
-        .iter()
-        .flat_map(|value| bytes(value).into_iter().take(element.bytes() as usize))
-        .collect()
+    let (size, mut bytes) = (element.bytes() as usize, Vec::new());
+    values.iter().for_each(|&x| bytes.extend(&number::encode(element, x).to_le_bytes()[..size]));
+    bytes
 }
