@@ -1,1 +1,66 @@
-//! Prints a kernel graph as PTX.
+//! Prints any kernel graph as PTX. It knows nothing of what the kernel computes.
+//!
+//! ```
+//! use kgraph::{Builder, Target, signature::Usage};
+//!
+//! let k = Builder::new("iota", Target::SM_80, 128);
+//! let out = k.global("out", Usage::Output, 4);
+//! (out + k.thread() * 4).store(k.thread());
+//! let module = kgraph_ptx::print(&k.finish())?;
+//! assert!(module.text.contains("st.global.b32"));
+//! # Ok::<(), kgraph_ptx::Error>(())
+//! ```
+
+/// Appends one instruction.
+macro_rules! emit {
+    ($printer:expr, $($format:tt)*) => {
+        $printer.instruction(format_args!($($format)*))
+    };
+}
+
+mod control;
+mod expr;
+mod matrix;
+mod memory;
+mod printer;
+mod sync;
+
+use kgraph::{ExprId, KernelGraph, ScheduleError};
+
+/// A printed kernel, and what the host must pass to it.
+///
+/// The entry's arguments are the graph's tensor maps, then its global buffers, then `scalars`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    /// The PTX.
+    pub text: String,
+    /// The entry's name: the graph's, made an identifier.
+    pub entry: String,
+    /// What the host computes for each launch. A `Bool` is passed in 32 bits.
+    pub scalars: Vec<ExprId>,
+}
+
+/// Why a graph has no PTX.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The control graph is malformed.
+    #[error(transparent)]
+    Schedule(#[from] ScheduleError),
+    /// The target is not one of NVIDIA's.
+    #[error("PTX has no target `{0}`")]
+    Target(&'static str),
+}
+
+/// The PTX ISA version printed, which needs a driver of CUDA 12.0 or later.
+pub const PTX_VERSION: &str = "8.0";
+
+/// Prints a graph that has passed [`KernelGraph::check`].
+pub fn print(graph: &KernelGraph) -> Result<Module, Error> {
+    if !graph.target.name.starts_with("sm_") {
+        return Err(Error::Target(graph.target.name));
+    }
+    let schedule = graph.control.schedule()?;
+    let mut printer = printer::Printer::new(graph);
+    printer.walk(&schedule);
+    Ok(printer.finish())
+}

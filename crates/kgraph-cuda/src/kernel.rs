@@ -1,0 +1,244 @@
+//! Loading PTX, and launching it.
+
+use std::{
+    ffi::{CStr, CString, c_void},
+    mem, ptr,
+    sync::Arc,
+};
+
+use cudarc::driver::sys::{
+    self, CUfunction_attribute::*, CUjit_option::*, CUlaunchAttributeID::*, CUtensorMapDataType::*,
+    CUtensorMapSwizzle::*,
+};
+use kgraph::{
+    DataType, ExprId, Exprs, KernelGraph, Op,
+    expr::{EvalError, LaunchValues, Scalar},
+    op::Swizzle,
+    signature::{BufferId, Memory, Signature, TensorMap},
+};
+use kgraph_ptx::Module;
+use smallvec::SmallVec;
+
+use crate::{Device, Error, Stream, error::driver};
+
+/// A compiled kernel. It is unloaded when the last clone and [`Launch`] are dropped.
+#[derive(Clone, Debug)]
+pub struct Kernel(Arc<Loaded>);
+
+#[derive(Debug)]
+struct Loaded {
+    device: Device,
+    module: sys::CUmodule,
+    function: sys::CUfunction,
+    signature: Signature,
+    exprs: Exprs,
+    scalars: Vec<ExprId>,
+    /// Each global buffer, with its alignment.
+    globals: Vec<(BufferId, u32)>,
+    starts_early: bool,
+}
+
+// SAFETY: modules and functions may be used from any thread.
+unsafe impl Send for Loaded {}
+// SAFETY: as above.
+unsafe impl Sync for Loaded {}
+
+/// A kernel with all its arguments worked out but the buffers.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    kernel: Kernel,
+    workgroups: u32,
+    shared_bytes: u32,
+    /// Little-endian, so that a 32-bit argument is the first half.
+    scalars: Vec<[u8; 8]>,
+    extents: Vec<Extents>,
+}
+
+#[derive(Clone, Debug)]
+struct Extents {
+    global: usize,
+    sizes: Vec<u64>,
+    strides: Vec<u64>,
+}
+
+impl Device {
+    /// Compiles the PTX that was printed from `graph`.
+    pub fn load(&self, graph: &KernelGraph, ptx: &Module) -> Result<Kernel, Error> {
+        let signature = graph.signature.clone();
+        let globals = signature.buffers.iter().filter_map(|(id, buffer)| match buffer.memory {
+            Memory::Global { align, .. } => Some((id, align)),
+            Memory::Shared { .. } => None,
+        });
+        let mut kernel = Loaded {
+            device: self.clone(),
+            module: self.outside_capture(|| compile(&ptx.text))?,
+            function: ptr::null_mut(),
+            globals: globals.collect(),
+            exprs: graph.exprs.clone(),
+            scalars: ptx.scalars.clone(),
+            starts_early: graph.control.nodes().any(|(_, op)| *op == Op::AwaitLaunches),
+            signature,
+        };
+        let entry = CString::new(ptx.entry.as_str()).unwrap_or_default();
+        let shared = kernel.signature.shared_bytes() as i32;
+        // SAFETY: the module is loaded, and the name ends in a zero.
+        self.outside_capture(|| unsafe {
+            driver!(cuModuleGetFunction(&mut kernel.function, kernel.module, entry.as_ptr()))?;
+            driver!(cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared))
+        })?;
+        Ok(Kernel(Arc::new(kernel)))
+    }
+}
+
+fn compile(ptx: &str) -> Result<sys::CUmodule, Error> {
+    let (text, mut module, mut log) = (CString::new(ptx).unwrap_or_default(), ptr::null_mut(), [0u8; 2048]);
+    let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+    // SAFETY: the text ends in a zero, and the log has the size that the options give.
+    match unsafe { driver!(cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())) } {
+        Err(Error::Driver { code, .. }) => {
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into();
+            Err(Error::Compile { code, log })
+        }
+        result => result.map(|()| module),
+    }
+}
+
+impl Kernel {
+    /// Works out the grid, the tensor maps' extents and the hoisted values for these arguments.
+    pub fn bind(&self, arguments: &[Scalar]) -> Result<Launch, Error> {
+        let Loaded { signature, exprs, scalars, .. } = &*self.0;
+        let values = exprs.at_launch(arguments)?;
+        let bits = |value| match value {
+            Scalar::F32(bits) => bits.into(),
+            _ => value.as_int().unwrap_or_default(),
+        };
+        let scalars = scalars.iter().map(|&id| values.get(id).map(|value| bits(value).to_le_bytes()));
+        let extents = signature.tensor_maps.values().iter().map(|map| self.extents(map, &values));
+        let workgroups = u32::try_from(values.size(signature.workgroups)?);
+        Ok(Launch {
+            kernel: self.clone(),
+            workgroups: workgroups.map_err(|_| EvalError::Undefined(signature.workgroups))?,
+            shared_bytes: signature.shared_bytes(),
+            scalars: scalars.collect::<Result<_, _>>()?,
+            extents: extents.collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn extents(&self, map: &TensorMap, values: &LaunchValues) -> Result<Extents, Error> {
+        let evaluate = |ids: &[ExprId]| ids.iter().map(|&id| values.size(id)).collect::<Result<_, _>>();
+        let global = self.0.globals.iter().position(|&(id, _)| id == map.buffer);
+        let global = global.ok_or(Error::Buffer(self.0.globals.len()))?;
+        Ok(Extents { global, sizes: evaluate(&map.sizes)?, strides: evaluate(&map.strides)? })
+    }
+
+    /// How many of its clusters the device can run at once.
+    pub fn resident_clusters(&self) -> Result<u32, Error> {
+        let signature = &self.0.signature;
+        let (config, mut count) = (config(signature, signature.cluster, signature.shared_bytes(), Stream::DEFAULT), 0);
+        // SAFETY: the function is loaded, and the call writes a local.
+        self.0.device.with_context(|| unsafe { driver!(cuOccupancyMaxActiveClusters(&mut count, self.0.function, &config)) })?;
+        Ok(count as u32)
+    }
+}
+
+impl Launch {
+    /// Enqueues the kernel. `buffers` are device pointers, in the order of the graph's global buffers.
+    ///
+    /// # Safety
+    /// Each buffer holds all that the kernel reaches with these arguments, until it has finished.
+    pub unsafe fn launch(&self, buffers: &[u64], stream: Stream) -> Result<(), Error> {
+        let kernel = &*self.kernel.0;
+        let is_unfit = |&position: &usize| match (buffers.get(position), kernel.globals.get(position)) {
+            (Some(address), Some(&(_, align))) => !address.is_multiple_of(align.into()),
+            _ => true,
+        };
+        if let Some(position) = (0..buffers.len().max(kernel.globals.len())).find(is_unfit) {
+            return Err(Error::Buffer(position));
+        }
+        if self.workgroups == 0 {
+            return Ok(());
+        }
+        kernel.device.with_context(|| {
+            let mut maps = SmallVec::<[sys::CUtensorMap; 8]>::new();
+            for (map, extents) in kernel.signature.tensor_maps.values().iter().zip(&self.extents) {
+                maps.push(encode(map, extents, buffers[extents.global])?);
+            }
+            fn pointers<T>(items: &[T]) -> impl Iterator<Item = *mut c_void> {
+                items.iter().map(|item| ptr::from_ref(item).cast_mut().cast())
+            }
+            let mut arguments: SmallVec<[_; 96]> = pointers(&maps).chain(pointers(buffers)).chain(pointers(&self.scalars)).collect();
+            let mut early = sys::CUlaunchAttribute {
+                id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                pad: [0; 4],
+                value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+            };
+            let config = sys::CUlaunchConfig {
+                attrs: &mut early,
+                numAttrs: kernel.starts_early.into(),
+                ..config(&kernel.signature, self.workgroups, self.shared_bytes, stream)
+            };
+            // SAFETY: the arguments are those that the PTX declares; the caller vouches for the buffers.
+            unsafe { driver!(cuLaunchKernelEx(&config, kernel.function, arguments.as_mut_ptr(), ptr::null_mut())) }
+        })
+    }
+}
+
+/// The cluster's size is in the PTX, so it needs no attribute.
+fn config(signature: &Signature, workgroups: u32, shared_bytes: u32, stream: Stream) -> sys::CUlaunchConfig {
+    sys::CUlaunchConfig {
+        gridDimX: workgroups,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: signature.threads,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: shared_bytes,
+        hStream: stream.0,
+        attrs: ptr::null_mut(),
+        numAttrs: 0,
+    }
+}
+
+fn encode(map: &TensorMap, extents: &Extents, address: u64) -> Result<sys::CUtensorMap, Error> {
+    let element = match (map.element, map.element.bytes()) {
+        (DataType::Tf32, _) => CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
+        (_, 1) => CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        (_, 2) => CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        (_, 4) => CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        _ => CU_TENSOR_MAP_DATA_TYPE_UINT64,
+    };
+    let swizzle = match map.swizzle {
+        Swizzle::None => CU_TENSOR_MAP_SWIZZLE_NONE,
+        Swizzle::B32 => CU_TENSOR_MAP_SWIZZLE_32B,
+        Swizzle::B64 => CU_TENSOR_MAP_SWIZZLE_64B,
+        Swizzle::B128 => CU_TENSOR_MAP_SWIZZLE_128B,
+    };
+    let rank = map.tile.len().min(extents.sizes.len()).min(extents.strides.len() + 1).min(5);
+    // SAFETY: all-zero bytes are a tensor map, and each array has the entries that `rank` needs.
+    unsafe {
+        let mut encoded = mem::zeroed();
+        driver!(cuTensorMapEncodeTiled(
+            &mut encoded,
+            element,
+            rank as u32,
+            ptr::without_provenance_mut(address as usize),
+            extents.sizes.as_ptr(),
+            extents.strides.as_ptr(),
+            map.tile.as_ptr(),
+            [1; 5].as_ptr(),
+            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzle,
+            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        ))?;
+        Ok(encoded)
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: unloads what `compile` loaded, once.
+        let _ = self.device.outside_capture(|| unsafe { driver!(cuModuleUnload(self.module)) });
+    }
+}

@@ -1,0 +1,60 @@
+//! Queues, fences and barriers.
+
+use kgraph::{
+    ExprId, Type,
+    op::{Address, Fence, Queue},
+};
+
+use crate::printer::Printer;
+
+impl Printer<'_> {
+    pub(crate) fn commit(&mut self, queue: Queue) {
+        match queue {
+            Queue::Matrix => emit!(self, "wgmma.commit_group.sync.aligned"),
+            Queue::Copy => emit!(self, "cp.async.commit_group"),
+            Queue::TensorStore => emit!(self, "cp.async.bulk.commit_group"),
+        }
+    }
+
+    pub(crate) fn wait(&mut self, queue: Queue, pending: u32) {
+        match queue {
+            Queue::Matrix => emit!(self, "wgmma.wait_group.sync.aligned {pending}"),
+            Queue::Copy => emit!(self, "cp.async.wait_group {pending}"),
+            Queue::TensorStore => emit!(self, "cp.async.bulk.wait_group.read {pending}"),
+        }
+    }
+
+    pub(crate) fn fence(&mut self, fence: Fence) {
+        match fence {
+            Fence::AsyncProxy => emit!(self, "fence.proxy.async.shared::cta"),
+            Fence::Matrix => emit!(self, "wgmma.fence.sync.aligned"),
+            Fence::PhaseInit => emit!(self, "fence.mbarrier_init.release.cluster"),
+        }
+    }
+
+    pub(crate) fn barrier(&mut self, id: ExprId, waves: u32) {
+        let (id, threads) = (self.value(id), waves.saturating_mul(self.graph.target.lanes));
+        emit!(self, "bar.sync {id}, {threads}");
+    }
+
+    pub(crate) fn phase_init(&mut self, barrier: Address, arrivals: u32) {
+        let barrier = self.address(barrier);
+        emit!(self, "mbarrier.init.shared::cta.b64 {barrier}, {arrivals}");
+    }
+
+    pub(crate) fn phase_arrive(&mut self, barrier: Address, expect_bytes: Option<ExprId>) {
+        let (space, barrier) = (self.space(barrier), self.address(barrier));
+        match expect_bytes.map(|bytes| self.value(bytes)) {
+            Some(bytes) => emit!(self, "mbarrier.arrive.expect_tx.{space}.b64 _, {barrier}, {bytes}"),
+            None => emit!(self, "mbarrier.arrive.{space}.b64 _, {barrier}"),
+        }
+    }
+
+    pub(crate) fn phase_wait(&mut self, barrier: Address, parity: ExprId) {
+        let (barrier, parity) = (self.address(barrier), self.value(parity));
+        let (again, passed) = (self.new_label(), self.register(Type::Bool));
+        self.place(again);
+        emit!(self, "mbarrier.try_wait.parity.shared::cta.b64 {passed}, {barrier}, {parity}");
+        emit!(self, "@!{passed} bra {again}");
+    }
+}
