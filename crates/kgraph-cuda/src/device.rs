@@ -88,7 +88,10 @@ impl Device {
     }
 
     /// Runs `work` with this device's context current, and restores the thread's own.
-    pub fn with_context<T, E: From<Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    pub fn with_context<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
         // SAFETY: the context lives as long as `self`.
         unsafe { driver!(cuCtxPushCurrent_v2(self.0.handle))? };
         let result = work();
@@ -98,7 +101,10 @@ impl Device {
     }
 
     /// Like [`with_context`](Self::with_context), for calls that a capture would otherwise forbid.
-    pub(crate) fn outside_capture<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    pub(crate) fn outside_capture<T>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: swaps a thread's setting with a local, twice.
         let mut exchange = || unsafe { driver!(cuThreadExchangeStreamCaptureMode(&mut mode)) };
@@ -115,7 +121,8 @@ impl Properties {
         let attribute = |which| {
             let mut value = 0;
             // SAFETY: writes a local.
-            unsafe { driver!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
+            unsafe { driver!(cuDeviceGetAttribute(&mut value, which, device)) }
+                .map(|()| value as u32)
         };
         let mut name = [0u8; 256];
         // SAFETY: writes at most 255 bytes, so the last stays zero.

@@ -61,7 +61,9 @@ pub(crate) fn status(call: &'static str, result: CUresult) -> Result<(), Error> 
     match result {
         CUresult::CUDA_SUCCESS => Ok(()),
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory),
-        CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE => Err(Error::NoDevice),
+        CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE => {
+            Err(Error::NoDevice)
+        }
         CUresult::CUDA_ERROR_STUB_LIBRARY => Err(Error::NoDriver),
         code => Err(Error::Driver { call, code: format!("{code:?}") }),
     }
@@ -82,5 +84,7 @@ pub(crate) use driver;
 pub(crate) unsafe fn symbol<F: Copy>(name: &'static str) -> Result<F, Error> {
     // SAFETY: the library stays loaded, and the caller gives the type.
     let found = unsafe { cudarc::driver::sys::culib().get::<F>(name.as_bytes()) };
-    found.map(|function| *function).map_err(|error| Error::Driver { call: name, code: error.to_string() })
+    found
+        .map(|function| *function)
+        .map_err(|error| Error::Driver { call: name, code: error.to_string() })
 }

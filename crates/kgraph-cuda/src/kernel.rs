@@ -84,18 +84,31 @@ impl Device {
         // SAFETY: the module is loaded, and the name ends in a zero.
         self.outside_capture(|| unsafe {
             driver!(cuModuleGetFunction(&mut kernel.function, kernel.module, entry.as_ptr()))?;
-            driver!(cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared))
+            driver!(cuFuncSetAttribute(
+                kernel.function,
+                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                shared
+            ))
         })?;
         Ok(Kernel(Arc::new(kernel)))
     }
 }
 
 fn compile(ptx: &str) -> Result<sys::CUmodule, Error> {
-    let (text, mut module, mut log) = (CString::new(ptx).unwrap_or_default(), ptr::null_mut(), [0u8; 2048]);
+    let (text, mut module, mut log) =
+        (CString::new(ptx).unwrap_or_default(), ptr::null_mut(), [0u8; 2048]);
     let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
     // SAFETY: the text ends in a zero, and the log has the size that the options give.
-    match unsafe { driver!(cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())) } {
+    match unsafe {
+        driver!(cuModuleLoadDataEx(
+            &mut module,
+            text.as_ptr().cast(),
+            2,
+            options.as_mut_ptr(),
+            values.as_mut_ptr()
+        ))
+    } {
         Err(Error::Driver { code, .. }) => {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into();
             Err(Error::Compile { code, log })
@@ -113,7 +126,8 @@ impl Kernel {
             Scalar::F32(bits) => bits.into(),
             _ => value.as_int().unwrap_or_default(),
         };
-        let scalars = scalars.iter().map(|&id| values.get(id).map(|value| bits(value).to_le_bytes()));
+        let scalars =
+            scalars.iter().map(|&id| values.get(id).map(|value| bits(value).to_le_bytes()));
         let extents = signature.tensor_maps.values().iter().map(|map| self.extents(map, &values));
         let workgroups = u32::try_from(values.size(signature.workgroups)?);
         Ok(Launch {
@@ -126,7 +140,8 @@ impl Kernel {
     }
 
     fn extents(&self, map: &TensorMap, values: &LaunchValues) -> Result<Extents, Error> {
-        let evaluate = |ids: &[ExprId]| ids.iter().map(|&id| values.size(id)).collect::<Result<_, _>>();
+        let evaluate =
+            |ids: &[ExprId]| ids.iter().map(|&id| values.size(id)).collect::<Result<_, _>>();
         let global = self.0.globals.iter().position(|&(id, _)| id == map.buffer);
         let global = global.ok_or(Error::Buffer(self.0.globals.len()))?;
         Ok(Extents { global, sizes: evaluate(&map.sizes)?, strides: evaluate(&map.strides)? })
@@ -135,9 +150,12 @@ impl Kernel {
     /// How many of its clusters the device can run at once.
     pub fn resident_clusters(&self) -> Result<u32, Error> {
         let signature = &self.0.signature;
-        let (config, mut count) = (config(signature, signature.cluster, signature.shared_bytes(), Stream::DEFAULT), 0);
+        let (config, mut count) =
+            (config(signature, signature.cluster, signature.shared_bytes(), Stream::DEFAULT), 0);
         // SAFETY: the function is loaded, and the call writes a local.
-        self.0.device.with_context(|| unsafe { driver!(cuOccupancyMaxActiveClusters(&mut count, self.0.function, &config)) })?;
+        self.0.device.with_context(|| unsafe {
+            driver!(cuOccupancyMaxActiveClusters(&mut count, self.0.function, &config))
+        })?;
         Ok(count as u32)
     }
 }
@@ -149,10 +167,11 @@ impl Launch {
     /// Each buffer holds all that the kernel reaches with these arguments, until it has finished.
     pub unsafe fn launch(&self, buffers: &[u64], stream: Stream) -> Result<(), Error> {
         let kernel = &*self.kernel.0;
-        let is_unfit = |&position: &usize| match (buffers.get(position), kernel.globals.get(position)) {
-            (Some(address), Some(&(_, align))) => !address.is_multiple_of(align.into()),
-            _ => true,
-        };
+        let is_unfit =
+            |&position: &usize| match (buffers.get(position), kernel.globals.get(position)) {
+                (Some(address), Some(&(_, align))) => !address.is_multiple_of(align.into()),
+                _ => true,
+            };
         if let Some(position) = (0..buffers.len().max(kernel.globals.len())).find(is_unfit) {
             return Err(Error::Buffer(position));
         }
@@ -167,7 +186,8 @@ impl Launch {
             fn pointers<T>(items: &[T]) -> impl Iterator<Item = *mut c_void> {
                 items.iter().map(|item| ptr::from_ref(item).cast_mut().cast())
             }
-            let mut arguments: SmallVec<[_; 96]> = pointers(&maps).chain(pointers(buffers)).chain(pointers(&self.scalars)).collect();
+            let mut arguments: SmallVec<[_; 96]> =
+                pointers(&maps).chain(pointers(buffers)).chain(pointers(&self.scalars)).collect();
             let mut early = sys::CUlaunchAttribute {
                 id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                 pad: [0; 4],
@@ -179,13 +199,25 @@ impl Launch {
                 ..config(&kernel.signature, self.workgroups, self.shared_bytes, stream)
             };
             // SAFETY: the arguments are those that the PTX declares; the caller vouches for the buffers.
-            unsafe { driver!(cuLaunchKernelEx(&config, kernel.function, arguments.as_mut_ptr(), ptr::null_mut())) }
+            unsafe {
+                driver!(cuLaunchKernelEx(
+                    &config,
+                    kernel.function,
+                    arguments.as_mut_ptr(),
+                    ptr::null_mut()
+                ))
+            }
         })
     }
 }
 
 /// The cluster's size is in the PTX, so it needs no attribute.
-fn config(signature: &Signature, workgroups: u32, shared_bytes: u32, stream: Stream) -> sys::CUlaunchConfig {
+fn config(
+    signature: &Signature,
+    workgroups: u32,
+    shared_bytes: u32,
+    stream: Stream,
+) -> sys::CUlaunchConfig {
     sys::CUlaunchConfig {
         gridDimX: workgroups,
         gridDimY: 1,

@@ -19,8 +19,12 @@ pub struct Recording<'s> {
 
 impl OwnedStream {
     /// Records what `enqueue` puts on this stream, instead of running it.
-    pub fn record<E: From<Error>>(&self, enqueue: impl FnOnce() -> Result<(), E>) -> Result<Recording<'_>, E> {
-        let mut recording = Recording { stream: self, graph: ptr::null_mut(), events: [ptr::null_mut(); 2] };
+    pub fn record<E: From<Error>>(
+        &self,
+        enqueue: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Recording<'_>, E> {
+        let mut recording =
+            Recording { stream: self, graph: ptr::null_mut(), events: [ptr::null_mut(); 2] };
         let (stream, mut graph) = (self.get().0, ptr::null_mut());
         self.device.with_context(|| -> Result<(), E> {
             let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
@@ -32,7 +36,10 @@ impl OwnedStream {
                 driver!(cuStreamEndCapture(stream, &mut graph)).and_then(|()| {
                     let made = driver!(cuGraphInstantiateWithFlags(&mut recording.graph, graph, 0));
                     made.and(driver!(cuGraphDestroy(graph)))?;
-                    recording.events.iter_mut().try_for_each(|event| driver!(cuEventCreate(event, 0)))
+                    recording
+                        .events
+                        .iter_mut()
+                        .try_for_each(|event| driver!(cuEventCreate(event, 0)))
                 })
             };
             enqueued.and(made.map_err(E::from))

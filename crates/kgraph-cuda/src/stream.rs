@@ -82,7 +82,10 @@ impl Stream {
         unsafe {
             let info = INFO.get_or_init(|| symbol(NAME)).clone()?;
             let none = ptr::null_mut();
-            status(NAME, info(self.0, &mut state, &mut capture.id, &mut capture.graph, none, none))?;
+            status(
+                NAME,
+                info(self.0, &mut state, &mut capture.id, &mut capture.graph, none, none),
+            )?;
         }
         Ok((state == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE).then_some(capture))
     }
@@ -107,7 +110,8 @@ impl Capture {
 
     /// Drops what was kept for graphs that no longer exist. That may wait for the device.
     pub fn drop_released() {
-        let released = std::mem::take(&mut *RELEASED.lock().unwrap_or_else(PoisonError::into_inner));
+        let released =
+            std::mem::take(&mut *RELEASED.lock().unwrap_or_else(PoisonError::into_inner));
         drop(released);
     }
 }

@@ -69,7 +69,8 @@ impl Printer<'_> {
         let mut taken = 0u128;
         let is_apart = |&&node: &&ControlTag| match &self.graph.control[node] {
             Op::Role { waves, .. } => {
-                let own = waves.clone().take(128).fold(0u128, |mask, wave| mask | 1 << (wave % 128));
+                let own =
+                    waves.clone().take(128).fold(0u128, |mask, wave| mask | 1 << (wave % 128));
                 let apart = taken & own == 0;
                 taken |= own;
                 apart
@@ -85,11 +86,13 @@ impl Printer<'_> {
         if let Op::Role { waves, registers } = &graph.control[role] {
             let wave = Operand::Named("%wave");
             let index = self.compute(Type::I32, "sub.u32", &[wave, (waves.start as i32).into()]);
-            let outside = self.compute(Type::Bool, "setp.ge.u32", &[index, (waves.len() as i32).into()]);
+            let outside =
+                self.compute(Type::Bool, "setp.ge.u32", &[index, (waves.len() as i32).into()]);
             emit!(self, "@{outside} bra {others}");
             if let Some(registers) = *registers {
                 let resident = graph.signature.threads.saturating_mul(graph.signature.occupancy);
-                let change = if registers > REGISTER_FILE / resident.max(1) { "inc" } else { "dec" };
+                let change =
+                    if registers > REGISTER_FILE / resident.max(1) { "inc" } else { "dec" };
                 emit!(self, "setmaxnreg.{change}.sync.aligned.u32 {registers}");
             }
         }
@@ -99,7 +102,8 @@ impl Printer<'_> {
     /// Prints a node without regions, or returns the steps of one with them.
     fn node<'s>(&mut self, node: ControlTag, schedule: &'s Schedule) -> Vec<Step<'s>> {
         use Step::*;
-        let [first, body, otherwise, increment] = Region::ALL.map(|region| Nodes(schedule.region(node, region)));
+        let [first, body, otherwise, increment] =
+            Region::ALL.map(|region| Nodes(schedule.region(node, region)));
         match &self.graph.control[node] {
             &Op::ForLoop { condition } => {
                 let (head, end) = (self.new_label(), self.new_label());
@@ -146,14 +150,22 @@ impl Printer<'_> {
                 emit!(self, "shfl.sync.idx.b32 {dest}, {value}, {lane}, 31, -1");
             }
             Op::Matrix { shape, element, acc, a, b } => self.matrix(shape, element, acc, a, b),
-            Op::MatrixAsync { shape, acc, a, b, accumulate } => self.matrix_async(shape, acc, [a, b], accumulate),
+            Op::MatrixAsync { shape, acc, a, b, accumulate } => {
+                self.matrix_async(shape, acc, [a, b], accumulate)
+            }
             Op::LoadMatrix { dest, from, transpose } => self.load_matrix(dest, from, transpose),
-            Op::StoreMatrix { to, ref values, transpose } => self.store_matrix(to, values, transpose),
-            Op::Load { dest, from, bytes, guard, acquire } => self.load(dest, from, bytes, guard, acquire),
+            Op::StoreMatrix { to, ref values, transpose } => {
+                self.store_matrix(to, values, transpose)
+            }
+            Op::Load { dest, from, bytes, guard, acquire } => {
+                self.load(dest, from, bytes, guard, acquire)
+            }
             Op::Store { to, ref values, bytes, guard } => self.store(to, values, bytes, guard),
             Op::AtomicAdd { dest, at, value } => self.atomic_add(dest, at, value),
             Op::CopyAsync { to, from, source_bytes } => self.copy_async(to, from, source_bytes),
-            Op::TensorLoad { to, ref from, barrier, multicast } => self.tensor_load(to, from, barrier, multicast),
+            Op::TensorLoad { to, ref from, barrier, multicast } => {
+                self.tensor_load(to, from, barrier, multicast)
+            }
             Op::TensorStore { ref to, from } => self.tensor_store(to, from),
             Op::PrefetchTile(ref tile) => self.prefetch_tile(tile),
             Op::PrefetchMap(map) => self.prefetch_map(map),
@@ -163,14 +175,22 @@ impl Printer<'_> {
             Op::Barrier { id, waves } => self.barrier(id, waves),
             Op::WaveBarrier => emit!(self, "bar.warp.sync -1"),
             Op::ClusterArrive { release: true } => emit!(self, "barrier.cluster.arrive.aligned"),
-            Op::ClusterArrive { release: false } => emit!(self, "barrier.cluster.arrive.relaxed.aligned"),
+            Op::ClusterArrive { release: false } => {
+                emit!(self, "barrier.cluster.arrive.relaxed.aligned")
+            }
             Op::ClusterWait => emit!(self, "barrier.cluster.wait.aligned"),
             Op::PhaseInit { barrier, arrivals } => self.phase_init(barrier, arrivals),
             Op::PhaseArrive { barrier, expect_bytes } => self.phase_arrive(barrier, expect_bytes),
             Op::PhaseWait { barrier, parity } => self.phase_wait(barrier, parity),
             Op::AwaitLaunches => emit!(self, "griddepcontrol.wait"),
             Op::ReleaseLaunches => emit!(self, "griddepcontrol.launch_dependents"),
-            Op::Kernel | Op::Nop | Op::ForLoop { .. } | Op::DoWhile { .. } | Op::Conditional { .. } | Op::Role { .. } => {}
+            Op::Kernel
+            | Op::SetCoordinate { .. }
+            | Op::Nop
+            | Op::ForLoop { .. }
+            | Op::DoWhile { .. }
+            | Op::Conditional { .. }
+            | Op::Role { .. } => {}
         }
     }
 }

@@ -41,7 +41,9 @@ impl Printer<'_> {
     /// Like [`value`](Self::value), where PTX takes no literal.
     pub(crate) fn in_register(&mut self, id: ExprId) -> Operand {
         match self.value(id) {
-            literal @ Operand::Literal(value) => self.compute(value.ty(), mov(value.ty()), &[literal]),
+            literal @ Operand::Literal(value) => {
+                self.compute(value.ty(), mov(value.ty()), &[literal])
+            }
             register => register,
         }
     }
@@ -76,7 +78,9 @@ impl Printer<'_> {
                 elected
             }
             Expr::Hardware(Hardware::Rank) if self.graph.signature.cluster == 1 => 0.into(),
-            Expr::Hardware(Hardware::Rank) => self.compute(ty, "mov.u32", &[Operand::Named("%cluster_ctarank")]),
+            Expr::Hardware(Hardware::Rank) => {
+                self.compute(ty, "mov.u32", &[Operand::Named("%cluster_ctarank")])
+            }
             _ => self.compute(ty, "mov.u32", &[Operand::Named("%ctaid.x")]),
         }
     }
@@ -89,11 +93,16 @@ impl Printer<'_> {
             Unary::Abs => self.compute(ty, format_args!("abs.{to_name}"), &[a]),
             Unary::Not => self.compute(ty, format_args!("not.{}", bits(ty)), &[a]),
             Unary::Cast(_) if from == Type::Bool => {
-                let [one, zero] = [1, 0].map(|value| Operand::Literal(kgraph::expr::Scalar::from_int(ty, value)));
+                let [one, zero] =
+                    [1, 0].map(|value| Operand::Literal(kgraph::expr::Scalar::from_int(ty, value)));
                 self.compute(ty, format_args!("selp.{to_name}"), &[one, zero, a])
             }
-            Unary::Cast(Type::Bool) => self.compute(ty, format_args!("setp.ne.{from_name}"), &[a, 0.into()]),
-            Unary::Cast(Type::F32) => self.compute(ty, format_args!("cvt.rn.f32.{from_name}"), &[a]),
+            Unary::Cast(Type::Bool) => {
+                self.compute(ty, format_args!("setp.ne.{from_name}"), &[a, 0.into()])
+            }
+            Unary::Cast(Type::F32) => {
+                self.compute(ty, format_args!("cvt.rn.f32.{from_name}"), &[a])
+            }
             Unary::Cast(_) => self.compute(ty, format_args!("cvt.{to_name}.{from_name}"), &[a]),
             Unary::Bitcast => a,
             Unary::CeilLog2 => {
@@ -120,7 +129,10 @@ impl Printer<'_> {
     fn binary(&mut self, op: Binary, ty: Type, a: ExprId, b: ExprId) -> Operand {
         let exprs = &self.graph.exprs;
         let from = exprs.ty(a);
-        let power = exprs.as_int(b).and_then(|value| u32::try_from(value).ok()).filter(|value| value.is_power_of_two());
+        let power = exprs
+            .as_int(b)
+            .and_then(|value| u32::try_from(value).ok())
+            .filter(|value| value.is_power_of_two());
         let (a, mut b) = (self.value(a), self.value(b));
         let (name, suffix) = match (op, from) {
             (Binary::Pack(element), _) if element.bytes() == 2 => {

@@ -10,10 +10,22 @@ use kgraph::{
 use crate::printer::{Derived, List, Operand, Printer};
 
 impl Printer<'_> {
-    pub(crate) fn matrix(&mut self, MatrixShape { m, n, k }: MatrixShape, element: DataType, acc: Vars, a: Vars, b: Vars) {
-        let [a, b] = [a, b].map(|vars| List(vars.iter().map(|var| self.vars[var]).collect::<Vec<_>>().iter()).to_string());
+    pub(crate) fn matrix(
+        &mut self,
+        MatrixShape { m, n, k }: MatrixShape,
+        element: DataType,
+        acc: Vars,
+        a: Vars,
+        b: Vars,
+    ) {
+        let [a, b] = [a, b].map(|vars| {
+            List(vars.iter().map(|var| self.vars[var]).collect::<Vec<_>>().iter()).to_string()
+        });
         let acc = self.overwrite_all(acc);
-        emit!(self, "mma.sync.aligned.m{m}n{n}k{k}.row.col.f32.{element}.{element}.f32 {{{acc}}}, {{{a}}}, {{{b}}}, {{{acc}}}");
+        emit!(
+            self,
+            "mma.sync.aligned.m{m}n{n}k{k}.row.col.f32.{element}.{element}.f32 {{{acc}}}, {{{a}}}, {{{b}}}, {{{acc}}}"
+        );
     }
 
     pub(crate) fn matrix_async(
@@ -38,13 +50,21 @@ impl Printer<'_> {
 
     pub(crate) fn load_matrix(&mut self, dest: Vars, from: Address, transpose: bool) {
         let (count, from, dest) = (dest.len, self.address(from), self.overwrite_all(dest));
-        emit!(self, "ldmatrix.sync.aligned.m8n8.x{count}{}.shared.b16 {{{dest}}}, {from}", trans(transpose));
+        emit!(
+            self,
+            "ldmatrix.sync.aligned.m8n8.x{count}{}.shared.b16 {{{dest}}}, {from}",
+            trans(transpose)
+        );
     }
 
     pub(crate) fn store_matrix(&mut self, to: Address, values: &[ExprId], transpose: bool) {
         let values: Vec<_> = values.iter().map(|&value| self.in_register(value)).collect();
         let (count, to, values) = (values.len(), self.address(to), List(values.iter()));
-        emit!(self, "stmatrix.sync.aligned.m8n8.x{count}{}.shared.b16 {to}, {{{values}}}", trans(transpose));
+        emit!(
+            self,
+            "stmatrix.sync.aligned.m8n8.x{count}{}.shared.b16 {to}, {{{values}}}",
+            trans(transpose)
+        );
     }
 
     fn overwrite_all(&mut self, vars: Vars) -> String {
@@ -64,7 +84,8 @@ impl Printer<'_> {
         };
         let start = |this: &mut Self, offset| {
             // In a cluster, the high bits of an address hold the workgroup's rank.
-            let pool = this.compute(Type::I32, "and.b32", &[Operand::Named("%pool"), 0x3ffff.into()]);
+            let pool =
+                this.compute(Type::I32, "and.b32", &[Operand::Named("%pool"), 0x3ffff.into()]);
             let address = this.compute(Type::I32, "add.s32", &[pool, offset]);
             this.compute(Type::I32, "shr.s32", &[address, 4.into()])
         };

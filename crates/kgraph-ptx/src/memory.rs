@@ -40,16 +40,22 @@ impl Printer<'_> {
             // A narrow offset is widened as a whole, since a part of it may have wrapped.
             let splits = varying.is_none() || exprs.ty(address.offset) == Type::I64;
             return match i32::try_from(constant) {
-                Ok(constant) if splits => Location(self.global_base(address.buffer, varying), constant),
+                Ok(constant) if splits => {
+                    Location(self.global_base(address.buffer, varying), constant)
+                }
                 _ => Location(self.global_base(address.buffer, Some(address.offset)), 0),
             };
         };
-        let (pool, constant) = (Operand::Named("%pool"), (constant as i32).wrapping_add(offset as i32));
+        let (pool, constant) =
+            (Operand::Named("%pool"), (constant as i32).wrapping_add(offset as i32));
         let base = varying.map_or(pool, |id| {
-            self.derive(Derived::SharedAddress, id, |this, offset| this.compute(Type::I32, "add.s32", &[pool, offset]))
+            self.derive(Derived::SharedAddress, id, |this, offset| {
+                this.compute(Type::I32, "add.s32", &[pool, offset])
+            })
         });
         let Some(rank) = address.rank else { return Location(base, constant) };
-        let (own, rank) = (self.compute(Type::I32, "add.s32", &[base, constant.into()]), self.value(rank));
+        let (own, rank) =
+            (self.compute(Type::I32, "add.s32", &[base, constant.into()]), self.value(rank));
         Location(self.compute(Type::I32, "mapa.shared::cluster.u32", &[own, rank]), 0)
     }
 
@@ -92,7 +98,14 @@ impl Printer<'_> {
         }
     }
 
-    pub(crate) fn load(&mut self, dest: Vars, from: Address, bytes: u32, guard: ExprId, acquire: bool) {
+    pub(crate) fn load(
+        &mut self,
+        dest: Vars,
+        from: Address,
+        bytes: u32,
+        guard: ExprId,
+        acquire: bool,
+    ) {
         // Other workgroups write scratch memory, so it must not come from this unit's own cache.
         let order = match self.memory(from) {
             Memory::Global { .. } if acquire => ".acquire.gpu",
@@ -102,7 +115,10 @@ impl Printer<'_> {
         let (space, from, guard) = (self.space(from), self.address(from), self.guard(guard));
         // The address or the guard may be held in `dest`, so the data arrives elsewhere.
         let zeroed = |this: &mut Self| this.compute(Type::I32, "mov.b32", &[0.into()]);
-        let data: Vec<_> = dest.iter().map(|_| if guard.is_empty() { self.register(Type::I32) } else { zeroed(self) }).collect();
+        let data: Vec<_> = dest
+            .iter()
+            .map(|_| if guard.is_empty() { self.register(Type::I32) } else { zeroed(self) })
+            .collect();
         emit!(self, "{guard}ld{order}.{space}.{} {{{}}}, {from}", access(bytes), List(data.iter()));
         for (var, word) in dest.iter().zip(data) {
             let register = self.overwrite(var);
@@ -123,13 +139,23 @@ impl Printer<'_> {
     }
 
     pub(crate) fn copy_async(&mut self, to: Address, from: Address, source_bytes: ExprId) {
-        let (to, from, source_bytes) = (self.address(to), self.address(from), self.value(source_bytes));
+        let (to, from, source_bytes) =
+            (self.address(to), self.address(from), self.value(source_bytes));
         emit!(self, "cp.async.cg.shared.global {to}, {from}, 16, {source_bytes}");
     }
 
-    pub(crate) fn tensor_load(&mut self, to: Address, from: &Tile, barrier: Address, multicast: Option<ExprId>) {
-        let (to, (rank, from), barrier) = (self.address(to), self.tile(from), self.address(barrier));
-        let copy = format!("cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes");
+    pub(crate) fn tensor_load(
+        &mut self,
+        to: Address,
+        from: &Tile,
+        barrier: Address,
+        multicast: Option<ExprId>,
+    ) {
+        let (to, (rank, from), barrier) =
+            (self.address(to), self.tile(from), self.address(barrier));
+        let copy = format!(
+            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        );
         match multicast.map(|ranks| self.value(ranks)) {
             Some(ranks) => {
                 emit!(self, "cvt.u16.u32 %low, {ranks}");

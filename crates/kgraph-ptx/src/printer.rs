@@ -106,7 +106,12 @@ impl<'g> Printer<'g> {
     }
 
     /// A new register that `mnemonic` computes from `sources`.
-    pub(crate) fn compute(&mut self, ty: Type, mnemonic: impl Display, sources: &[Operand]) -> Operand {
+    pub(crate) fn compute(
+        &mut self,
+        ty: Type,
+        mnemonic: impl Display,
+        sources: &[Operand],
+    ) -> Operand {
         let dest = self.register(ty);
         emit!(self, "{mnemonic} {dest}, {}", List(sources.iter()));
         dest
@@ -167,13 +172,20 @@ impl<'g> Printer<'g> {
     pub(crate) fn finish(self) -> Module {
         let (signature, exprs) = (&self.graph.signature, &self.graph.exprs);
         let entry = format!("kk_{}", identifier(&signature.name));
-        let maps = signature.tensor_maps.iter().map(|(id, _)| format!(".align 64 .b8 map{}[128]", id.index()));
-        let globals = signature.buffers.iter().filter(|(_, buffer)| matches!(buffer.memory, Memory::Global { .. }));
+        let maps = signature
+            .tensor_maps
+            .iter()
+            .map(|(id, _)| format!(".align 64 .b8 map{}[128]", id.index()));
+        let globals = signature
+            .buffers
+            .iter()
+            .filter(|(_, buffer)| matches!(buffer.memory, Memory::Global { .. }));
         let buffers = globals.map(|(id, _)| format!(".u64 buffer{}", id.index()));
         let scalars = self.scalars.iter().enumerate().map(|(position, &id)| {
             format!(".b{} scalar{position}", if exprs.ty(id) == Type::I64 { 64 } else { 32 })
         });
-        let params: Vec<_> = maps.chain(buffers).chain(scalars).map(|param| format!("\t.param {param}")).collect();
+        let params: Vec<_> =
+            maps.chain(buffers).chain(scalars).map(|param| format!("\t.param {param}")).collect();
         let cluster = match signature.cluster {
             1 => String::new(),
             size => format!(".explicitcluster\n.reqnctapercluster {size}, 1, 1\n"),
@@ -223,7 +235,9 @@ impl From<i32> for Operand {
 impl Display for Operand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Register(class, number) => write!(f, "{}{number}", ["%p", "%r", "%d"][class as usize]),
+            Self::Register(class, number) => {
+                write!(f, "{}{number}", ["%p", "%r", "%d"][class as usize])
+            }
             Self::Literal(Scalar::F32(bits)) => write!(f, "0f{bits:08X}"),
             Self::Literal(value) => value.as_int().unwrap_or_default().fmt(f),
             Self::Named(name) => f.write_str(name),

@@ -45,7 +45,9 @@ impl Printer<'_> {
     pub(crate) fn phase_arrive(&mut self, barrier: Address, expect_bytes: Option<ExprId>) {
         let (space, barrier) = (self.space(barrier), self.address(barrier));
         match expect_bytes.map(|bytes| self.value(bytes)) {
-            Some(bytes) => emit!(self, "mbarrier.arrive.expect_tx.{space}.b64 _, {barrier}, {bytes}"),
+            Some(bytes) => {
+                emit!(self, "mbarrier.arrive.expect_tx.{space}.b64 _, {barrier}, {bytes}")
+            }
             None => emit!(self, "mbarrier.arrive.{space}.b64 _, {barrier}"),
         }
     }

@@ -51,6 +51,9 @@ pub(crate) enum Command {
     #[cfg(feature = "ccl")]
     #[command(subcommand)]
     Ccl(ccl::Command),
+    /// Say which device and target will be used, and why
+    #[cfg(feature = "gemm")]
+    Doctor,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -71,6 +74,8 @@ impl Command {
             Self::Library(command) => command.run(format),
             #[cfg(feature = "ccl")]
             Self::Ccl(command) => command.run(format),
+            #[cfg(feature = "gemm")]
+            Self::Doctor => gemm::doctor::run(format),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kernkit", &mut script);

@@ -1,14 +1,95 @@
 //! `kernkit gemm`.
 
-use anyhow::Result;
+mod bench;
+mod chart;
+pub(crate) mod doctor;
+mod emit;
+mod explain;
+mod machine;
+mod run;
+mod tune;
 
-use crate::{Verdict, report::Format};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use kernkit_gemm::{Error, problems::Listed};
+
+use crate::{
+    Verdict,
+    files::{self, InFile},
+    report::Format,
+};
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Run each problem on random operands and check the result, or compute an expression of tensors
+    Run(run::Run),
+    /// Check each problem's kernel, then time it beside cuBLASLt
+    Bench(bench::Bench),
+    /// Time each problem's candidate kernels and write the fastest to a library
+    Tune(tune::Tune),
+    /// Join tuned libraries
+    Merge(tune::Merge),
+    /// Write each problem's kernels as PTX, graph and launch description
+    Emit(emit::Emit),
+    /// Say why each problem gets its kernel
+    Explain(explain::Explain),
+}
 
 impl Command {
-    pub(crate) fn run(self, _: Format) -> Result<Verdict> {
-        match self {}
+    pub(crate) fn run(self, format: Format) -> Result<Verdict> {
+        match self {
+            Self::Run(command) => command.run(format),
+            Self::Bench(command) => command.run(format),
+            Self::Tune(command) => command.run(format),
+            Self::Merge(command) => command.run(),
+            Self::Emit(command) => command.run(format),
+            Self::Explain(command) => command.run(format),
+        }
     }
+}
+
+/// A list of problems being worked through. One that fails does not stop the rest.
+struct Batch {
+    path: PathBuf,
+    problems: Vec<Listed>,
+}
+
+impl Batch {
+    fn read(path: &Path) -> Result<Self> {
+        let problems = kernkit_gemm::problems::read(&files::read_text(path)?).in_file(path)?;
+        Ok(Self { path: path.into(), problems })
+    }
+
+    /// `work` on each problem in turn, behind a progress bar.
+    fn each<T>(
+        &self,
+        label: &str,
+        mut work: impl FnMut(&Listed) -> Result<T, Error>,
+    ) -> Vec<Result<T, Error>> {
+        let bar = crate::progress::bar(self.problems.len(), label);
+        let outcomes = bar.wrap_iter(self.problems.iter()).map(|listed| {
+            bar.set_message(listed.name.replace(char::is_control, " "));
+            work(listed)
+        });
+        outcomes.collect()
+    }
+
+    /// An error if some problem was unusable, and otherwise whether every check passed.
+    fn verdict<T>(&self, outcomes: &[Result<T, Error>]) -> Result<Verdict> {
+        let mut errors = self
+            .problems
+            .iter()
+            .zip(outcomes)
+            .filter_map(|(listed, outcome)| Some((listed.line, outcome.as_ref().err()?)));
+        match errors.find(|(_, error)| !error.is_failed_check()) {
+            Some((line, error)) => Err(anyhow!("line {line}: {error}")).in_file(&self.path),
+            None => Ok(Verdict::passed_if(outcomes.iter().all(Result::is_ok))),
+        }
+    }
+}
+
+/// `ok`, or the fault on one line.
+fn status<T>(outcome: &Result<T, Error>) -> String {
+    outcome.as_ref().map_or_else(|error| error.to_string().replace('\n', "; "), |_| "ok".into())
 }

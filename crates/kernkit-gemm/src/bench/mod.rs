@@ -1,0 +1,181 @@
+//! Timing kernels on a GPU, beside cuBLASLt.
+//!
+//! A time is the median over replays of one CUDA graph whose launches cycle through enough copies of
+//! the operands to overflow the L2 cache, with a pause before each replay.
+#![expect(unsafe_code, reason = "launches on buffers of its own, and calls cuBLASLt")]
+
+mod cublas;
+mod tune;
+
+use std::time::{Duration, Instant};
+
+pub use cublas::has_cublas;
+use kgraph_cuda::{DeviceBuffer, OwnedStream, Recording};
+pub use tune::{Tuned, tune};
+
+use self::cublas::CublasLt;
+use crate::{
+    Error, Executor, Gpu, Plan, Problem,
+    verify::{Checked, Operands},
+};
+
+/// The bytes that a graph cycles through: four times the L2 cache of an H100.
+const FOOTPRINT: u64 = 200_000_000;
+const MOST_LAUNCHES: usize = 200;
+
+/// How long a measurement takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    /// What a graph's launches would take at the hardware's limit, in microseconds.
+    pub graph_us: f64,
+    /// Replays that are not counted.
+    pub warm_ups: usize,
+    /// Replays that are.
+    pub replays: usize,
+    /// The pause before each.
+    pub pause: Duration,
+}
+
+impl Effort {
+    /// For figures that are reported.
+    pub const FULL: Self =
+        Self { graph_us: 3000.0, warm_ups: 2, replays: 7, pause: Duration::from_millis(10) };
+    /// For sifting candidates.
+    pub const QUICK: Self =
+        Self { graph_us: 300.0, warm_ups: 1, replays: 3, pause: Duration::from_micros(500) };
+}
+
+/// Our kernel beside cuBLASLt's on one problem.
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    /// The kernels' names.
+    pub kernel: String,
+    /// Of our result.
+    pub checked: Checked,
+    /// One launch of ours.
+    pub time_us: f64,
+    /// cuBLASLt's first choice for the products alone, if it is installed and takes them.
+    pub cublas_us: Option<f64>,
+    /// Selection, lowering, checks and the driver's compilation, of kernels that were not cached.
+    pub compile_ms: f64,
+}
+
+/// One problem's operands on a GPU, in several copies.
+pub struct Bench<'g> {
+    gpu: &'g Gpu,
+    operands: Operands,
+    /// Each has the inputs and then the result.
+    sets: Vec<Vec<DeviceBuffer>>,
+    stream: OwnedStream,
+}
+
+/// Compiles and checks the problem's kernel, then times it and cuBLASLt alternately.
+pub fn compare(gpu: &Gpu, problem: &Problem) -> Result<Comparison, Error> {
+    let start = Instant::now();
+    let plan = gpu.selector().plan(problem, &[])?;
+    gpu.compile(&plan)?;
+    let compile_ms = start.elapsed().as_secs_f64() * 1e3;
+
+    let bench = Bench::new(gpu, problem)?;
+    let checked = bench.check(&plan)?;
+    let peer = CublasLt::new(gpu.device(), problem)?;
+    let mut recordings = vec![bench.record_plan(&plan, Effort::FULL)?];
+    recordings.extend(peer.as_ref().map(|peer| bench.record_peer(peer, Effort::FULL)).transpose()?);
+    let times = bench.replay(&recordings, Effort::FULL)?;
+    Ok(Comparison {
+        kernel: plan.name(),
+        checked,
+        time_us: times[0],
+        cublas_us: times.get(1).copied(),
+        compile_ms,
+    })
+}
+
+impl<'g> Bench<'g> {
+    /// Makes random operands and uploads them.
+    pub fn new(gpu: &'g Gpu, problem: &Problem) -> Result<Self, Error> {
+        let operands = Operands::random(problem, &[], 0)?;
+        let mut sets = vec![gpu.upload(operands.buffers())?];
+        sets[0].push(gpu.device().allocate(problem.output_bytes())?);
+        for _ in 0..(FOOTPRINT / problem.bytes().max(1)).min(MOST_LAUNCHES as u64 - 1) {
+            sets.push(sets[0].iter().map(DeviceBuffer::duplicate).collect::<Result<_, _>>()?);
+        }
+        Ok(Self { gpu, operands, sets, stream: gpu.device().stream()? })
+    }
+
+    /// Runs a plan for the problem once, and compares its result with the reference.
+    pub fn check(&self, plan: &Plan) -> Result<Checked, Error> {
+        self.gpu.check_uploaded(
+            plan,
+            &self.operands,
+            &self.sets[0][..self.operands.buffers().len()],
+        )
+    }
+
+    /// The microseconds of one launch of each plan for the problem, timed alternately.
+    pub fn time(&self, plans: &[Plan], effort: Effort) -> Result<Vec<f64>, Error> {
+        let recordings: Vec<_> =
+            plans.iter().map(|plan| self.record_plan(plan, effort)).collect::<Result<_, _>>()?;
+        self.replay(&recordings, effort)
+    }
+
+    fn record_plan(&self, plan: &Plan, effort: Effort) -> Result<Recording<'_>, Error> {
+        let ready = self.gpu.prepare(plan)?;
+        // SAFETY: each set has the problem's sizes, and outlives the recording.
+        self.record(effort, |inputs, d| unsafe {
+            self.gpu.enqueue(&ready, inputs, d, self.stream.get())
+        })
+    }
+
+    fn record_peer(&self, peer: &CublasLt, effort: Effort) -> Result<Recording<'_>, Error> {
+        // SAFETY: as above.
+        let enqueue = |inputs: &[u64], d| unsafe { peer.enqueue(inputs, d, self.stream.get()) };
+        // Its first call loads kernels, which a capture forbids.
+        self.on_set(0, enqueue)?;
+        self.stream.synchronize()?;
+        self.record(effort, enqueue)
+    }
+
+    fn record(
+        &self,
+        effort: Effort,
+        enqueue: impl Fn(&[u64], u64) -> Result<(), Error>,
+    ) -> Result<Recording<'_>, Error> {
+        self.stream.record(|| {
+            (0..self.launches(effort))
+                .try_for_each(|launch| self.on_set(launch % self.sets.len(), &enqueue))
+        })
+    }
+
+    fn on_set(
+        &self,
+        set: usize,
+        enqueue: impl Fn(&[u64], u64) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut addresses: Vec<_> = self.sets[set].iter().map(DeviceBuffer::address).collect();
+        let d = addresses.pop().unwrap_or_default();
+        enqueue(&addresses, d)
+    }
+
+    fn launches(&self, effort: Effort) -> usize {
+        let floor_us = self.gpu.selector().hardware.floor_us(self.operands.problem());
+        ((effort.graph_us / floor_us) as usize).min(MOST_LAUNCHES).max(self.sets.len())
+    }
+
+    fn replay(&self, recordings: &[Recording<'_>], effort: Effort) -> Result<Vec<f64>, Error> {
+        let mut times = vec![Vec::new(); recordings.len()];
+        for _ in 0..effort.warm_ups + effort.replays.max(1) {
+            for (recording, times) in recordings.iter().zip(&mut times) {
+                std::thread::sleep(effort.pause);
+                // SAFETY: the recordings use this bench's sets.
+                times.push(unsafe { recording.replay()? });
+            }
+        }
+        let median = |mut times: Vec<Duration>| {
+            let counted = &mut times[effort.warm_ups..];
+            counted.select_nth_unstable(counted.len() / 2).1.as_secs_f64() * 1e6
+                / self.launches(effort) as f64
+        };
+        Ok(times.into_iter().map(median).collect())
+    }
+}

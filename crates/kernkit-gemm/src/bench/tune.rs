@@ -1,0 +1,50 @@
+//! Finding a problem's fastest configuration by timing.
+
+use rayon::prelude::*;
+
+use super::{Bench, Effort};
+use crate::{Config, Error, Executor, Gpu, Plan, Problem};
+
+/// The fastest few of the quick round, and the cost model's choice, are timed again in full.
+const FINALISTS: usize = 3;
+
+/// The outcome of tuning one problem.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuned {
+    /// The fastest configuration; its result has been checked.
+    pub config: Config,
+    /// Its time.
+    pub time_us: f64,
+    /// The time of the cost model's choice.
+    pub default_us: f64,
+}
+
+/// Times the `candidates` configurations that the cost model ranks first. `None` for a problem that
+/// needs no kernel.
+pub fn tune(gpu: &Gpu, problem: &Problem, candidates: usize) -> Result<Option<Tuned>, Error> {
+    let mut ranked = gpu.selector().explain(problem, &[])?.ranked;
+    ranked.truncate(candidates.max(1));
+    let compiled = ranked.par_iter().map(|candidate| {
+        let plan = gpu.selector().plan_with(problem, &[], candidate.config)?;
+        gpu.compile(&plan).map(|()| plan)
+    });
+    let plans: Vec<Plan> = compiled.collect::<Result<_, _>>()?;
+    if plans.is_empty() {
+        return Ok(None);
+    }
+
+    let bench = Bench::new(gpu, problem)?;
+    let mut sifted = Vec::new();
+    for (rank, plan) in plans.iter().enumerate().skip(1) {
+        sifted.push((bench.time(std::slice::from_ref(plan), Effort::QUICK)?[0], rank));
+    }
+    sifted.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let ranks: Vec<_> =
+        [0].into_iter().chain(sifted.into_iter().take(FINALISTS).map(|(_, rank)| rank)).collect();
+    let times = bench
+        .time(&ranks.iter().map(|&rank| plans[rank].clone()).collect::<Vec<_>>(), Effort::FULL)?;
+    let (time_us, rank) =
+        times.iter().copied().zip(ranks).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    bench.check(&plans[rank])?;
+    Ok(Some(Tuned { config: ranked[rank].config, time_us, default_us: times[0] }))
+}

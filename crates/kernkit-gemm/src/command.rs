@@ -1,0 +1,159 @@
+//! A problem in the kernel's terms: only what is read, with the result contiguous along columns.
+
+use core_types::DataType;
+
+use crate::{
+    Problem, Role, Tensor,
+    expression::{Formula, Node, position_or_push},
+};
+
+/// What bulk and vector accesses need of addresses and strides, in bytes.
+pub(crate) const VECTOR_BYTES: u64 = 16;
+
+/// `output[row, col] = formula(products, addends)`, where a product sums `left[row, k] * right[col, k]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Command {
+    pub(crate) depth: u64,
+    /// The left and the right operands, with axes (row or column, k, batch).
+    pub(crate) factors: [Vec<View>; 2],
+    /// Positions in `factors`.
+    pub(crate) products: Vec<[usize; 2]>,
+    /// With axes (row, column, batch), and which of the first two they vary along.
+    pub(crate) addends: Vec<([bool; 2], View)>,
+    pub(crate) output: View,
+    pub(crate) formula: Formula,
+}
+
+/// Memory that a launch is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Source {
+    Input(usize),
+    Output,
+    /// This many bytes into the `None` scratch memory.
+    Scratch(u64),
+    /// This many bytes into the `ZeroedBeforeAndAfter` scratch memory.
+    Zeroed(u64),
+}
+
+/// Three axes over some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct View {
+    pub(crate) source: Source,
+    pub(crate) element: DataType,
+    pub(crate) sizes: [u64; 3],
+    /// In bytes; 0 along an axis of size 1.
+    pub(crate) strides: [u64; 3],
+    /// The address, modulo [`VECTOR_BYTES`].
+    pub(crate) skew: u64,
+}
+
+/// The axis along which a factor's elements are neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Major {
+    /// Along the row or column index.
+    Outer = 0,
+    /// Along k.
+    Depth = 1,
+}
+
+impl Command {
+    /// For a valid problem with a result. `skews` has the inputs' and then the result's.
+    pub(crate) fn new(problem: &Problem, skews: &[u8]) -> Self {
+        let Problem { expression, inputs, size: [.., depth], .. } = problem;
+        let view = |source, position: usize, role: Role, tensor: &Tensor| {
+            let [rows, cols] = role.shape(problem.size);
+            let sizes = [rows, cols, if tensor.batch_stride == 0 { 1 } else { problem.batch }];
+            let bytes = u64::from(tensor.element.bytes());
+            let strides = std::array::from_fn(|axis| {
+                if sizes[axis] > 1 { tensor.all_strides()[axis] * bytes } else { 0 }
+            });
+            View {
+                source,
+                element: tensor.element,
+                sizes,
+                strides,
+                skew: skews.get(position).map_or(0, |&skew| skew.into()),
+            }
+        };
+        let input =
+            |at: usize| view(Source::Input(at), at, expression.operands()[at].role, &inputs[at]);
+        let (mut factors, mut products, mut addends) =
+            ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        let live = expression.formula.rewrite(expression.formula.root(), |leaf| match leaf {
+            Node::Product(_) if *depth == 0 => Node::ZERO,
+            _ => leaf,
+        });
+        let formula = live.rewrite(live.root(), |leaf| match leaf {
+            Node::Product(index) => {
+                let [left, right] = expression.products[index];
+                let left = position_or_push(&mut factors[0], input(left));
+                let right = position_or_push(&mut factors[1], input(right).transposed());
+                Node::Product(position_or_push(&mut products, [left, right]))
+            }
+            Node::Addend(at) => {
+                let varies = expression.operands()[at].role.shape([2; 3]).map(|size| size > 1);
+                Node::Addend(position_or_push(&mut addends, (varies, input(at))))
+            }
+            _ => leaf,
+        });
+        let output = view(Source::Output, inputs.len(), Role::Matrix, &problem.d);
+        let command = Self { depth: *depth, factors, products, addends, output, formula };
+        let is_run = |axis: usize| output.strides[axis] == output.element_bytes();
+        if is_run(0) && !is_run(1) { command.transposed() } else { command }
+    }
+
+    /// All that it reads.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &View> {
+        self.factors.iter().flatten().chain(self.addends.iter().map(|(_, view)| view))
+    }
+
+    /// The same work with rows and columns exchanged.
+    pub(crate) fn transposed(mut self) -> Self {
+        self.factors.reverse();
+        self.products.iter_mut().for_each(|pair| pair.reverse());
+        for (varies, view) in &mut self.addends {
+            varies.reverse();
+            *view = view.transposed();
+        }
+        Self { output: self.output.transposed(), ..self }
+    }
+}
+
+impl View {
+    pub(crate) fn transposed(mut self) -> Self {
+        self.sizes.swap(0, 1);
+        self.strides.swap(0, 1);
+        self
+    }
+
+    pub(crate) fn element_bytes(&self) -> u64 {
+        self.element.bytes().into()
+    }
+
+    /// The bytes of its elements, gaps left out.
+    pub(crate) fn dense_bytes(&self) -> u64 {
+        self.sizes.into_iter().fold(self.element_bytes(), u64::saturating_mul)
+    }
+
+    pub(crate) fn is_contiguous(&self, axis: usize) -> bool {
+        self.sizes[axis] == 1 || self.strides[axis] == self.element_bytes()
+    }
+
+    /// Whether it is made of distinct runs along `axis` that each start at a multiple of `bytes`.
+    pub(crate) fn is_aligned(&self, axis: usize, bytes: u64) -> bool {
+        let steps = |other: usize| {
+            self.sizes[other] == 1
+                || (self.strides[other] > 0 && self.strides[other].is_multiple_of(bytes))
+        };
+        self.is_contiguous(axis) && self.skew.is_multiple_of(bytes) && steps(1 - axis) && steps(2)
+    }
+
+    /// How the matrix units can read this factor where it lies. They transpose only 16-bit types.
+    pub(crate) fn major(&self) -> Option<Major> {
+        let is_readable = |major: &Major| {
+            (*major == Major::Depth || self.element_bytes() == 2)
+                && self.is_aligned(*major as usize, VECTOR_BYTES)
+        };
+        [Major::Depth, Major::Outer].into_iter().find(is_readable)
+    }
+}

@@ -1,0 +1,183 @@
+//! The choices that make one kernel of a problem.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How a kernel tiles, schedules and stores. Sizes are not part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The result's contiguous axis is the tile's rows, so that a short other axis can be its columns.
+    pub swap: bool,
+    /// The rows and columns that one team computes at a time.
+    pub tile: [u32; 2],
+    /// A team's waves, down and across its tile.
+    pub waves: [u32; 2],
+    /// With 2, one team stores its tile while the other multiplies.
+    pub teams: u32,
+    /// Lines of 128 bytes along k in one stage of the pipeline.
+    pub lines: u32,
+    /// The most stages; fewer where shared memory is short.
+    pub stages: u32,
+    /// Workgroups that fit one multiprocessor.
+    pub occupancy: u32,
+    /// What neighbouring workgroups do together.
+    pub cluster: Cluster,
+    /// Stream-K: the last tiles' steps along k are dealt evenly, and partial sums meet in scratch memory.
+    pub stream: bool,
+    /// How the result leaves.
+    pub store: Store,
+}
+
+/// What the workgroups of a cluster do together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cluster {
+    /// There are no clusters.
+    Single,
+    /// Two tiles, one below the other, share each load of the right operand.
+    Down,
+    /// Two tiles side by side share each load of the left operand.
+    Across,
+    /// So many split one tile's k, and add up through each other's shared memory.
+    Split(u32),
+}
+
+/// How a tile of the result reaches global memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Store {
+    /// Each thread stores its own elements: any strides, and the least delay.
+    Direct,
+    /// Through shared memory, shifted to each row's alignment, and then 16 bytes at a time.
+    Shifted,
+    /// Through so many shared buffers a wave, by bulk tensor copies.
+    Bulk(u32),
+}
+
+impl Cluster {
+    /// Its workgroups.
+    pub fn size(self) -> u32 {
+        match self {
+            Self::Single => 1,
+            Self::Down | Self::Across => 2,
+            Self::Split(parts) => parts,
+        }
+    }
+
+    /// Its tiles, down and across.
+    pub(crate) fn tiles(self) -> [u32; 2] {
+        [1 + u32::from(self == Self::Down), 1 + u32::from(self == Self::Across)]
+    }
+}
+
+impl Config {
+    /// The smallest kernel of one matrix group, with nothing optional.
+    pub const PLAIN: Self = Self {
+        swap: false,
+        tile: [64, 16],
+        waves: [4, 1],
+        teams: 1,
+        lines: 1,
+        stages: 4,
+        occupancy: 1,
+        cluster: Cluster::Single,
+        stream: false,
+        store: Store::Direct,
+    };
+
+    /// Whether the warp-specialised kernel, or else the portable one, can be lowered with it.
+    pub(crate) fn is_well_formed(&self, is_asynchronous: bool) -> bool {
+        let Self { tile: [rows, cols], waves: [down, across], teams, cluster, store, .. } = *self;
+        let limits = [
+            (rows, 256),
+            (cols, 256),
+            (down, 12),
+            (across, 4),
+            (teams, 2),
+            (self.lines, 4),
+            (self.stages, 32),
+            (self.occupancy, 2),
+        ];
+        if !limits.into_iter().all(|(value, most)| (1..=most).contains(&value))
+            || rows % (16 * down) != 0
+        {
+            return false;
+        }
+        let store_suits = match store {
+            Store::Direct => true,
+            Store::Shifted => !self.swap,
+            Store::Bulk(buffers) => {
+                is_asynchronous && !self.swap && cols % 16 == 0 && (1..=8).contains(&buffers)
+            }
+        };
+        let schedule_suits = match cluster {
+            _ if !is_asynchronous => {
+                cluster == Cluster::Single
+                    && teams == 1
+                    && self.lines == 1
+                    && cols % (16 * across) == 0
+                    && down * across <= 8
+            }
+            _ if down % 4 != 0
+                || across > 1
+                || cols % 8 != 0
+                || (teams > 1 && (down > 4 || self.stream)) =>
+            {
+                false
+            }
+            Cluster::Single | Cluster::Across => true,
+            Cluster::Down => cols % 16 == 0,
+            Cluster::Split(parts) => {
+                (2..=8).contains(&parts) && teams == 1 && !self.stream && store == Store::Direct
+            }
+        };
+        store_suits && schedule_suits
+    }
+
+    /// Clusters' tiles down and across a result of these rows, columns and matrices.
+    pub(crate) fn tile_counts(&self, sizes: [u64; 3]) -> [u64; 2] {
+        [0, 1]
+            .map(|axis| sizes[axis].div_ceil((self.tile[axis] * self.cluster.tiles()[axis]).into()))
+    }
+
+    pub(crate) fn tiles(&self, sizes: [u64; 3]) -> u64 {
+        self.tile_counts(sizes).into_iter().fold(sizes[2], u64::saturating_mul)
+    }
+
+    pub(crate) fn team_waves(&self) -> u32 {
+        self.waves[0] * self.waves[1]
+    }
+}
+
+/// Such as `128x256_w8_down_bulk2`; what is at its plainest is left out.
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tile: [rows, cols], waves: [down, across], .. } = self;
+        write!(f, "{rows}x{cols}{}_w{down}", if self.swap { "t" } else { "" })?;
+        let counts = [
+            ("x", *across),
+            ("_teams", self.teams),
+            ("_lines", self.lines),
+            ("_s", self.stages),
+            ("_occ", self.occupancy),
+        ];
+        counts
+            .into_iter()
+            .filter(|&(_, count)| count > 1)
+            .try_for_each(|(label, count)| write!(f, "{label}{count}"))?;
+        match self.cluster {
+            Cluster::Single => Ok(()),
+            Cluster::Down => f.write_str("_down"),
+            Cluster::Across => f.write_str("_across"),
+            Cluster::Split(parts) => write!(f, "_split{parts}"),
+        }?;
+        f.write_str(if self.stream { "_stream" } else { "" })?;
+        match self.store {
+            Store::Direct => f.write_str("_direct"),
+            Store::Shifted => f.write_str("_shifted"),
+            Store::Bulk(buffers) => write!(f, "_bulk{buffers}"),
+        }
+    }
+}

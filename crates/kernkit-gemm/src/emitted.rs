@@ -1,0 +1,120 @@
+//! A kernel as files, for a program that launches it without kernkit.
+
+use kgraph::{
+    ExprId, Op,
+    expr::{LaunchValues, Scalar},
+    signature::TensorMap,
+};
+use scratch::ScratchPolicy;
+use serde_json::{Value, json};
+
+use crate::{Error, Kernel, Plan, Problem, command::Source};
+
+/// A kernel with its PTX, and the launches that some problems make of it.
+#[derive(Clone, Debug)]
+pub struct Emitted {
+    kernel: Kernel,
+    ptx: kgraph_ptx::Module,
+    launches: Vec<Value>,
+}
+
+impl Emitted {
+    /// With no launches yet.
+    pub fn new(kernel: Kernel) -> Result<Self, Error> {
+        Ok(Self { ptx: kernel.ptx()?, kernel, launches: Vec::new() })
+    }
+
+    /// Adds step `position` of a problem's plan, which uses this kernel.
+    pub fn add_launch(
+        &mut self,
+        name: &str,
+        problem: &Problem,
+        plan: &Plan,
+        position: usize,
+    ) -> Result<(), Error> {
+        let (step, graph) = (&plan.steps[position], &self.kernel.graph);
+        let describe = || {
+            let values = graph.exprs.at_launch(&step.arguments(&self.kernel))?;
+            let maps = graph
+                .signature
+                .tensor_maps
+                .values()
+                .iter()
+                .map(|map| self.tensor_map(map, &values));
+            let names = self.kernel.interface.slots.iter().map(ToString::to_string);
+            let pointers = names
+                .zip(step.sources(&self.kernel))
+                .map(|(name, source)| Ok(pointer(&name, source, problem)));
+            let scalars = self.ptx.scalars.iter().map(|&id| values.get(id).map(scalar));
+            let arguments: Vec<_> =
+                maps.chain(pointers).chain(scalars).collect::<Result<_, _>>()?;
+            let scratch = ScratchPolicy::ALL.map(|policy| {
+                (policy.argument_name().to_owned(), json!(plan.scratch_bytes(policy)))
+            });
+            Ok(json!({
+                "problem": name,
+                "step": position,
+                "steps": plan.steps.iter().map(crate::Step::name).collect::<Vec<_>>(),
+                "workgroups": values.size(graph.signature.workgroups)?,
+                "scratch_bytes": serde_json::Map::from_iter(scratch),
+                "arguments": arguments,
+            }))
+        };
+        let launch = describe().map_err(kgraph_cuda::Error::Arguments)?;
+        self.launches.push(launch);
+        Ok(())
+    }
+
+    /// Each file's extension and text.
+    pub fn files(&self) -> [(&'static str, String); 3] {
+        let graph = &self.kernel.graph;
+        let description = json!({
+            "format": "kernkit-launch",
+            "version": 1,
+            "entry": self.ptx.entry,
+            "target": graph.target.name,
+            "threads": graph.signature.threads,
+            "cluster": graph.signature.cluster,
+            "shared_bytes": graph.signature.shared_bytes(),
+            "may_start_early": graph.control.nodes().any(|(_, op)| *op == Op::AwaitLaunches),
+            "launches": self.launches,
+        });
+        [
+            ("ptx", self.ptx.text.clone()),
+            ("kgraph", graph.to_string()),
+            ("json", format!("{description:#}\n")),
+        ]
+    }
+
+    fn tensor_map(
+        &self,
+        map: &TensorMap,
+        values: &LaunchValues,
+    ) -> Result<Value, kgraph::expr::EvalError> {
+        let evaluate =
+            |ids: &[ExprId]| ids.iter().map(|&id| values.size(id)).collect::<Result<Vec<_>, _>>();
+        Ok(json!({
+            "type": "tensor_map",
+            "of": self.kernel.graph.signature.buffers[map.buffer].name,
+            "element": map.element.name(),
+            "sizes": evaluate(&map.sizes)?,
+            "strides": evaluate(&map.strides)?,
+            "box": map.tile,
+            "swizzle_bytes": map.swizzle.width(),
+        }))
+    }
+}
+
+fn pointer(name: &str, source: Source, problem: &Problem) -> Value {
+    let (memory, offset) = match source {
+        Source::Input(position) => (problem.expression.operands()[position].name.as_str(), 0),
+        Source::Output => ("d", 0),
+        Source::Scratch(offset) => (ScratchPolicy::None.argument_name(), offset),
+        Source::Zeroed(offset) => (ScratchPolicy::ZeroedBeforeAndAfter.argument_name(), offset),
+    };
+    json!({ "type": "pointer", "name": name, "memory": memory, "offset": offset })
+}
+
+fn scalar(value: Scalar) -> Value {
+    json!({ "type": if matches!(value, Scalar::I64(_)) { "i64" } else { "i32" }, "value": value.as_int() })
+}

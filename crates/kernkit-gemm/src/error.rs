@@ -1,0 +1,100 @@
+use core_types::DataType;
+
+use crate::{Config, ProblemError};
+
+/// Why a problem cannot be compiled or run.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The problem makes no sense.
+    #[error(transparent)]
+    Problem(#[from] ProblemError),
+    /// The target has no instructions for a type.
+    #[error("{target} has no instructions for {element}; use sm_90a, or bf16, f16 or tf32")]
+    Unsupported {
+        /// The target's name.
+        target: &'static str,
+        /// The type.
+        element: DataType,
+    },
+    /// No configuration suits the problem.
+    #[error("no kernel fits this problem on {0}: it has too many tiles or too many operands")]
+    NoKernel(&'static str),
+    /// A factor must be copied, and is too large for that.
+    #[error(
+        "an unaligned operand needs a copy of {0} bytes, past the limit of 16 GiB; align its strides to 16 bytes"
+    )]
+    CopyTooLarge(u64),
+    /// A chosen configuration does not suit the problem.
+    #[error("{config} needs {need}")]
+    Illegal {
+        /// The configuration.
+        config: Config,
+        /// What it needs.
+        need: String,
+    },
+    /// The wrong number of buffers was given.
+    #[error("the problem has {expected} inputs, but {given} were given")]
+    InputCount {
+        /// The problem's.
+        expected: usize,
+        /// The caller's.
+        given: usize,
+    },
+    /// A slice is shorter than its tensor.
+    #[error("`{name}` spans {needed} bytes, but its slice has {given}")]
+    ShortBuffer {
+        /// The tensor.
+        name: String,
+        /// Its span.
+        needed: u64,
+        /// The slice's length.
+        given: usize,
+    },
+    /// A pointer is not a multiple of its element's size.
+    #[error("the address of `{0}` is not a multiple of its element's size")]
+    Misaligned(String),
+    /// The host lacks the memory.
+    #[error("{0} bytes of host memory cannot be had")]
+    HostMemory(u64),
+    /// Shared memory cannot be planned.
+    #[error(transparent)]
+    Shared(#[from] scratch::PlanError),
+    /// The workspace's size overflows.
+    #[error(transparent)]
+    Workspace(#[from] scratch::AllocError),
+    /// The lowered kernel violates a constraint.
+    #[error("the kernel is faulty: {0}")]
+    Constraint(#[from] kgraph::ConstraintStatus),
+    /// The kernel has no PTX.
+    #[error(transparent)]
+    Ptx(#[from] kgraph_ptx::Error),
+    /// The simulator found a fault.
+    #[error("{0}")]
+    Fault(Box<kgraph_sim::Fault>),
+    /// The driver or the GPU failed.
+    #[error(transparent)]
+    Cuda(#[from] kgraph_cuda::Error),
+    /// A checked result is wrong.
+    #[error(transparent)]
+    Wrong(#[from] crate::verify::Mismatch),
+}
+
+impl Error {
+    /// Whether a check failed, as opposed to the input being unusable.
+    pub fn is_failed_check(&self) -> bool {
+        !matches!(
+            self,
+            Self::Problem(_)
+                | Self::Unsupported { .. }
+                | Self::InputCount { .. }
+                | Self::ShortBuffer { .. }
+                | Self::Misaligned(_)
+        )
+    }
+}
+
+impl From<kgraph_sim::Fault> for Error {
+    fn from(fault: kgraph_sim::Fault) -> Self {
+        Self::Fault(fault.into())
+    }
+}

@@ -1,0 +1,136 @@
+//! The element-wise part of an expression, as a list in which operands precede their users.
+
+use kgraph::Id;
+
+/// A node's position in its [`Formula`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NodeId(u32);
+
+impl Id for NodeId {
+    fn from_index(index: usize) -> Self {
+        Self(index as u32)
+    }
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Node {
+    /// The bits of an `f32`.
+    Number(u32),
+    Product(usize),
+    Addend(usize),
+    Function(Function, NodeId),
+    Arithmetic(Arithmetic, NodeId, NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Function {
+    Neg,
+    Relu,
+    Gelu,
+    GeluErf,
+    Silu,
+    Sigmoid,
+    Tanh,
+    Exp,
+    Abs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    /// A product whose first factor is a scalar operand: zero if that is, even beside a NaN.
+    Scale,
+    Div,
+    Min,
+    Max,
+}
+
+/// Its value is that of its last node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Formula(Vec<Node>);
+
+impl Node {
+    pub(crate) const ZERO: Self = Self::Number(0);
+
+    fn operands(self) -> impl Iterator<Item = NodeId> {
+        let operands = match self {
+            Self::Function(_, a) => [Some(a), None],
+            Self::Arithmetic(_, a, b) => [Some(a), Some(b)],
+            _ => [None, None],
+        };
+        operands.into_iter().flatten()
+    }
+}
+
+impl Formula {
+    pub(crate) fn nodes(&self) -> &[Node] {
+        &self.0
+    }
+
+    /// Adds a node, unless an equal one exists or a literal factor of 0 or 1 decides it.
+    pub(crate) fn push(&mut self, node: Node) -> NodeId {
+        use Arithmetic::{Add, Mul, Scale, Sub};
+        let is = |id: NodeId, value: f32| matches!(self.0[id.index()], Node::Number(bits) if f32::from_bits(bits) == value);
+        match node {
+            Node::Function(Function::Neg, a) if let Node::Number(bits) = self.0[a.index()] => {
+                self.push(Node::Number((-f32::from_bits(bits)).to_bits()))
+            }
+            Node::Arithmetic(Mul | Scale, a, b) if is(a, 0.0) || is(b, 0.0) => {
+                self.push(Node::ZERO)
+            }
+            Node::Arithmetic(Mul, a, b) if is(a, 1.0) => b,
+            Node::Arithmetic(Mul | Scale, a, b) if is(b, 1.0) => a,
+            Node::Arithmetic(Add, a, b) if is(a, 0.0) => b,
+            Node::Arithmetic(Add | Sub, a, b) if is(b, 0.0) => a,
+            _ => NodeId::from_index(super::position_or_push(&mut self.0, node)),
+        }
+    }
+
+    /// The part of this that `root` needs, with each product and addend replaced by `leaf`.
+    pub(crate) fn rewrite(&self, root: NodeId, mut leaf: impl FnMut(Node) -> Node) -> Self {
+        let mut needed = vec![false; root.index() + 1];
+        needed[root.index()] = true;
+        for index in (0..needed.len()).rev() {
+            if needed[index] {
+                self.0[index].operands().for_each(|operand| needed[operand.index()] = true);
+            }
+        }
+        let (mut rewritten, mut moved) = (Self::default(), vec![root; needed.len()]);
+        for (index, &node) in
+            self.0.iter().enumerate().take(needed.len()).filter(|&(index, _)| needed[index])
+        {
+            moved[index] = rewritten.push(match node {
+                Node::Function(function, a) => Node::Function(function, moved[a.index()]),
+                Node::Arithmetic(op, a, b) => {
+                    Node::Arithmetic(op, moved[a.index()], moved[b.index()])
+                }
+                Node::Number(_) => node,
+                Node::Product(_) | Node::Addend(_) => leaf(node),
+            });
+        }
+        rewritten.0.truncate(moved[root.index()].index() + 1);
+        rewritten
+    }
+
+    pub(crate) fn root(&self) -> NodeId {
+        NodeId::from_index(self.0.len() - 1)
+    }
+
+    /// Computes each node in turn from the values before it, and returns the last.
+    pub(crate) fn evaluate<T: Copy>(
+        &self,
+        values: &mut Vec<T>,
+        mut value: impl FnMut(Node, &[T]) -> T,
+    ) -> T {
+        values.clear();
+        for &node in &self.0 {
+            values.push(value(node, values));
+        }
+        values[self.root().index()]
+    }
+}

@@ -1,0 +1,37 @@
+use kgraph::{Feature, Target};
+
+use crate::Problem;
+
+/// The GPU that kernels are chosen for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hardware {
+    /// Its instructions and shared memory.
+    pub target: Target,
+    /// How many multiprocessors it has.
+    pub multiprocessors: u32,
+    /// The bytes a second that a large copy moves.
+    pub bandwidth: u64,
+}
+
+impl Hardware {
+    /// The H100 SXM: what `sm_90a` means where there is no GPU.
+    pub const H100: Self =
+        Self { target: Target::SM_90A, multiprocessors: 132, bandwidth: 3_000_000_000_000 };
+    /// An A100 with the shared memory of the smallest `sm_80` card: what `sm_80` means where there is no GPU.
+    pub const AMPERE: Self =
+        Self { target: Target::SM_80, multiprocessors: 108, bandwidth: 1_800_000_000_000 };
+
+    /// The usual card of a target.
+    pub fn of(target: Target) -> Self {
+        Self { target, ..if target.has(Feature::AsyncMatrix) { Self::H100 } else { Self::AMPERE } }
+    }
+
+    /// The least time that the problem can take on a Hopper card with this memory, in microseconds:
+    /// the largest of 2 for a launch, its arithmetic at 800 TFLOP/s for 16 bits, and its bytes.
+    pub fn floor_us(&self, problem: &Problem) -> f64 {
+        let rate = 1600e12 / f64::from(problem.elements()[0].bytes());
+        (1e6 * problem.flops() / rate)
+            .max(1e6 * problem.bytes() as f64 / self.bandwidth as f64)
+            .max(2.0)
+    }
+}

@@ -1,0 +1,102 @@
+//! The formula's functions, from the hardware's exponential and reciprocal. Each is good to about 1e-6.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+
+use kgraph::{
+    Builder, DataType, Id, Type, Value,
+    expr::{Binary, Unary},
+};
+
+use crate::{
+    expression::{Arithmetic, Formula, Function, Node},
+    lower::accumulators::Pair,
+};
+
+/// The formula's value for one element.
+pub(super) fn evaluate<'b>(
+    k: &'b Builder,
+    formula: &Formula,
+    leaf: impl Fn(Node) -> Value<'b>,
+) -> Value<'b> {
+    formula.evaluate(&mut Vec::new(), |node, values: &[Value<'b>]| match node {
+        Node::Number(bits) => k.value(f32::from_bits(bits)),
+        Node::Product(_) | Node::Addend(_) => leaf(node),
+        Node::Function(function, x) => apply(function, values[x.index()]),
+        Node::Arithmetic(op, a, b) => {
+            let (a, b) = (values[a.index()], values[b.index()]);
+            match op {
+                Arithmetic::Add => a + b,
+                Arithmetic::Sub => a - b,
+                Arithmetic::Mul => a * b,
+                Arithmetic::Scale => a.equals(0.0).select(0.0, a * b),
+                Arithmetic::Div => a * b.unary(Unary::Recip),
+                Arithmetic::Min => a.min(b),
+                Arithmetic::Max => a.max(b),
+            }
+        }
+    })
+}
+
+fn apply(function: Function, x: Value<'_>) -> Value<'_> {
+    match function {
+        Function::Neg => -x,
+        Function::Abs => x.unary(Unary::Abs),
+        Function::Relu => x.max(0.0),
+        Function::Exp => (x * LOG2_E).unary(Unary::Exp2),
+        Function::Sigmoid => logistic(x * -LOG2_E),
+        Function::Silu => x * logistic(x * -LOG2_E),
+        Function::Gelu => {
+            // (1 + tanh u) / 2 is the sigmoid of 2u, which does not cancel for negative u.
+            let slope = -2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * LOG2_E;
+            x * logistic(x * polynomial(x * x, &[slope, slope * 0.044715]))
+        }
+        Function::GeluErf => {
+            // Abramowitz and Stegun 7.1.26, for half of erfc(|x| / sqrt 2).
+            let t = x.unary(Unary::Abs).fma(0.3275911 * FRAC_1_SQRT_2, 1.0).unary(Unary::Recip);
+            let series =
+                [0.2548296, -0.28449672, 1.4214138, -1.4531521, 1.0614054].map(|term| term / 2.0);
+            let tail = t * polynomial(t, &series) * (x * x * (-0.5 * LOG2_E)).unary(Unary::Exp2);
+            x * x.lt(0.0).select(tail, -tail + 1.0)
+        }
+        Function::Tanh => {
+            // The closed form cancels near 0, where the series is short.
+            let series = x * polynomial(x * x, &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0]);
+            x.unary(Unary::Abs).lt(0.25).select(series, logistic(x * (2.0 * LOG2_E)).fma(-2.0, 1.0))
+        }
+    }
+}
+
+/// `1 / (1 + 2^power)`.
+fn logistic(power: Value<'_>) -> Value<'_> {
+    (power.unary(Unary::Exp2) + 1.0).unary(Unary::Recip)
+}
+
+/// From the constant term up.
+fn polynomial<'b>(x: Value<'b>, terms: &[f32]) -> Value<'b> {
+    let terms = terms.iter().rev().map(|&term| x.builder().value(term));
+    terms.reduce(|sum, term| sum.fma(x, term)).unwrap_or(x)
+}
+
+/// An element from the low bits of an `I32`.
+pub(super) fn unpack(element: DataType, bits: Value<'_>) -> Value<'_> {
+    bits.unary(if element.bytes() == 4 { Unary::Bitcast } else { Unary::Unpack(element) })
+}
+
+/// Two neighbours from the words that hold them.
+pub(super) fn unpack_pair<'b>(element: DataType, words: &[Value<'b>]) -> Pair<'b> {
+    split(element, words).map(|bits| unpack(element, bits))
+}
+
+/// Two neighbours rounded to `element`, in one word or two.
+pub(super) fn pack_pair(element: DataType, [first, second]: Pair<'_>) -> Vec<Value<'_>> {
+    match element.bytes() {
+        4 => vec![first.unary(Unary::Bitcast), second.unary(Unary::Bitcast)],
+        _ => vec![first.binary(Binary::Pack(element), second)],
+    }
+}
+
+/// Each of a packed pair in the low bits of its own word.
+pub(super) fn split<'b>(element: DataType, words: &[Value<'b>]) -> Pair<'b> {
+    debug_assert_eq!(words[0].ty(), Type::I32);
+    [words[0], words.get(1).copied().unwrap_or_else(|| words[0] >> (8 * element.bytes()))]
+}

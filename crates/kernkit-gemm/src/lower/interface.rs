@@ -1,0 +1,191 @@
+//! What a kernel's parameters and global buffers stand for.
+
+use std::{cell::RefCell, fmt};
+
+use core_types::DataType;
+use kgraph::{
+    Builder, Place, Type, Value,
+    op::Swizzle,
+    signature::{TensorMap, TensorMapId, Usage},
+};
+
+use crate::{MAX_SIZE, MAX_TENSOR_BYTES, command::VECTOR_BYTES};
+
+/// A global buffer. It starts at the multiple of 16 bytes at or before its first element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Slot {
+    /// By side, then by position.
+    Factor(usize, usize),
+    Addend(usize),
+    Output,
+    /// What a pack kernel reads, with axes (line, element, batch).
+    Unpacked(usize),
+    Packed(usize),
+    Partials,
+    Counters,
+}
+
+/// A scalar parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Argument {
+    /// Along an axis.
+    Size(Slot, usize),
+    /// Along an axis, in bytes.
+    Stride(Slot, usize),
+    /// The bytes before the first element.
+    Skew(Slot),
+    Depth,
+    Workers,
+    Band,
+    StreamedTiles,
+    PrefetchSteps,
+    ReleaseEarly,
+}
+
+/// The meaning of a graph's parameters and global buffers, in their order.
+#[derive(Clone, Debug)]
+pub(crate) struct Interface {
+    pub(crate) arguments: Vec<Argument>,
+    pub(crate) slots: Vec<Slot>,
+}
+
+/// Declares each parameter, buffer and tensor map when it is first used.
+pub(super) struct Declarations<'b> {
+    pub(super) k: &'b Builder,
+    arguments: RefCell<Vec<(Argument, Value<'b>)>>,
+    slots: RefCell<Vec<(Slot, Place<'b>)>>,
+}
+
+impl<'b> Declarations<'b> {
+    pub(super) fn new(k: &'b Builder) -> Self {
+        Self { k, arguments: RefCell::default(), slots: RefCell::default() }
+    }
+
+    pub(super) fn interface(&self) -> Interface {
+        Interface {
+            arguments: self.arguments.borrow().iter().map(|&(argument, _)| argument).collect(),
+            slots: self.slots.borrow().iter().map(|&(slot, _)| slot).collect(),
+        }
+    }
+
+    pub(super) fn argument(&self, argument: Argument) -> Value<'b> {
+        once(&self.arguments, argument, || {
+            let (ty, range) = match argument {
+                Argument::Stride(..) => (Type::I64, 0..=MAX_TENSOR_BYTES as i64),
+                Argument::Skew(_) => (Type::I32, 0..=VECTOR_BYTES as i64 - 1),
+                Argument::ReleaseEarly => (Type::Bool, 0..=1),
+                Argument::StreamedTiles | Argument::PrefetchSteps => (Type::I32, 0..=1 << 16),
+                Argument::Size(..) | Argument::Depth | Argument::Workers | Argument::Band => {
+                    (Type::I32, 1..=MAX_SIZE as i64)
+                }
+            };
+            self.k.param(&argument.to_string(), ty, range)
+        })
+    }
+
+    pub(super) fn size(&self, slot: Slot, axis: usize) -> Value<'b> {
+        self.argument(Argument::Size(slot, axis))
+    }
+
+    pub(super) fn stride(&self, slot: Slot, axis: usize) -> Value<'b> {
+        self.argument(Argument::Stride(slot, axis))
+    }
+
+    pub(super) fn buffer(&self, slot: Slot) -> Place<'b> {
+        let usage = match slot {
+            Slot::Factor(..) | Slot::Addend(_) | Slot::Unpacked(_) => Usage::Input,
+            Slot::Output | Slot::Packed(_) => Usage::Output,
+            Slot::Partials => Usage::Scratch,
+            Slot::Counters => Usage::ZeroedScratch,
+        };
+        once(&self.slots, slot, || {
+            let buffer = self.k.global(&slot.to_string(), usage, VECTOR_BYTES as u32);
+            self.k.buffer_dimension(buffer);
+            buffer
+        })
+    }
+
+    /// A map of `slot` whose tiles have `tile[axis]` elements along its first two axes, with `along`
+    /// contiguous and swizzled at its full width.
+    pub(super) fn tensor_map(
+        &self,
+        slot: Slot,
+        element: DataType,
+        sizes: [Value<'b>; 2],
+        along: usize,
+        tile: [u32; 2],
+    ) -> TensorMapId {
+        let map = TensorMap {
+            buffer: self.buffer(slot).buffer(),
+            element,
+            sizes: [sizes[along], sizes[1 - along], self.size(slot, 2)].map(Value::id).into(),
+            // An axis of size 1 has a stride of 0, which a map may not.
+            strides: [1 - along, 2]
+                .map(|axis| self.stride(slot, axis).max(VECTOR_BYTES as u32).id())
+                .into(),
+            tile: vec![tile[along], tile[1 - along], 1],
+            swizzle: swizzle(tile[along] * element.bytes()),
+        };
+        self.k.edit(|graph| {
+            let maps = &mut graph.signature.tensor_maps;
+            let known = maps.iter().find(|(_, known)| **known == map).map(|(id, _)| id);
+            known.unwrap_or_else(|| maps.push(map))
+        })
+    }
+
+    /// The slot's own index for one of the batch: 0 if all share one matrix.
+    pub(super) fn batch_index(&self, slot: Slot, batch: Value<'b>) -> Value<'b> {
+        batch.min(self.size(slot, 2) - 1)
+    }
+}
+
+/// The swizzle whose lines are `width` bytes.
+pub(super) fn swizzle(width: u32) -> Swizzle {
+    [Swizzle::B32, Swizzle::B64, Swizzle::B128]
+        .into_iter()
+        .find(|swizzle| swizzle.width() == width)
+        .unwrap_or(Swizzle::None)
+}
+
+fn once<K: PartialEq, V: Copy>(
+    known: &RefCell<Vec<(K, V)>>,
+    key: K,
+    make: impl FnOnce() -> V,
+) -> V {
+    let found = known.borrow().iter().find(|(other, _)| *other == key).map(|&(_, value)| value);
+    found.unwrap_or_else(|| {
+        let value = make();
+        known.borrow_mut().push((key, value));
+        value
+    })
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Factor(side, index) => write!(f, "{}{index}", ["left", "right"][side]),
+            Self::Addend(index) => write!(f, "addend{index}"),
+            Self::Output => f.write_str("d"),
+            Self::Unpacked(index) => write!(f, "unpacked{index}"),
+            Self::Packed(index) => write!(f, "packed{index}"),
+            Self::Partials => f.write_str("partials"),
+            Self::Counters => f.write_str("counters"),
+        }
+    }
+}
+
+impl fmt::Display for Argument {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Size(slot, axis) => write!(f, "{slot}_size{axis}"),
+            Self::Stride(slot, axis) => write!(f, "{slot}_stride{axis}"),
+            Self::Skew(slot) => write!(f, "{slot}_skew"),
+            Self::Depth => f.write_str("depth"),
+            Self::Workers => f.write_str("workers"),
+            Self::Band => f.write_str("band"),
+            Self::StreamedTiles => f.write_str("streamed_tiles"),
+            Self::PrefetchSteps => f.write_str("prefetch_steps"),
+            Self::ReleaseEarly => f.write_str("release_early"),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! How a launch deals tiles to workers.
+
+use crate::{Cluster, Config, Hardware, command::Command, lower::Geometry};
+
+/// A worker with fewer steps than this spends more on meeting the others than it saves.
+const LEAST_SHARE: u64 = 4;
+/// What all workers together ask the cache for while the previous launch drains.
+const PREFETCH_BYTES: u64 = 8 << 20;
+
+/// The launch-time choices of a product. None of them changes the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Grid {
+    /// The most clusters that run. A kernel that splits k in clusters has one for each tile instead.
+    pub workers: u32,
+    /// The clusters' tiles down one band of the order in which they are taken.
+    pub band: u32,
+    /// The tiles that Stream-K deals by steps.
+    pub streamed_tiles: u32,
+    /// The steps that each worker asks the cache for before the previous launch has ended.
+    pub prefetch_steps: u32,
+    /// The next launch may start at once, and not only after this one's last load.
+    pub release_early: bool,
+}
+
+impl Grid {
+    pub(crate) fn new(
+        hardware: &Hardware,
+        config: &Config,
+        geometry: &Geometry,
+        command: &Command,
+    ) -> Self {
+        let ([down, across], tiles) =
+            (config.tile_counts(command.output.sizes), config.tiles(command.output.sizes));
+        let (steps, size) = (geometry.steps(command.depth), config.cluster.size());
+        let slots = u64::from((hardware.multiprocessors / size).max(1));
+        let (workers, streamed) = match config.cluster {
+            Cluster::Split(_) => (tiles, 0),
+            _ if !config.stream => (tiles.min(slots * u64::from(config.occupancy)), 0),
+            _ if tiles >= slots => {
+                let rest = tiles % slots;
+                (
+                    slots,
+                    if rest == 0 || rest * steps >= slots * LEAST_SHARE * 4 {
+                        rest
+                    } else {
+                        rest + slots
+                    },
+                )
+            }
+            _ => {
+                // Whole shares of one tile each meet once, and keep neighbours at the same k.
+                let even = slots / tiles * tiles;
+                let workers = if even * 10 >= slots * 9 { even } else { slots };
+                (workers.min(tiles * (steps / LEAST_SHARE).max(1)), tiles)
+            }
+        };
+        // The tiles in flight cover a square, which needs the fewest bytes of both operands.
+        let [rows, cols] =
+            [0, 1].map(|axis| u64::from(config.tile[axis] * config.cluster.tiles()[axis]));
+        let square = (workers * u64::from(config.teams) * cols / rows).isqrt().max(1);
+        let band = down.div_ceil(down.div_ceil(square.max(workers / across)));
+        let in_flight = workers * u64::from(size) * u64::from(geometry.stage_bytes);
+        Self {
+            workers: workers as u32,
+            band: band as u32,
+            streamed_tiles: streamed as u32,
+            prefetch_steps: PREFETCH_BYTES.checked_div(in_flight).unwrap_or(0).min(64) as u32,
+            release_early: false,
+        }
+    }
+}

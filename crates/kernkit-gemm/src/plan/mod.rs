@@ -1,0 +1,159 @@
+//! A problem and a configuration as launches: their kernels, arguments and scratch memory.
+
+mod grid;
+mod staged;
+
+pub use grid::Grid;
+use kgraph::expr::Scalar;
+use scratch::ScratchPolicy;
+pub(crate) use staged::Staged;
+
+use crate::{
+    Config, Error, Hardware, Kernel,
+    command::{Source, View},
+    lower::{Argument, GemmSpec, Geometry, Pack, Slot, Spec},
+};
+
+/// What computes one problem.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// In order: a copy of any factors that the matrix units cannot read where they lie, then the
+    /// product. A problem without a result has none.
+    pub steps: Vec<Step>,
+    /// By policy.
+    scratch_bytes: [u64; 2],
+}
+
+/// One launch.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub(crate) spec: Spec,
+    /// How a product's tiles are dealt.
+    pub grid: Grid,
+    pub(crate) depth: u64,
+    views: Vec<(Slot, View)>,
+}
+
+impl Plan {
+    /// For a configuration that suits the command.
+    pub(crate) fn new(staged: &Staged, hardware: &Hardware, config: Config) -> Result<Self, Error> {
+        let (command, mut allocator) = (staged.command(config.swap), staged.allocator.clone());
+        let spec = GemmSpec::new(hardware.target, command);
+        let geometry = Geometry::new(&spec, &config);
+        let grid = Grid::new(hardware, &config, &geometry, command);
+
+        let mut views = vec![(Slot::Output, command.output)];
+        views.extend(
+            command
+                .addends
+                .iter()
+                .enumerate()
+                .map(|(index, &(_, view))| (Slot::Addend(index), view)),
+        );
+        for (side, factors) in command.factors.iter().enumerate() {
+            views.extend(
+                factors.iter().enumerate().map(|(index, &view)| (Slot::Factor(side, index), view)),
+            );
+        }
+        if config.stream {
+            let waves = i64::from(hardware.multiprocessors * config.occupancy * geometry.consumers);
+            let parking = 2 * waves * i64::from(geometry.accumulators * 4 * hardware.target.lanes);
+            let partials =
+                Source::Scratch(staged::allocate(&mut allocator, ScratchPolicy::None, parking)?);
+            let counters = Source::Zeroed(staged::allocate(
+                &mut allocator,
+                ScratchPolicy::ZeroedBeforeAndAfter,
+                4 * waves,
+            )?);
+            views.extend(
+                [(Slot::Partials, partials), (Slot::Counters, counters)]
+                    .map(|(slot, source)| (slot, View { source, ..command.output })),
+            );
+        }
+
+        let product = Step { spec: Spec::Gemm(spec, config), grid, depth: command.depth, views };
+        let [plain, zeroed] = ScratchPolicy::ALL.map(|policy| allocator.bytes(policy, |_| None));
+        let steps = Step::pack(staged, hardware).into_iter().chain([product]).collect();
+        Ok(Self { steps, scratch_bytes: [plain?, zeroed?] })
+    }
+
+    /// The product's configuration.
+    pub fn config(&self) -> Option<Config> {
+        self.steps.iter().find_map(|step| match &step.spec {
+            Spec::Gemm(_, config) => Some(*config),
+            Spec::Pack(..) => None,
+        })
+    }
+
+    /// Its kernels' names, joined by `+`.
+    pub fn name(&self) -> String {
+        let names: Vec<_> = self.steps.iter().map(Step::name).collect();
+        if names.is_empty() { "none".into() } else { names.join("+") }
+    }
+
+    /// The scratch memory that its launches share.
+    pub fn scratch_bytes(&self, policy: ScratchPolicy) -> u64 {
+        self.scratch_bytes[policy as usize]
+    }
+}
+
+impl Step {
+    fn pack(staged: &Staged, hardware: &Hardware) -> Option<Self> {
+        let pack = |(from, _): &(View, View)| Pack {
+            element_bytes: from.element.bytes(),
+            is_contiguous: from.is_contiguous(1),
+        };
+        let views = staged.copies.iter().enumerate().flat_map(|(index, &(from, to))| {
+            [(Slot::Unpacked(index), from), (Slot::Packed(index), to)]
+        });
+        let spec = Spec::Pack(hardware.target, staged.copies.iter().map(pack).collect());
+        (!staged.copies.is_empty()).then(|| Self {
+            spec,
+            grid: Grid::default(),
+            depth: 0,
+            views: views.collect(),
+        })
+    }
+
+    /// Its kernel's name.
+    pub fn name(&self) -> String {
+        self.spec.name()
+    }
+
+    /// The scalar arguments of its kernel's graph.
+    pub fn arguments(&self, kernel: &Kernel) -> Vec<Scalar> {
+        let value = |argument| match argument {
+            Argument::Size(slot, axis) => self.view(slot).sizes[axis],
+            Argument::Stride(slot, axis) => self.view(slot).strides[axis],
+            Argument::Skew(slot) => self.view(slot).skew,
+            Argument::Depth => self.depth,
+            Argument::Workers => self.grid.workers.into(),
+            Argument::Band => self.grid.band.into(),
+            Argument::StreamedTiles => self.grid.streamed_tiles.into(),
+            Argument::PrefetchSteps => self.grid.prefetch_steps.into(),
+            Argument::ReleaseEarly => self.grid.release_early.into(),
+        };
+        let params = kernel.graph.signature.params.values().iter().zip(&kernel.interface.arguments);
+        params
+            .map(|(param, &argument)| Scalar::from_int(param.ty, value(argument) as i64))
+            .collect()
+    }
+
+    /// The memory behind each global buffer of its kernel's graph.
+    pub(crate) fn sources(&self, kernel: &Kernel) -> Vec<Source> {
+        kernel.interface.slots.iter().map(|&slot| self.view(slot).source).collect()
+    }
+
+    /// From where to where a pack kernel copies.
+    pub(crate) fn copies(&self) -> impl Iterator<Item = (&View, &View)> {
+        self.views.iter().filter_map(|(slot, from)| match *slot {
+            Slot::Unpacked(index) => Some((from, self.view(Slot::Packed(index)))),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn view(&self, slot: Slot) -> &View {
+        let found = self.views.iter().find(|(known, _)| *known == slot);
+        &found.expect("a kernel uses only the slots of its specification").1
+    }
+}

@@ -1,0 +1,123 @@
+//! The configurations that selection weighs, as a predicate library.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use predicate_lib::Library;
+
+use super::needs::{Request, Solution, guard};
+use crate::{Cluster, Config, Store};
+
+pub(super) fn of(request: &Request) -> &'static Library<Solution> {
+    static ASYNCHRONOUS: LazyLock<Library<Solution>> =
+        LazyLock::new(|| library(true, [wide(), narrow()].concat()));
+    static PORTABLE: LazyLock<Library<Solution>> = LazyLock::new(|| library(false, portable()));
+    if request.is_asynchronous() { &ASYNCHRONOUS } else { &PORTABLE }
+}
+
+/// Each need that fails first for some configurations, with their number.
+pub(super) fn ruled_out(request: &Request) -> Vec<(String, usize)> {
+    let mut counts = BTreeMap::new();
+    if let Library::List(solutions) = of(request) {
+        for need in solutions
+            .iter()
+            .filter_map(|solution| predicate_lib::Solution::ruled_out_by(solution, request))
+        {
+            *counts.entry(need.to_string()).or_default() += 1;
+        }
+    }
+    counts.into_iter().collect()
+}
+
+fn library(is_asynchronous: bool, mut configs: Vec<Config>) -> Library<Solution> {
+    configs.sort_unstable();
+    configs.into_iter().filter(|config| config.is_well_formed(is_asynchronous)).map(guard).collect()
+}
+
+/// Every one of `configs` with each of `choices` applied.
+fn vary<T: Copy>(
+    configs: Vec<Config>,
+    choices: &[T],
+    apply: impl Fn(Config, T) -> Config,
+) -> Vec<Config> {
+    let apply = &apply;
+    configs
+        .into_iter()
+        .flat_map(|config| choices.iter().map(move |&choice| apply(config, choice)))
+        .collect()
+}
+
+/// For problems with at least a tile for most multiprocessors.
+fn wide() -> Vec<Config> {
+    let shapes = [(64, 4, 2), (128, 4, 2), (128, 8, 1), (192, 12, 1), (256, 8, 1)];
+    let configs = vary(
+        vec![Config { stages: 12, ..Config::PLAIN }],
+        &shapes,
+        |config, (rows, down, teams)| Config { tile: [rows, 0], waves: [down, 1], teams, ..config },
+    );
+    let configs = vary(
+        configs,
+        &[64, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256],
+        |config, cols| Config { tile: [config.tile[0], cols], ..config },
+    );
+    let configs =
+        vary(configs, &[Cluster::Single, Cluster::Down, Cluster::Across], |config, cluster| {
+            Config { cluster, ..config }
+        });
+    let configs =
+        vary(configs, &[Store::Bulk(2), Store::Bulk(4), Store::Shifted], |config, store| Config {
+            store,
+            ..config
+        });
+    vary(configs, &[false, true], |config, stream| Config { stream, ..config })
+}
+
+/// For problems that are bound by memory or by latency.
+fn narrow() -> Vec<Config> {
+    let configs = vary(
+        vec![Config { stages: 24, ..Config::PLAIN }],
+        &[(64, 4), (128, 8)],
+        |config, (rows, down)| Config { tile: [rows, 0], waves: [down, 1], ..config },
+    );
+    let configs = vary(configs, &[8, 16, 24, 32, 40, 48, 64, 96, 128], |config, cols| Config {
+        tile: [config.tile[0], cols],
+        ..config
+    });
+    let configs = vary(configs, &[false, true], |config, swap| Config { swap, ..config });
+    let configs = vary(configs, &[1, 2], |config, occupancy| Config { occupancy, ..config });
+    let configs = vary(configs, &[1, 2], |config, lines| Config { lines, ..config });
+    let splits = vary(configs.clone(), &[2, 3, 4, 6, 8], |config, parts| Config {
+        cluster: Cluster::Split(parts),
+        ..config
+    });
+    let whole = vary(configs.clone(), &[Store::Direct, Store::Bulk(2)], |config, store| Config {
+        store,
+        ..config
+    });
+    let streams = vary(configs, &[true], |config, stream| Config { stream, ..config });
+    [splits, whole, streams].concat()
+}
+
+fn portable() -> Vec<Config> {
+    let shapes = [
+        ([64, 16], [4, 1]),
+        ([64, 32], [4, 1]),
+        ([64, 64], [2, 2]),
+        ([128, 32], [4, 1]),
+        ([128, 64], [2, 2]),
+        ([128, 128], [2, 2]),
+        ([128, 128], [4, 2]),
+        ([256, 128], [4, 2]),
+    ];
+    let configs = vary(vec![Config::PLAIN], &shapes, |config, (tile, waves)| Config {
+        tile,
+        waves,
+        ..config
+    });
+    let configs = vary(
+        configs,
+        &[(false, Store::Shifted), (false, Store::Direct), (true, Store::Direct)],
+        |config, (swap, store)| Config { swap, store, ..config },
+    );
+    let configs = vary(configs, &[1, 2], |config, occupancy| Config { occupancy, ..config });
+    vary(configs, &[false, true], |config, stream| Config { stream, ..config })
+}

@@ -1,0 +1,115 @@
+//! Choosing a configuration without running any.
+
+mod catalog;
+mod cost;
+mod needs;
+mod tuned;
+
+pub use cost::Estimate;
+use predicate_lib::Solution;
+pub use tuned::{LibraryError, TunedLibrary};
+
+use self::needs::Request;
+use crate::{Config, Error, Hardware, Plan, Problem, plan::Staged};
+
+/// Chooses among the legal configurations: the tuned one if a library has it, else the one that the
+/// cost model expects to be fastest.
+///
+/// ```
+/// use kernkit_gemm::{DataType, Hardware, Problem, Selector};
+///
+/// let decode = Problem::builder([1, 4096, 4096], DataType::Bf16).build()?;
+/// let config = Selector::new(Hardware::H100).plan(&decode, &[])?.config().unwrap();
+/// assert!(config.tile[1] <= 64);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Selector {
+    /// What the kernels are for.
+    pub hardware: Hardware,
+    /// Never split k, so that a row's bits depend on neither `m` nor the batch count.
+    pub batch_invariant: bool,
+    /// Measured choices for exact sizes.
+    pub library: TunedLibrary,
+}
+
+/// A legal configuration.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Candidate {
+    /// The configuration.
+    pub config: Config,
+    /// What the cost model expects of it.
+    pub estimate: Estimate,
+}
+
+/// Why a problem gets its configuration.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Explanation {
+    /// The library's choice, which wins if there is one.
+    pub tuned: Option<Config>,
+    /// The legal configurations, fastest first.
+    pub ranked: Vec<Candidate>,
+    /// Each need that the problem fails, with how many configurations it rules out.
+    pub ruled_out: Vec<(String, usize)>,
+}
+
+impl Selector {
+    /// With no tuned library, and free to split k.
+    pub fn new(hardware: Hardware) -> Self {
+        Self { hardware, batch_invariant: false, library: TunedLibrary::default() }
+    }
+
+    /// The plan for a problem. `skews` are the addresses modulo 16 of its inputs and then its result;
+    /// those left out are 0.
+    pub fn plan(&self, problem: &Problem, skews: &[u8]) -> Result<Plan, Error> {
+        let Some(request) = self.request(problem, skews)? else { return Ok(Plan::default()) };
+        let fastest = || {
+            cost::candidates(&request).min_by(Candidate::by_time).map(|candidate| candidate.config)
+        };
+        let config = self
+            .library
+            .choice(&request)
+            .or_else(fastest)
+            .ok_or(Error::NoKernel(self.hardware.target.name))?;
+        Plan::new(&request.staged, &self.hardware, config)
+    }
+
+    /// The plan that uses `config`, if that suits the problem.
+    pub fn plan_with(
+        &self,
+        problem: &Problem,
+        skews: &[u8],
+        config: Config,
+    ) -> Result<Plan, Error> {
+        let Some(request) = self.request(problem, skews)? else { return Ok(Plan::default()) };
+        match needs::guard(config).ruled_out_by(&request) {
+            Some(need) => Err(Error::Illegal { config, need: need.to_string() }),
+            None => Plan::new(&request.staged, &self.hardware, config),
+        }
+    }
+
+    /// All that [`plan`](Self::plan) weighs.
+    pub fn explain(&self, problem: &Problem, skews: &[u8]) -> Result<Explanation, Error> {
+        let Some(request) = self.request(problem, skews)? else {
+            return Ok(Explanation::default());
+        };
+        let mut ranked: Vec<_> = cost::candidates(&request).collect();
+        ranked.sort_by(Candidate::by_time);
+        Ok(Explanation {
+            tuned: self.library.choice(&request),
+            ranked,
+            ruled_out: catalog::ruled_out(&request),
+        })
+    }
+
+    fn request(&self, problem: &Problem, skews: &[u8]) -> Result<Option<Request>, Error> {
+        let staged = Staged::new(problem, skews, &self.hardware)?;
+        Ok(staged.map(|staged| Request::new(problem, staged, self.hardware, self.batch_invariant)))
+    }
+}
+
+impl Candidate {
+    fn by_time(&self, other: &Self) -> std::cmp::Ordering {
+        self.estimate.total_us.total_cmp(&other.estimate.total_us)
+    }
+}

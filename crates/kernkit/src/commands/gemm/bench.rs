@@ -1,0 +1,81 @@
+//! `gemm bench`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kernkit_gemm::{Executor, bench};
+
+use super::{Batch, chart, machine::Selection, status};
+use crate::{
+    Verdict, files, progress,
+    report::{Format, Report, rounded, row},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Bench {
+    /// The problems, as for `gemm run`
+    problems: PathBuf,
+    /// Also draw the table
+    #[arg(long, value_name = "OUT.svg")]
+    chart: Option<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Bench {
+    pub(super) fn run(self, format: Format) -> Result<Verdict> {
+        let batch = Batch::read(&self.problems)?;
+        let gpu = self.selection.gpu()?;
+        let outcomes = batch.each("timing", |listed| bench::compare(&gpu, &listed.problem));
+
+        let mut report = Report::new(&[
+            "name",
+            "kernel",
+            "status",
+            "time_us",
+            "cublas_us",
+            "floor_us",
+            "compile_ms",
+            "speedup",
+        ]);
+        let mut bars = Vec::new();
+        for (listed, outcome) in batch.problems.iter().zip(&outcomes) {
+            let (measured, floor_us) =
+                (outcome.as_ref().ok(), gpu.selector().hardware.floor_us(&listed.problem));
+            let (time_us, cublas_us) =
+                (measured.map(|it| it.time_us), measured.and_then(|it| it.cublas_us));
+            let speedup = cublas_us.zip(time_us).map(|(peer, own)| peer / own);
+            let figures = [
+                (time_us, 5),
+                (cublas_us, 5),
+                (Some(floor_us), 4),
+                (measured.map(|it| it.compile_ms), 3),
+                (speedup, 3),
+            ];
+            let mut cells =
+                row![listed.name.as_str(), measured.map(|it| it.kernel.as_str()), status(outcome)];
+            cells.extend(
+                figures.map(|(figure, digits)| figure.map(|figure| rounded(figure, digits)).into()),
+            );
+            report.push(cells);
+            bars.extend(speedup.map(|speedup| chart::Bar {
+                name: &listed.name,
+                group: listed.group.as_deref(),
+                speedup,
+            }));
+        }
+        report.print(format)?;
+        if bars.is_empty() {
+            progress::note("cuBLASLt is not on the library path, or takes none of these problems");
+        } else {
+            progress::note(format_args!(
+                "geometric mean of the speed-ups: {:.3}",
+                chart::geometric_mean(&bars)
+            ));
+        }
+        if let Some(path) = &self.chart {
+            files::write(path, chart::draw(&gpu.device().properties().name, &bars))?;
+        }
+        batch.verdict(&outcomes)
+    }
+}

@@ -1,0 +1,112 @@
+//! Choosing where kernels run, and how they are selected.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kernkit_gemm::{
+    Executor, Gpu, Hardware, Selector, Simulator, Target, TunedLibrary, cuda::Device,
+};
+
+use crate::{
+    files::{self, InFile},
+    progress,
+};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum DeviceChoice {
+    /// The GPU if one can run the target, else the simulator
+    #[default]
+    Auto,
+    /// The CPU simulator
+    Sim,
+    /// The first NVIDIA GPU
+    Cuda,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Selection {
+    /// The instruction set: sm_90a or sm_80 [default: the GPU's, else sm_90a]
+    #[arg(long, value_parser = parse_target)]
+    target: Option<Target>,
+    /// A library from `gemm tune`
+    #[arg(long, value_name = "LIB")]
+    library: Option<PathBuf>,
+    /// Make each row's bits independent of m and of the batch count
+    #[arg(long)]
+    batch_invariant: bool,
+}
+
+impl Selection {
+    /// The executor, and its name in reports. A note says what it is.
+    pub(super) fn executor(
+        &self,
+        choice: DeviceChoice,
+    ) -> Result<(Box<dyn Executor>, &'static str)> {
+        let reason = match choice {
+            DeviceChoice::Sim => String::new(),
+            DeviceChoice::Cuda => return Ok((Box::new(self.gpu()?), "cuda")),
+            DeviceChoice::Auto => match self.open() {
+                Ok(opened) => return Ok((Box::new(self.gpu_on(opened)?), "cuda")),
+                Err(reason) => format!(": {reason}"),
+            },
+        };
+        let selector = self.selector(self.nominal())?;
+        progress::note(format_args!(
+            "running {} kernels on the CPU simulator{reason}",
+            selector.hardware.target.name
+        ));
+        Ok((Box::new(Simulator::new(selector)), "sim"))
+    }
+
+    pub(super) fn gpu(&self) -> Result<Gpu> {
+        self.gpu_on(self.open().context("this needs a GPU")?)
+    }
+
+    /// For the GPU if it runs the target, and otherwise for the target's usual card.
+    pub(super) fn local_selector(&self) -> Result<Selector> {
+        self.selector(self.open().map_or_else(|_| self.nominal(), |(_, hardware)| hardware))
+    }
+
+    /// For the target's usual card, so that the result is the same on every machine.
+    pub(super) fn nominal_selector(&self) -> Result<Selector> {
+        self.selector(self.nominal())
+    }
+
+    fn nominal(&self) -> Hardware {
+        Hardware::of(self.target.unwrap_or(Target::SM_90A))
+    }
+
+    fn gpu_on(&self, (device, hardware): (Device, Hardware)) -> Result<Gpu> {
+        progress::note(format_args!(
+            "running {} kernels on {}",
+            hardware.target.name,
+            device.properties().name
+        ));
+        Ok(Gpu::with_selector(self.selector(hardware)?, device))
+    }
+
+    fn open(&self) -> Result<(Device, Hardware)> {
+        let device = Device::open(0)?;
+        let own = Hardware::from(&device);
+        let wanted = self.target.unwrap_or(own.target);
+        let runs = wanted.features.iter().all(|&feature| own.target.has(feature));
+        ensure!(runs, "{} cannot run {}", device.properties().name, wanted.name);
+        Ok((
+            device,
+            Hardware { target: Target { shared_bytes: own.target.shared_bytes, ..wanted }, ..own },
+        ))
+    }
+
+    fn selector(&self, hardware: Hardware) -> Result<Selector> {
+        let library = self.library.as_deref().map(read_library).transpose()?.unwrap_or_default();
+        Ok(Selector { hardware, batch_invariant: self.batch_invariant, library })
+    }
+}
+
+pub(super) fn read_library(path: &Path) -> Result<TunedLibrary> {
+    files::read_text(path)?.parse().in_file(path)
+}
+
+fn parse_target(name: &str) -> Result<Target, &'static str> {
+    Target::named(name).ok_or("the targets are sm_90a and sm_80")
+}

@@ -1,0 +1,113 @@
+//! `gemm run`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use kernkit_gemm::{
+    DataType, Expression,
+    tensors::{self, TensorError},
+    verify::Operands,
+};
+
+use super::{
+    Batch,
+    machine::{DeviceChoice, Selection},
+    status,
+};
+use crate::{
+    Verdict,
+    files::{self, InFile},
+    progress,
+    report::{Format, Report, rounded, row},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    /// A CSV list with columns m, n, k and more, or a rocBLAS or hipBLASLt log
+    #[arg(required_unless_present = "expr", conflicts_with = "expr")]
+    problems: Option<PathBuf>,
+    /// What to compute from --inputs, such as 'gelu(x@w.T + bias[n])'
+    #[arg(long, requires_all = ["inputs", "output"], allow_hyphen_values = true)]
+    expr: Option<Expression>,
+    /// A safetensors file with the expression's tensors
+    #[arg(long, requires = "expr", value_name = "IN.safetensors")]
+    inputs: Option<PathBuf>,
+    /// Where the tensor `d` is written
+    #[arg(long, short, requires = "expr", value_name = "OUT.safetensors")]
+    output: Option<PathBuf>,
+    /// The type of `d` [default: the products' type, but bf16 for 8 bits]
+    #[arg(long, requires = "expr")]
+    out_dtype: Option<DataType>,
+    /// Where kernels run
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    device: DeviceChoice,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Run {
+    pub(super) fn run(self, format: Format) -> Result<Verdict> {
+        match (&self.problems, &self.expr, &self.inputs, &self.output) {
+            (Some(problems), ..) => self.check(problems, format),
+            (_, Some(expression), Some(inputs), Some(output)) => {
+                self.compute(expression, inputs, output)
+            }
+            _ => bail!("give a list of problems, or --expr with --inputs and --output"),
+        }
+    }
+
+    fn check(&self, problems: &Path, format: Format) -> Result<Verdict> {
+        let batch = Batch::read(problems)?;
+        let (executor, device) = self.selection.executor(self.device)?;
+        let mut kernels = Vec::new();
+        let outcomes = batch.each("checking", |listed| {
+            let plan = executor.selector().plan(&listed.problem, &[]);
+            kernels.push(plan.as_ref().ok().map(|plan| plan.name()));
+            executor.check_plan(&plan?, &Operands::random(&listed.problem, &[], 0)?)
+        });
+        let mut report = Report::new(&[
+            "name",
+            "m",
+            "n",
+            "k",
+            "device",
+            "kernel",
+            "status",
+            "rel_error",
+            "workgroups",
+        ]);
+        for ((listed, kernel), outcome) in batch.problems.iter().zip(kernels).zip(&outcomes) {
+            let ([m, n, k], checked) = (listed.problem.size, outcome.as_ref().ok());
+            let workgroups = checked.map(|checked| {
+                checked.sampled.map_or("all".into(), |[run, all]| format!("{run} of {all}"))
+            });
+            let rel_error = checked.map(|checked| rounded(checked.rel_error, 3));
+            report.push(row![
+                listed.name.as_str(),
+                m,
+                n,
+                k,
+                device,
+                kernel,
+                status(outcome),
+                rel_error,
+                workgroups
+            ]);
+        }
+        report.print(format)?;
+        batch.verdict(&outcomes)
+    }
+
+    fn compute(&self, expression: &Expression, inputs: &Path, output: &Path) -> Result<Verdict> {
+        let file = std::fs::read(inputs).in_file(inputs)?;
+        let (executor, _) = self.selection.executor(self.device)?;
+        let _spinner = progress::spinner("computing");
+        match tensors::run(&*executor, expression, &file, self.out_dtype) {
+            Err(TensorError::Run(error)) if error.is_failed_check() => {
+                progress::note(format_args!("error: {error}"));
+                Ok(Verdict::Failed)
+            }
+            result => files::write(output, result.in_file(inputs)?).map(|()| Verdict::Passed),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! `gemm tune` and `gemm merge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kernkit_gemm::{Executor, TunedLibrary, bench};
+
+use super::{
+    Batch,
+    machine::{Selection, read_library},
+    status,
+};
+use crate::{
+    Verdict, files,
+    report::{Format, Report, rounded, row},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Tune {
+    /// The problems, as for `gemm run`
+    problems: PathBuf,
+    /// The library to write; it also gets the choices of --library
+    #[arg(long, short, value_name = "LIB")]
+    output: PathBuf,
+    /// How many of the cost model's best configurations are timed for each problem
+    #[arg(long, default_value_t = 48)]
+    candidates: usize,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Merge {
+    /// Libraries from `gemm tune`; where they differ, the faster choice wins
+    #[arg(required = true, value_name = "LIB")]
+    libraries: Vec<PathBuf>,
+    /// The library to write
+    #[arg(long, short, value_name = "LIB")]
+    output: PathBuf,
+}
+
+impl Tune {
+    pub(super) fn run(self, format: Format) -> Result<Verdict> {
+        let batch = Batch::read(&self.problems)?;
+        let gpu = self.selection.gpu()?;
+        let mut libraries = vec![gpu.selector().library.clone()];
+        let outcomes = batch.each("tuning", |listed| {
+            let tuned = bench::tune(&gpu, &listed.problem, self.candidates)?;
+            if let Some(tuned) = tuned {
+                libraries.push(TunedLibrary::of(
+                    gpu.selector(),
+                    &listed.problem,
+                    tuned.config,
+                    tuned.time_us,
+                )?);
+            }
+            Ok(tuned)
+        });
+        let mut report = Report::new(&["name", "config", "status", "time_us", "default_us"]);
+        for (listed, outcome) in batch.problems.iter().zip(&outcomes) {
+            let tuned = outcome.as_ref().ok().copied().flatten();
+            let [time_us, default_us] = [tuned.map(|it| it.time_us), tuned.map(|it| it.default_us)]
+                .map(|time| time.map(|time| rounded(time, 5)));
+            report.push(row![
+                listed.name.as_str(),
+                tuned.map(|it| it.config.to_string()),
+                status(outcome),
+                time_us,
+                default_us
+            ]);
+        }
+        report.print(format)?;
+        // A run in which nothing worked must not replace a good library.
+        if outcomes.iter().any(Result::is_ok) {
+            files::write(&self.output, TunedLibrary::merge(libraries).to_string())?;
+        }
+        batch.verdict(&outcomes)
+    }
+}
+
+impl Merge {
+    pub(super) fn run(self) -> Result<Verdict> {
+        let libraries: Vec<_> =
+            self.libraries.iter().map(|path| read_library(path)).collect::<Result<_>>()?;
+        files::write(&self.output, TunedLibrary::merge(libraries).to_string())?;
+        Ok(Verdict::Passed)
+    }
+}
