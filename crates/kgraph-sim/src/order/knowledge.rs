@@ -155,14 +155,15 @@ impl Knowledge {
         for (copied, time) in copies {
             self.finish(Strand::FencedCopy, copied & lanes, time);
         }
+        let mut known: Vec<_> = self.extras.iter().filter(|e| e.0 & lanes != 0).cloned().collect();
         if lanes == ALL {
             self.common.local.fence(self.actors);
         } else {
-            let common = self.common.clone();
-            self.learner(lanes).join(&common);
+            known.push((ALL, self.common.clone()));
         }
-        for (_, clock) in self.extras.iter_mut().filter(|extra| extra.0 & !lanes == 0) {
+        for (informed, mut clock) in known {
             clock.local.fence(self.actors);
+            self.learner(informed & lanes).join(&clock);
         }
     }
 

@@ -8,6 +8,7 @@ mod kernels;
 mod launches;
 mod memory;
 mod mutation;
+mod oracle;
 mod phases;
 mod products;
 mod races;

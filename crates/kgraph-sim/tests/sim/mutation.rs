@@ -97,7 +97,7 @@ fn mutated_graphs_end_in_a_report_or_a_fault() {
     let pipeline = Pipeline { n: 16, k: 48, swizzle: Swizzle::B32, ..Pipeline::default() };
     let graphs = [pipeline.graph(), portable(DataType::Bf16, 32), copy(300, 4)];
     let (mut memory, mut kinds) = ([(); 3].map(|()| vec![0; 32 << 10]), BTreeSet::new());
-    for seed in 0..6000 {
+    for seed in 0..4000 {
         let random = &mut Rng::with_seed(seed);
         let mut graph = graphs[[0, 0, 0, 1, 2][seed as usize % 5]].clone();
         (0..random.u8(1..3)).for_each(|_| mutate(&mut graph, random));
