@@ -2,6 +2,7 @@
 
 mod passes;
 mod random;
+mod tutorial;
 
 use kgraph::{KernelGraph, expr::Scalar};
 use kgraph_sim::{Global, Options, explore};

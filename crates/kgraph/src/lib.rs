@@ -11,6 +11,8 @@ pub mod number;
 pub mod op;
 mod parts;
 pub mod passes;
+#[cfg(feature = "pictures")]
+pub mod picture;
 pub mod safety;
 pub mod signature;
 mod target;

@@ -2,7 +2,7 @@
 
 use core_types::DataType;
 
-use super::{MAX_NESTING, Parsed, Parser, Printer, Text, scan::Scanner};
+use super::{MAX_NESTING, Parsed, Parser, Printer, Text, scan::Scanner, word};
 use crate::{
     ExprId, IdVec, KernelGraph, Type,
     expr::{Binary, Expr, Hardware, Scalar, Ternary, Unary},
@@ -64,10 +64,6 @@ const FUNCTIONS: [(&str, Function); 19] = [
     ("funnel_shift", Function::Three(Ternary::FunnelShift)),
 ];
 
-fn word<T: PartialEq>(table: &[(&'static str, T)], value: T) -> &'static str {
-    table.iter().find(|(_, known)| *known == value).map_or("?", |(word, _)| word)
-}
-
 /// How an expression is written where it is used.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Naming {
@@ -107,7 +103,9 @@ impl Text for ExprId {
         if !out.graph.exprs.contains(*self) {
             return out.put("?");
         }
-        out.define_parts(*self);
+        if out.depth_left.is_none() {
+            out.define_parts(*self);
+        }
         out.operand(*self, |_| true);
     }
 
@@ -144,6 +142,9 @@ impl Printer<'_> {
     fn operand(&mut self, id: ExprId, bare: impl Fn(u8) -> bool) {
         match self.namings[id] {
             Naming::Named(number) => self.show(format_args!("#{number}")),
+            _ if self.depth_left == Some(0) && self.graph.exprs[id].operands().next().is_some() => {
+                self.put("…")
+            }
             _ if infix(self.graph.exprs[id]).is_none_or(|(_, power)| bare(power)) => {
                 self.operation(id);
             }
@@ -156,7 +157,8 @@ impl Printer<'_> {
     }
 
     fn operation(&mut self, id: ExprId) {
-        let expr = self.graph.exprs[id];
+        let (expr, depth_left) = (self.graph.exprs[id], self.depth_left);
+        self.depth_left = depth_left.map(|depth| depth.saturating_sub(1));
         match expr {
             Expr::Constant(value) => self.literal(value),
             Expr::Param(param) => self.param(param),
@@ -175,6 +177,7 @@ impl Printer<'_> {
             Expr::Binary(op, ..) => self.call(word(&FUNCTIONS, Function::Two(op)), None, expr),
             Expr::Ternary(op, ..) => self.call(word(&FUNCTIONS, Function::Three(op)), None, expr),
         }
+        self.depth_left = depth_left;
     }
 
     fn call(&mut self, name: &str, element: Option<DataType>, expr: Expr) {

@@ -72,3 +72,11 @@ const EDGES: [(&str, ControlEdge); 5] = [
     ("else", ControlEdge::Contains(Region::Else)),
     ("step", ControlEdge::Contains(Region::ForLoopIncrement)),
 ];
+
+pub(crate) fn edge_word(edge: ControlEdge) -> &'static str {
+    word(&EDGES, edge)
+}
+
+fn word<T: PartialEq>(table: &[(&'static str, T)], value: T) -> &'static str {
+    table.iter().find(|(_, known)| *known == value).map_or("?", |(word, _)| word)
+}

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 use rustc_hash::FxHashSet;
 
 use super::{
-    EDGES, Text, VERSION,
+    Text, VERSION, edge_word,
     expr::{Naming, namings},
     scan::is_word_byte,
 };
@@ -37,6 +37,8 @@ pub(crate) struct Printer<'g> {
     /// Whether each has the name of an earlier one, so that its index must tell them apart.
     namesake_params: IdVec<ParamId, bool>,
     namesake_buffers: IdVec<BufferId, bool>,
+    /// Given in labels, which name no expressions but leave out their deeper parts.
+    pub(super) depth_left: Option<u32>,
     done: String,
     line: String,
     indent: usize,
@@ -48,7 +50,7 @@ fn namesakes<'n, I>(names: impl Iterator<Item = &'n String>) -> IdVec<I, bool> {
 }
 
 impl<'g> Printer<'g> {
-    pub(crate) fn new(graph: &'g KernelGraph) -> Self {
+    fn new(graph: &'g KernelGraph) -> Self {
         let signature = &graph.signature;
         Self {
             graph,
@@ -58,6 +60,7 @@ impl<'g> Printer<'g> {
             namesake_buffers: namesakes(
                 signature.buffers.values().iter().map(|buffer| &buffer.name),
             ),
+            depth_left: None,
             done: String::new(),
             line: String::new(),
             indent: 0,
@@ -143,11 +146,9 @@ impl<'g> Printer<'g> {
             [] => self.put(" root"),
             [(ControlEdge::Sequence, from)] if Some(from) == previous => {}
             _ => {
-                edges.sort_unstable_by_key(|&(_, from)| from);
-                for (word, kind) in EDGES {
-                    for (_, from) in edges.iter().filter(|(edge, _)| *edge == kind) {
-                        self.show(format_args!(" {word} {from}"));
-                    }
+                edges.sort_unstable_by_key(|&(edge, from)| (from, edge_word(edge)));
+                for (edge, from) in edges {
+                    self.show(format_args!(" {} {from}", edge_word(edge)));
                 }
             }
         }
@@ -235,5 +236,23 @@ impl<'g> Printer<'g> {
             name,
             (self.namesake_buffers.get(id) != Some(&false)).then_some(id.index()),
         );
+    }
+}
+
+#[cfg(feature = "pictures")]
+impl<'g> Printer<'g> {
+    /// For the labels of pictures.
+    pub(crate) fn brief(graph: &'g KernelGraph) -> Self {
+        Self { depth_left: Some(4), ..Self::new(graph) }
+    }
+
+    pub(crate) fn op(&mut self, op: &crate::Op) -> String {
+        op.print(self);
+        std::mem::take(&mut self.line)
+    }
+
+    pub(crate) fn element(&mut self, element: &crate::coordinates::Element) -> String {
+        element.print(self);
+        std::mem::take(&mut self.line)
     }
 }

@@ -4,6 +4,8 @@ mod coordinates;
 mod expressions;
 mod inputs;
 mod order;
+#[cfg(feature = "pictures")]
+mod pictures;
 mod safety;
 mod structure;
 #[cfg(feature = "text")]

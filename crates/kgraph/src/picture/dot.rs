@@ -1,0 +1,69 @@
+//! The control graph and the coordinate graph for Graphviz.
+
+use petgraph::{
+    dot::{Config, Dot},
+    graph::{DiGraph, EdgeReference, NodeIndex},
+};
+use rustc_hash::FxHashMap;
+
+use super::{FAULT_COLOUR, MAX_LABEL, Picture, one_line};
+use crate::{ControlEdge, coordinates::Element, text::Printer};
+
+/// A label, which petgraph escapes, and further attributes.
+struct Item(String, String);
+
+impl std::fmt::Display for Item {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // Graphviz reads HTML entities even in plain labels.
+        f.write_str(&self.0.replace('&', "&amp;"))
+    }
+}
+
+impl Picture<'_> {
+    /// A DOT document, which also has the coordinate graph.
+    pub fn dot(&self) -> String {
+        let mut graph = DiGraph::new();
+        for row in &self.rows {
+            let pen = if row.faults.is_empty() { "black" } else { FAULT_COLOUR };
+            graph.add_node(Item(
+                row.text(),
+                format!("color=\"{pen}\" fillcolor=\"{}\" ", row.colour()),
+            ));
+        }
+        for &(from, edge, to) in &self.edges {
+            let item = match edge {
+                ControlEdge::Sequence => Item(String::new(), String::new()),
+                ControlEdge::Contains(region) => {
+                    Item(format!("{region:?}"), "style=dashed ".into())
+                }
+            };
+            graph.add_edge(NodeIndex::new(from), NodeIndex::new(to), item);
+        }
+        graph.add_node(Item(Vec::from_iter(self.heading()).join("\n"), "shape=note ".into()));
+        self.add_coordinates(&mut graph);
+        let (edge, node) = (
+            |_, edge: EdgeReference<'_, Item>| edge.weight().1.clone(),
+            |_, (_, node): (_, &Item)| node.1.clone(),
+        );
+        let body = Dot::with_attr_getters(&graph, &[Config::GraphContentOnly], &edge, &node);
+        format!(
+            "digraph {{\n    node [shape=box style=filled fillcolor=white fontname=monospace]\n{body}}}\n"
+        )
+    }
+
+    fn add_coordinates(&self, graph: &mut DiGraph<Item, Item>) {
+        let (mut printer, mut nodes) = (Printer::brief(self.graph), FxHashMap::default());
+        for (tag, element) in self.graph.coordinates.elements() {
+            let label = one_line(&format!("{tag} {}", printer.element(element)), MAX_LABEL);
+            let Element::Edge { inputs, outputs, .. } = element else {
+                nodes.insert(tag, graph.add_node(Item(label, "shape=ellipse ".into())));
+                continue;
+            };
+            let edge = graph.add_node(Item(label, "shape=plain ".into()));
+            let inputs = inputs.iter().map(|input| (nodes[input], edge));
+            for (from, to) in inputs.chain(outputs.iter().map(|output| (edge, nodes[output]))) {
+                graph.add_edge(from, to, Item(String::new(), String::new()));
+            }
+        }
+    }
+}
