@@ -64,7 +64,7 @@ pub enum Error {
     Workspace(#[from] scratch::AllocError),
     /// The lowered kernel violates a constraint.
     #[error("the kernel is faulty: {0}")]
-    Constraint(#[from] kgraph::ConstraintStatus),
+    Constraint(#[from] kgraph::passes::PipelineError),
     /// The kernel has no PTX.
     #[error(transparent)]
     Ptx(#[from] kgraph_ptx::Error),

@@ -24,9 +24,7 @@ pub struct Kernel {
 impl Kernel {
     /// Lowers and checks the kernel of one step of a plan.
     pub fn new(step: &Step) -> Result<Self, Error> {
-        let (graph, interface) = lower(&step.spec)?;
-        graph.check().into_result()?;
-        Ok(Self { graph, interface })
+        lower(&step.spec)
     }
 
     /// Its PTX.

@@ -57,7 +57,8 @@ impl Stream {
         self.0.cast()
     }
 
-    /// A number that no other stream of the process ever has. The context must be current.
+    /// A number that no other stream of the process ever has. The context must be current, and the
+    /// stream not being captured.
     pub fn id(self) -> Result<u64, Error> {
         let mut id = 0;
         // SAFETY: the stream is alive, and the call writes a local.

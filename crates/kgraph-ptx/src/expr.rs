@@ -129,10 +129,8 @@ impl Printer<'_> {
     fn binary(&mut self, op: Binary, ty: Type, a: ExprId, b: ExprId) -> Operand {
         let exprs = &self.graph.exprs;
         let from = exprs.ty(a);
-        let power = exprs
-            .as_int(b)
-            .and_then(|value| u32::try_from(value).ok())
-            .filter(|value| value.is_power_of_two());
+        let literal = exprs.as_int(b).and_then(|value| u32::try_from(value).ok());
+        let power = literal.filter(|value| value.is_power_of_two());
         let (a, mut b) = (self.value(a), self.value(b));
         let (name, suffix) = match (op, from) {
             (Binary::Pack(element), _) if element.bytes() == 2 => {
@@ -162,6 +160,19 @@ impl Printer<'_> {
             (Binary::Rem, _) if let Some(power) = power => {
                 b = ((power - 1) as i32).into();
                 ("and", bits(from))
+            }
+            (Binary::Div | Binary::Rem, Type::I32) if let Some(divisor @ 3..) = literal => {
+                // The assembler would divide at run time. `Exprs::divide_by_multiplying` has the proof.
+                let shift = divisor.next_power_of_two().ilog2();
+                let factor = (1u64 << (31 + shift)).div_ceil(divisor.into()) as i32;
+                let high = self.compute(ty, "mul.hi.u32", &[a, factor.into()]);
+                let quotient = self.compute(ty, "shr.u32", &[high, (shift as i32 - 1).into()]);
+                let remainder = [quotient, (-(divisor as i32)).into(), a];
+                return if op == Binary::Div {
+                    quotient
+                } else {
+                    self.compute(ty, "mad.lo.s32", &remainder)
+                };
             }
             (Binary::Add, _) => ("add", signed(from)),
             (Binary::Sub, _) => ("sub", signed(from)),

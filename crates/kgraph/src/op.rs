@@ -215,8 +215,8 @@ pub enum Op {
     WaveBarrier,
     /// Whole wave: arrives at the cluster's barrier.
     ClusterArrive {
-        /// Whether earlier writes are released. Earlier reads, and barriers set up before a
-        /// [`Fence::PhaseInit`], always are.
+        /// Whether earlier writes are released. Reads whose values have been used, and barriers set
+        /// up before a [`Fence::PhaseInit`], always are.
         release: bool,
     },
     /// Whole wave: waits until every wave of the cluster has arrived or ended. A workgroup's shared

@@ -14,9 +14,17 @@ const MOST_STREAMS: usize = 64;
 #[derive(Default)]
 pub(super) struct Workspaces(Mutex<Vec<Workspace>>);
 
+/// Whose launches are in order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    /// By its id, since handles are reused.
+    Stream(u64),
+    /// A capture may span streams, and forbids asking their ids.
+    Capture(u64, Stream),
+}
+
 struct Workspace {
-    stream: u64,
-    capture: Option<u64>,
+    owner: Owner,
     /// By policy.
     pools: Arc<[Pool<DeviceMemory>; 2]>,
 }
@@ -48,9 +56,11 @@ impl Workspaces {
         if bytes == [0; 2] {
             return enqueue([0; 2]);
         }
-        let (id, capture) =
-            device.with_context(|| Ok::<_, Error>((stream.id()?, stream.capture()?)))?;
-        let pools = self.pools(device, id, capture.as_ref().map(|capture| capture.id));
+        let (owner, capture) = device.with_context(|| match stream.capture()? {
+            Some(capture) => Ok((Owner::Capture(capture.id, stream), Some(capture))),
+            None => stream.id().map(|id| (Owner::Stream(id), None)),
+        })?;
+        let pools = self.pools(device, stream, owner);
         let [plain, zeroed] = [0, 1].map(|policy| {
             (bytes[policy] > 0).then(|| pools[policy].lease(bytes[policy])).transpose()
         });
@@ -71,24 +81,19 @@ impl Workspaces {
         Ok(())
     }
 
-    fn pools(
-        &self,
-        device: &Device,
-        stream: u64,
-        capture: Option<u64>,
-    ) -> Arc<[Pool<DeviceMemory>; 2]> {
+    fn pools(&self, device: &Device, stream: Stream, owner: Owner) -> Arc<[Pool<DeviceMemory>; 2]> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = all
-            .iter()
-            .rposition(|it| (it.stream, it.capture) == (stream, capture))
-            .map(|position| all.remove(position));
+        let known =
+            all.iter().rposition(|it| it.owner == owner).map(|position| all.remove(position));
         let workspace = known.unwrap_or_else(|| {
             let pools =
                 ScratchPolicy::ALL.map(|policy| Pool::new(DeviceMemory(device.clone(), policy)));
-            Workspace { stream, capture, pools: pools.into() }
+            Workspace { owner, pools: pools.into() }
         });
         // This stream's earlier captures are over.
-        all.retain(|other| other.stream != stream || other.capture.is_none());
+        all.retain(
+            |other| !matches!(other.owner, Owner::Capture(_, captured) if captured == stream),
+        );
         if all.len() >= MOST_STREAMS {
             all.remove(0);
         }

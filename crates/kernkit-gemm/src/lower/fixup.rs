@@ -117,10 +117,7 @@ fn parking<'b>(context: &Context<'b>, worker: Value<'b>, starts_tile: Value<'b>)
 }
 
 /// The registers in fours, each with its offset when a wave stores them side by side.
-pub(super) fn vectors(
-    context: &Context<'_>,
-    vars: Vars,
-) -> impl Iterator<Item = (u32, Vars)> + use<> {
+fn vectors(context: &Context<'_>, vars: Vars) -> impl Iterator<Item = (u32, Vars)> + use<> {
     let pitch = 16 * context.spec.target.lanes;
     (0..vars.len / 4).map(move |index| (index * pitch, vars.slice(4 * index, 4)))
 }

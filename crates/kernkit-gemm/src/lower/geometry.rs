@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::GemmSpec;
+use super::{GemmSpec, accumulators::FRAGMENT_COLS};
 use crate::{Cluster, Config, Store};
 
 /// The bytes along k that one row of a tile has in shared memory: the widest swizzle.
 pub(crate) const LINE_BYTES: u32 = 128;
+/// The bytes along k of one matrix instruction.
+pub(super) const INSTRUCTION_BYTES: u32 = 32;
 /// The rows of the accumulator that one wave holds side by side.
 pub(super) const BLOCK_ROWS: u32 = 16;
 /// The most bytes of a row that a shifted store stages at once.
@@ -39,7 +41,7 @@ pub(crate) struct Geometry {
     /// The waves that share one copy of the vector addends.
     pub(super) crew: u32,
     pub(super) crew_vector_bytes: u32,
-    /// A split cluster's partial tile.
+    /// Where a split cluster's partial sums arrive.
     pub(crate) exchange_bytes: u32,
     pub(super) barrier_bytes: u32,
     /// Whether the store's staging may reuse the pipeline's memory, because they take turns.
@@ -86,12 +88,22 @@ impl Geometry {
         };
         let crew_vector_bytes =
             spec.addends.iter().map(|addend| vector_length(addend.varies)).sum::<u32>() * 4;
-        let is_split = matches!(config.cluster, Cluster::Split(_));
-        let exchange_bytes = if is_split { accumulators * 4 * consumers * target.lanes } else { 0 };
+        let exchange_bytes = match config.cluster {
+            Cluster::Split(parts) => {
+                let fragments = rows * cols / (consumers * BLOCK_ROWS * FRAGMENT_COLS);
+                fragments.next_multiple_of(parts)
+                    * consumers
+                    * spec.products.len() as u32
+                    * 16
+                    * target.lanes
+            }
+            _ => 0,
+        };
         let barrier_bytes = if is_asynchronous { 16 * (config.stages + 1) } else { 0 };
 
         let capacity = (target.shared_bytes + RESERVED_BYTES) / config.occupancy - RESERVED_BYTES;
-        let room = capacity.saturating_sub(crew_vector_bytes * consumers / crew + barrier_bytes);
+        let room = capacity
+            .saturating_sub(crew_vector_bytes * consumers / crew + barrier_bytes + exchange_bytes);
         let staging_bytes = wave_staging_bytes * consumers;
         let pipeline_room = if is_asynchronous { room.saturating_sub(staging_bytes) } else { room };
         let stages = pipeline_room
@@ -118,7 +130,7 @@ impl Geometry {
             exchange_bytes,
             barrier_bytes,
             staging_overlaps: !is_asynchronous,
-            fits_shared: stages >= 2 && exchange_bytes.max(staging_bytes) <= room,
+            fits_shared: stages >= 2 && staging_bytes <= room,
         }
     }
 
@@ -145,11 +157,15 @@ fn registers(
     let needed = accumulators + partial_sums + WORKING_REGISTERS;
     let budgets = match (consumers / group, config.occupancy) {
         _ if needed + WORKING_REGISTERS / 2 <= share(consumers + 1) => None,
-        (2, 1) => Some([232, 40]),
+        (2, 1) if config.stream => Some([232, 40]),
+        (2, 1) => Some([240, 24]),
         (3, 1) => Some([152, 56]),
         _ => None,
     };
-    (budgets, needed <= budgets.map_or(share(consumers + 1), |[consumer, _]| consumer))
+    // The assembler holds each instruction to the share that the launch gives.
+    let launch = share(consumers + if budgets.is_some() { group } else { 1 });
+    let widest = (config.tile[1] * spec.products.len() as u32).min(256) / 2;
+    (budgets, needed <= budgets.map_or(launch, |[consumer, _]| consumer) && widest + 32 <= launch)
 }
 
 /// `cols` cut into powers of two, none wider than `widest`.

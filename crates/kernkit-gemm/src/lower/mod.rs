@@ -7,6 +7,7 @@ mod geometry;
 mod hopper;
 mod interface;
 mod pack;
+mod panels;
 mod portable;
 mod shared;
 mod spec;
@@ -14,11 +15,11 @@ mod work;
 
 pub(crate) use geometry::{Geometry, LINE_BYTES};
 pub(crate) use interface::{Argument, Interface, Slot};
-use kgraph::{Builder, KernelGraph};
+use kgraph::{Builder, passes::Pipeline};
 pub(crate) use spec::{GemmSpec, Pack, Spec};
 
 use self::{epilogue::Epilogue, interface::Declarations, shared::Shared, work::Work};
-use crate::Config;
+use crate::{Config, Error, Kernel};
 
 /// What all parts of a GEMM's lowering share.
 struct Context<'b> {
@@ -31,28 +32,39 @@ struct Context<'b> {
     work: Work<'b>,
 }
 
-/// The kernel's graph, and what its parameters and global buffers stand for.
-pub(crate) fn lower(spec: &Spec) -> Result<(KernelGraph, Interface), scratch::PlanError> {
-    let (name, (spec, config)) = (
-        spec.name(),
-        match spec {
-            Spec::Pack(target, packs) => return Ok(pack::lower(&spec.name(), *target, packs)),
-            Spec::Gemm(spec, config) => (spec, config),
-        },
-    );
+/// The checked kernel.
+pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
+    let (builder, interface, passes) = match spec {
+        Spec::Pack(target, packs) => {
+            let (builder, interface) = pack::lower(&spec.name(), *target, packs);
+            (builder, interface, Pipeline::new())
+        }
+        Spec::Gemm(gemm, config) => product(&spec.name(), gemm, config)?,
+    };
+    let mut graph = builder.finish();
+    passes.run(&mut graph)?;
+    Ok(Kernel { graph, interface })
+}
+
+fn product(
+    name: &str,
+    spec: &GemmSpec,
+    config: &Config,
+) -> Result<(Builder, Interface, Pipeline<'static>), Error> {
     let geometry = Geometry::new(spec, config);
-    let k = Builder::clustered(&name, spec.target, geometry.threads, config.cluster.size());
+    let k = Builder::clustered(name, spec.target, geometry.threads, config.cluster.size());
     k.edit(|graph| graph.signature.occupancy = config.occupancy);
     let declared = Declarations::new(&k);
     let (shared, work) =
         (Shared::plan(&k, &geometry)?, Work::new(spec, *config, &geometry, &declared));
     let context =
         Context { k: &k, spec, config, geometry: &geometry, declared: &declared, shared, work };
-    if spec.is_asynchronous() {
+    let passes = if spec.is_asynchronous() {
         hopper::lower(&context);
+        Pipeline::new()
     } else {
-        portable::lower(&context);
-    }
+        portable::lower(&context)
+    };
     let interface = declared.interface();
-    Ok((k.finish(), interface))
+    Ok((k, interface, passes))
 }

@@ -1,6 +1,6 @@
 //! Copies factors with odd strides or addresses into aligned lines, which bulk copies can address.
 
-use kgraph::{Builder, Feature, KernelGraph, Op, Place, Target, Type, Value, expr::Ternary};
+use kgraph::{Builder, Feature, Op, Place, Target, Type, Value, expr::Ternary};
 
 use super::{Argument, Declarations, Interface, Pack, Slot};
 
@@ -11,7 +11,7 @@ const SHIFTED_VECTORS: u32 = 4;
 const GATHERED_VECTORS: u32 = 2;
 
 /// One launch serves all factors, each with its own run of workgroups.
-pub(super) fn lower(name: &str, target: Target, packs: &[Pack]) -> (KernelGraph, Interface) {
+pub(super) fn lower(name: &str, target: Target, packs: &[Pack]) -> (Builder, Interface) {
     let k = Builder::new(name, target, THREADS);
     let declared = Declarations::new(&k);
     if target.has(Feature::EarlyLaunch) {
@@ -38,7 +38,7 @@ pub(super) fn lower(name: &str, target: Target, packs: &[Pack]) -> (KernelGraph,
     }
     k.set_workgroups(start);
     let interface = declared.interface();
-    (k.finish(), interface)
+    (k, interface)
 }
 
 struct Copy<'b> {

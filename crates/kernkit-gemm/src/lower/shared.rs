@@ -13,7 +13,7 @@ pub(super) struct Shared<'b> {
     pub(super) ring: Place<'b>,
     /// Where each wave arranges results for wide stores.
     pub(super) staging: Place<'b>,
-    /// A split cluster's partial tile.
+    /// Where a split cluster's partial sums arrive.
     pub(super) exchange: Place<'b>,
     /// Vector addends, as `f32`.
     pub(super) vectors: Place<'b>,
@@ -28,7 +28,7 @@ impl<'b> Shared<'b> {
         let requests = [
             ("ring", &multiplying, geometry.stages * geometry.stage_bytes, SHARED_ALIGN),
             ("staging", staging_lifetime, staging_bytes, SHARED_ALIGN),
-            ("exchange", &storing, geometry.exchange_bytes, 16),
+            ("exchange", &always, geometry.exchange_bytes, 16),
             (
                 "vectors",
                 &always,

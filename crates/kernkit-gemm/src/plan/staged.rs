@@ -66,7 +66,7 @@ impl Staged {
                 Source::Scratch(allocate(&mut allocator, ScratchPolicy::None, bytes as i64)?);
             let to = View {
                 source,
-                strides: [pitch, from.element_bytes(), pitch * lines],
+                strides: [pitch, from.element_bytes(), if batch > 1 { pitch * lines } else { 0 }],
                 skew: 0,
                 ..from
             };

@@ -41,8 +41,9 @@ fn estimate(request: &Request, config: Config) -> Estimate {
         _ if config.stream => ((tiles * steps / workers).ceil(), (tiles / workers).ceil()),
         _ => ((tiles / workers).ceil() * steps, (tiles / workers).ceil()),
     };
-    let rounds =
-        (workers * f64::from(config.cluster.size()) / f64::from(hardware.multiprocessors)).ceil();
+    let size = f64::from(config.cluster.size());
+    let usable = f64::from(hardware.multiprocessors) * if size > 2.0 { 0.91 } else { 1.0 };
+    let rounds = (workers / (usable / size).floor().max(1.0)).ceil();
     let tensor = rows * cols * products * lines / 32.0;
     let shared = rows / 64.0 * (64.0 + cols * products) * lines;
     let [down, across] = config.cluster.tiles().map(f64::from);
@@ -63,18 +64,19 @@ fn estimate(request: &Request, config: Config) -> Estimate {
         Store::Direct => 0.2,
     };
     let store = rows * cols * per_element / 1650.0;
-    let finish_us = match config.cluster {
-        Cluster::Split(parts) => 0.6 + store / f64::from(parts),
-        _ if config.teams > 1 => store,
-        _ => {
-            store * own_tiles
-                + if config.stream {
-                    1.5 + rows * cols * 4.0 / 60e3 * (workers / tiles).max(1.0)
-                } else {
-                    0.0
-                }
-        }
-    };
+    let finish_us = if config.occupancy > 1 { -0.3 } else { 0.0 }
+        + match config.cluster {
+            Cluster::Split(parts) => 0.6 + store / f64::from(parts),
+            _ if config.teams > 1 => store,
+            _ => {
+                store * own_tiles
+                    + if config.stream {
+                        1.5 + rows * cols * 4.0 / 60e3 * (workers / tiles).max(1.0)
+                    } else {
+                        0.0
+                    }
+            }
+        };
     Estimate {
         total_us: 2.0
             + multiply_us.hypot(memory_us * 0.3).max(memory_us + 0.1 * multiply_us)

@@ -68,7 +68,7 @@ impl<'b> Epilogue<'_, 'b> {
         let base = [acc.origin[0] + index, acc.origin[1]];
         let global = self.global_offset(Slot::Output, &spec.output, base, offset);
         let start = if spec.output.is_aligned { k.value(0) } else { global.cast(Type::I32) & 15 };
-        let exists = index.lt(ROWS) & k.value(offset[0]).lt(self.remaining(0, base[0]));
+        let exists = k.value(offset[0]).lt(self.remaining(0, base[0]));
         let length =
             (self.remaining(1, base[1]) - offset[1]).min(cols).max(0) * spec.output.element.bytes();
         Row {
@@ -99,10 +99,13 @@ impl<'b> Epilogue<'_, 'b> {
                     .for_each(|(to, exists, words, bytes)| to.store_if(exists, &words, bytes));
             }
         };
-        for first in (0..ROWS * vectors).step_by(lanes as usize) {
-            let piece = k.lane() + first;
-            let (row, at) = (row(piece / vectors), piece % vectors * 16);
-            plan(&row, at, 16, row.start.le(at) & (at + 16).le(row.end));
+        let across = if vectors.is_multiple_of(16) { 16 } else { 8 };
+        for first_row in (0..ROWS).step_by((lanes / across) as usize) {
+            let row = row(k.lane() / across + first_row);
+            for first in (0..vectors).step_by(across as usize) {
+                let at = (k.lane() % across + first) * 16;
+                plan(&row, at, 16, (row.start.le(at) | (first > 0)) & (at + 16).le(row.end));
+            }
         }
         // The lanes that staged a row share its two ends.
         let (sharers, head_end) = (lanes / ROWS, (own.start + 15) & -16);

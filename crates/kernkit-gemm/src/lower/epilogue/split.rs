@@ -1,80 +1,69 @@
 //! A cluster that split k adds up through shared memory, in the order of its ranks.
 //!
-//! Each workgroup lays its fragments over its idle pipeline. The fragments are then dealt round the
-//! cluster's waves, which each read every rank's copy of theirs and store the result.
+//! Each wave deals its fragments round its counterparts in the cluster. It then adds up the copies of
+//! those that it was dealt, and stores the result.
 
-use kgraph::{Op, Type, Value};
+use kgraph::{Op, Place, Type, Value};
 
 use super::{Epilogue, Spot};
 use crate::lower::{
     Context,
     accumulators::{Accumulators, FRAGMENT_COLS, half_row, pair},
-    fixup::vectors,
-    geometry::BLOCK_ROWS,
 };
-
-/// Registers that remote loads may fill at once.
-const IN_FLIGHT: u32 = 64;
 
 impl<'b> Epilogue<'_, 'b> {
     pub(super) fn reduce_and_store(&self, acc: &Accumulators<'b>, parts: u32) {
-        let Context { k, spec, geometry, shared, .. } = self.context;
-        let (waves, fragment_bytes) = (geometry.consumers, 16 * spec.target.lanes);
+        let Context { k, geometry, .. } = self.context;
         let across = acc.cols / FRAGMENT_COLS;
-        let wave_bytes = geometry.exchange_bytes / waves;
-        let own = shared.exchange + k.lane() * 16;
-
-        k.push(Op::Barrier { id: k.value(1).id(), waves });
-        for (offset, vars) in vectors(self.context, acc.vars) {
-            (own + k.wave() * wave_bytes + offset).store_if(
-                true,
-                &vars.iter().map(|var| k.value(var)).collect::<Vec<_>>(),
-                16,
-            );
+        let fragments = acc.blocks * across;
+        for fragment in 0..fragments {
+            for product in 0..acc.products {
+                let sums =
+                    acc.fragment(fragment / across, product, fragment % across * FRAGMENT_COLS);
+                let to = self.inbox(parts, fragment / parts * acc.products + product, k.rank());
+                let values: Vec<_> = sums.iter().map(|var| k.value(var)).collect();
+                to.of_rank((k.wave() + fragment % parts) % parts).store_if(true, &values, 16);
+            }
         }
         k.push(Op::ClusterArrive { release: true });
         k.push(Op::ClusterWait);
 
-        // A wave takes fragments of its counterparts only, so that it needs no other origin.
-        let turns: Vec<_> = (0..acc.blocks * across).step_by(parts as usize).collect();
-        let batches: Vec<_> =
-            turns.chunks((IN_FLIGHT / (4 * parts * acc.products)).max(1) as usize).collect();
-        for (index, turns) in batches.iter().enumerate() {
-            let load = |&turn: &u32| {
-                let fragment = (k.rank() + k.wave()) % parts + turn;
-                let (block, col, exists) =
-                    (fragment / across, fragment % across, fragment.lt(acc.blocks * across));
-                let sums = (0..acc.products).map(|product| {
-                    let at = own
-                        + k.wave() * wave_bytes
-                        + ((block * acc.products + product) * across + col) * fragment_bytes;
-                    let copies: Vec<_> = (0..parts)
-                        .map(|rank| at.of_rank(rank).load_if(exists, Type::F32, 16))
-                        .collect();
-                    [0, 1].map(|half| {
-                        [0, 1].map(|side| sum(copies.iter().map(|&copy| pair(k, copy, half)[side])))
+        for turn in 0..fragments.div_ceil(parts) {
+            let fragment =
+                (k.rank() + parts * geometry.consumers - k.wave()) % parts + turn * parts;
+            k.when(fragment.lt(fragments), || {
+                let copies = |product| {
+                    (0..parts).map(move |rank| {
+                        self.inbox(parts, turn * acc.products + product, k.value(rank)).load_if(
+                            true,
+                            Type::F32,
+                            16,
+                        )
                     })
+                };
+                let copies: Vec<Vec<_>> =
+                    (0..acc.products).map(|product| copies(product).collect()).collect();
+                let base = self.lane_base([
+                    acc.origin[0] + fragment / across * acc.block_pitch,
+                    acc.origin[1] + fragment % across * FRAGMENT_COLS,
+                ]);
+                let results = [0, 1].map(|half| {
+                    let total = |copies: &Vec<_>| {
+                        [0, 1].map(|side| sum(copies.iter().map(|&copy| pair(k, copy, half)[side])))
+                    };
+                    let spot = Spot { base, offset: [half_row(half), 0] };
+                    (spot, self.evaluate(spot, &copies.iter().map(total).collect::<Vec<_>>(), &[]))
                 });
-                let origin =
-                    [acc.origin[0] + block * acc.block_pitch, acc.origin[1] + col * FRAGMENT_COLS];
-                (exists, self.lane_base(origin), sums.collect::<Vec<_>>())
-            };
-            let loaded: Vec<_> = turns.iter().map(load).collect();
-            if index + 1 == batches.len() {
-                k.push(Op::ClusterArrive { release: false });
-            }
-            for (exists, base, sums) in loaded {
-                k.when(exists, || {
-                    for half in 0..BLOCK_ROWS / half_row(1) {
-                        let spot = Spot { base, offset: [half_row(half), 0] };
-                        let products: Vec<_> =
-                            sums.iter().map(|halves| halves[half as usize]).collect();
-                        self.store_pair(spot, &self.evaluate(spot, &products, &[]));
-                    }
-                });
-            }
+                results.into_iter().for_each(|(spot, words)| self.store_pair(spot, &words));
+            });
         }
-        k.push(Op::ClusterWait);
+    }
+
+    /// This lane's place for `sender`'s copy of the `index`-th fragment that its wave is dealt.
+    fn inbox(&self, parts: u32, index: u32, sender: Value<'b>) -> Place<'b> {
+        let Context { k, spec, geometry, shared, .. } = self.context;
+        let wave = k.wave() * (geometry.exchange_bytes / geometry.consumers);
+        shared.exchange + wave + ((sender + index * parts) * spec.target.lanes + k.lane()) * 16
     }
 }
 

@@ -13,13 +13,14 @@ use super::{
 use crate::{
     Store,
     lower::{
-        Context, Epilogue, LINE_BYTES, accumulators::Accumulators, epilogue::Deliveries,
-        geometry::BLOCK_ROWS, work::Segment,
+        Context, Epilogue, LINE_BYTES,
+        accumulators::Accumulators,
+        epilogue::Deliveries,
+        geometry::{BLOCK_ROWS, INSTRUCTION_BYTES},
+        work::Segment,
     },
 };
 
-/// The bytes along k of one instruction.
-const INSTRUCTION_BYTES: u32 = 32;
 /// The columns of the widest instruction.
 const INSTRUCTION_COLS: u32 = 256;
 

@@ -1,36 +1,24 @@
-//! How the factors' tiles lie in a stage: what the producer copies, and what the consumers describe.
-//!
-//! A stage is a run of lines along k, each with the left tiles and then the right ones. A tile that
-//! is contiguous along k is one panel; any other is cut into panels as wide as its swizzle.
+//! The factors in a stage: what the producer copies, and how the consumers describe it.
 
 use kgraph::{
-    DataType, Op, Place, Value,
+    Op, Place, Value,
     op::{SharedMatrix, Tile},
     signature::TensorMapId,
 };
 
 use crate::{
     command::Major,
-    lower::{Argument, Context, LINE_BYTES, Slot, interface::swizzle, work::Segment},
+    lower::{
+        Argument, Context, LINE_BYTES,
+        interface::swizzle,
+        panels::{Panels, stage_layout},
+        work::Segment,
+    },
 };
 
 pub(super) struct Factors<'c, 'b> {
     context: &'c Context<'b>,
-    pub(super) sides: [Vec<Factor>; 2],
-}
-
-pub(super) struct Factor {
-    slot: Slot,
-    side: usize,
-    element: DataType,
-    pub(super) major: Major,
-    map: TensorMapId,
-    /// From the start of a line of the stage.
-    offset: u32,
-    /// A panel's elements along the tile's own axis, and along k.
-    panel: [u32; 2],
-    /// The workgroups that each load a share of every panel for all of them.
-    sharers: u32,
+    pub(super) sides: [Vec<Panels>; 2],
 }
 
 /// One bulk copy.
@@ -43,45 +31,14 @@ pub(super) struct Transfer<'b> {
 
 impl<'c, 'b> Factors<'c, 'b> {
     pub(super) fn new(context: &'c Context<'b>) -> Self {
-        let (config, mut end) = (&context.config, 0);
-        let sides = [0, 1].map(|side| {
-            let (extent, sharers) = (config.tile[side], config.cluster.tiles()[1 - side]);
-            let sizes = [context.work.extent[side], context.declared.argument(Argument::Depth)];
-            let factor = |(index, &(element, major)): (usize, &(DataType, Major))| {
-                let (slot, line) = (Slot::Factor(side, index), LINE_BYTES / element.bytes());
-                let panel = [
-                    if major == Major::Depth {
-                        extent
-                    } else {
-                        line.min(1 << extent.trailing_zeros())
-                    },
-                    line,
-                ];
-                let mut share = panel;
-                share[1 - major as usize] /= sharers;
-                let map = context.declared.tensor_map(slot, element, sizes, major as usize, share);
-                end += extent * LINE_BYTES;
-                Factor {
-                    slot,
-                    side,
-                    element,
-                    major,
-                    map,
-                    offset: end - extent * LINE_BYTES,
-                    panel,
-                    sharers,
-                }
-            };
-            context.spec.factors[side].iter().enumerate().map(factor).collect()
-        });
-        Self { context, sides }
+        Self { context, sides: stage_layout(context.spec, context.config) }
     }
 
     pub(super) fn prefetch_maps(&self) {
         self.sides
             .iter()
             .flatten()
-            .for_each(|factor| _ = self.context.k.push(Op::PrefetchMap(factor.map)));
+            .for_each(|factor| _ = self.context.k.push(Op::PrefetchMap(self.map(factor))));
     }
 
     pub(super) fn line_bytes(&self) -> u32 {
@@ -93,45 +50,59 @@ impl<'c, 'b> Factors<'c, 'b> {
         let Context { k, config, geometry, declared, .. } = self.context;
         let mut transfers = Vec::new();
         for factor in self.sides.iter().flatten() {
-            let (along, share) = (factor.major as usize, k.rank() % factor.sharers);
+            let (along, sharers, map) =
+                (factor.major as usize, self.sharers(factor), self.map(factor));
+            let (share, receivers) =
+                (k.rank() % sharers, (sharers > 1).then(|| k.value((1 << sharers) - 1)));
             for line in 0..config.lines {
-                for first in (0..config.tile[factor.side]).step_by(factor.panel[0] as usize) {
+                for first in (0..factor.extent).step_by(factor.panel[0] as usize) {
                     let at = [
                         segment.origin[factor.side] + first,
                         step * geometry.step + line * factor.panel[1],
                     ];
-                    let across = at[1 - along] + share * (factor.panel[1 - along] / factor.sharers);
+                    let across = at[1 - along] + share * (factor.panel[1 - along] / sharers);
                     let origin =
                         [at[along], across, declared.batch_index(factor.slot, segment.batch)];
                     let start = line * self.line_bytes() + factor.offset + first * LINE_BYTES;
+                    let offset = share * (factor.panel[0] * LINE_BYTES / sharers) + start;
                     transfers.push(Transfer {
-                        tile: Tile { map: factor.map, origin: origin.map(Value::id).into() },
-                        offset: share * (factor.panel[0] * LINE_BYTES / factor.sharers) + start,
-                        receivers: (factor.sharers > 1).then(|| k.value((1 << factor.sharers) - 1)),
+                        tile: Tile { map, origin: origin.map(Value::id).into() },
+                        offset,
+                        receivers,
                     });
                 }
             }
         }
         transfers
     }
+
+    /// The workgroups that each load a share of every panel for all of them.
+    fn sharers(&self, factor: &Panels) -> u32 {
+        self.context.config.cluster.tiles()[1 - factor.side]
+    }
+
+    fn map(&self, factor: &Panels) -> TensorMapId {
+        let Context { declared, work, .. } = self.context;
+        let (along, mut share) = (factor.major as usize, factor.panel);
+        share[1 - along] /= self.sharers(factor);
+        let sizes = [work.extent[factor.side], declared.argument(Argument::Depth)];
+        declared.tensor_map(factor.slot, factor.element, sizes, along, share)
+    }
 }
 
-impl Factor {
+impl Panels {
     /// The operand that starts at row or column `first`, a multiple of 64, and `depth` elements into a line.
     pub(super) fn matrix<'b>(&self, line: Place<'b>, first: Value<'b>, depth: u32) -> SharedMatrix {
-        let bytes = self.element.bytes();
-        let (width, depth_pitch, panel_stride) = match self.major {
-            Major::Depth => (LINE_BYTES, bytes, None),
-            Major::Outer => {
-                (self.panel[0] * bytes, self.panel[0] * bytes, Some(self.panel[0] * LINE_BYTES))
-            }
+        let (depth_pitch, panel_stride) = match self.major {
+            Major::Depth => (self.element.bytes(), None),
+            Major::Outer => (self.width(), Some(self.panel[0] * LINE_BYTES)),
         };
         let at = (line + first * LINE_BYTES + (self.offset + depth * depth_pitch)).address();
         SharedMatrix {
             at,
             element: self.element,
-            swizzle: swizzle(width),
-            group_stride: 8 * width,
+            swizzle: swizzle(self.width()),
+            group_stride: 8 * self.width(),
             panel_stride,
         }
     }

@@ -24,7 +24,7 @@ pub(super) fn lower(context: &Context<'_>) {
             k.push(Op::Fence(Fence::PhaseInit));
         });
     });
-    if ring.is_shared() {
+    if config.cluster.size() > 1 {
         k.push(Op::ClusterArrive { release: false });
         k.push(Op::ClusterWait);
     } else {
@@ -38,11 +38,9 @@ pub(super) fn lower(context: &Context<'_>) {
             k.scope("producer", || producer::lower(context, &ring, &factors))
         });
         if let Cluster::Split(_) = config.cluster {
-            // The consumers' two meetings count every wave of the cluster.
-            for _ in 0..2 {
-                k.push(Op::ClusterArrive { release: false });
-                k.push(Op::ClusterWait);
-            }
+            // The consumers' meeting counts every wave of the cluster.
+            k.push(Op::ClusterArrive { release: false });
+            k.push(Op::ClusterWait);
         }
     });
     k.role(0..consumers, consumer_registers, || {
