@@ -107,14 +107,18 @@ impl<'a> Table<'a> {
         &self.header
     }
 
+    /// An error at the header's line.
+    pub fn header_error(&self, cause: impl Display) -> TableError {
+        TableError::Line { line: self.header_line, cause: cause.to_string() }
+    }
+
     /// The column with one of these names, if any. Two such columns are ambiguous.
     pub fn optional(&self, names: &[&str]) -> Result<Option<Column>, TableError> {
         let mut matches = self.header.iter().enumerate().filter(|(_, cell)| is_named(cell, names));
         match (matches.next(), matches.next()) {
-            (Some((_, first)), Some((_, second))) => Err(TableError::Line {
-                line: self.header_line,
-                cause: format!("the columns `{first}` and `{second}` mean the same; keep one"),
-            }),
+            (Some((_, first)), Some((_, second))) => Err(self.header_error(format_args!(
+                "the columns `{first}` and `{second}` mean the same; keep one"
+            ))),
             (first, _) => Ok(first.map(|(index, _)| Column(index))),
         }
     }
