@@ -5,6 +5,9 @@ use crate::ScratchPolicy;
 /// The largest size, offset or peak: what a signed 64-bit integer holds.
 pub const MAX_BYTES: u64 = i64::MAX as u64;
 
+/// The most buffers and gaps, counted together, that one plan may have.
+pub const MAX_BUFFERS: usize = 1 << 23;
+
 /// A block of memory that is needed for a span of time.
 ///
 /// ```
@@ -135,4 +138,9 @@ impl Buffer {
             })
             .filter(|(span, bytes)| !span.is_empty() && !bytes.is_empty())
     }
+}
+
+/// How messages name a buffer that has no id.
+pub(crate) fn by_position(index: usize) -> String {
+    format!("buffer {index}")
 }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 /// What a kernel may assume about scratch memory.
 ///
@@ -52,5 +52,20 @@ impl ScratchPolicy {
 impl fmt::Display for ScratchPolicy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// A name that is no [`ScratchPolicy`]'s.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a policy; use None or ZeroedBeforeAndAfter")]
+pub struct UnknownPolicy(pub String);
+
+/// Reads a policy's [name](Self::name), in any letter case.
+impl FromStr for ScratchPolicy {
+    type Err = UnknownPolicy;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.into_iter().find(|policy| policy.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| UnknownPolicy(name.into()))
     }
 }

@@ -1,73 +1,26 @@
 //! Static planning: an offset for every buffer.
+//!
+//! Each policy gets an [`arena`], which falls into parts that do not meet in time. The highest part
+//! is lowered by a [`portfolio`] of three methods: [`sweep`], [`fusion`] and [`search`].
 
-use std::time::Duration;
+mod arena;
+mod bound;
+mod effort;
+mod fusion;
+mod instance;
+mod outcome;
+mod pairwise;
+mod placer;
+mod portfolio;
+mod search;
+mod sweep;
 
-use crate::{Buffer, BufferError, MAX_BYTES};
+pub use self::outcome::{Blame, Fit, Options, Plan, PlanError};
+use self::{arena::Arena, bound::Bound, effort::Effort, instance::merged};
+use crate::{Buffer, MAX_BUFFERS, MAX_BYTES, ScratchPolicy, check::find_overlap};
 
-/// What to plan for. The default asks for the lowest peak that a fixed budget of work finds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Options {
-    /// Stop at the first plan whose peak is no higher than this.
-    pub capacity: Option<u64>,
-    /// Keep searching for this long. The plan then depends on the machine's speed.
-    pub time_limit: Option<Duration>,
-}
-
-impl Options {
-    /// Default effort, to fit `capacity` bytes.
-    pub fn within(capacity: u64) -> Self {
-        Self { capacity: Some(capacity), ..Self::default() }
-    }
-}
-
-/// A valid placement of every buffer, and what is known about its quality.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Plan {
-    /// One for each buffer, in the input's order.
-    pub offsets: Vec<u64>,
-    /// The bytes that the plan needs.
-    pub peak: u64,
-    /// No plan has a lower peak than this.
-    pub lower_bound: u64,
-    /// Whether the peak is proved to be the lowest possible.
-    pub optimal: bool,
-    /// How the plan stands to [`Options::capacity`].
-    pub fit: Fit,
-}
-
-/// Whether a [`Plan`] is within the capacity.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fit {
-    /// It is, or no capacity was given.
-    Fits,
-    /// No plan is.
-    CannotFit(Blame),
-    /// The search ended with neither a fit nor a proof that there is none.
-    NotFound,
-}
-
-/// Buffers that cannot fit the capacity even without the others.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Blame {
-    /// An instant at which they are all live, if that alone is too much.
-    pub instant: Option<i64>,
-    /// Their positions in the input.
-    pub buffers: Vec<usize>,
-}
-
-/// Why there is no plan at all. Buffers are named by their position in the input.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PlanError {
-    /// One buffer makes no sense.
-    #[error("buffer {0}: {1}")]
-    Buffer(usize, BufferError),
-    /// Two pinned buffers need the same bytes.
-    #[error("the pinned buffers {0} and {1} overlap")]
-    PinsOverlap(usize, usize),
-    /// The peak would be above [`MAX_BYTES`].
-    #[error("the plan needs more than 2^63 - 1 bytes")]
-    Overflow,
-}
+/// Blame that only a search can find is narrowed down when it falls on no more buffers than this.
+const MAX_NARROWED: usize = 64;
 
 /// Gives each buffer an offset, so that no two need the same byte at once and the peak is low.
 ///
@@ -80,37 +33,164 @@ pub enum PlanError {
 /// # Ok::<(), scratch::PlanError>(())
 /// ```
 pub fn plan(buffers: &[Buffer], options: &Options) -> Result<Plan, PlanError> {
+    plan_with_progress(buffers, options, |_| ())
+}
+
+/// Like [`plan`], and tells `on_peak` the peak of each better plan as it is found.
+pub fn plan_with_progress(
+    buffers: &[Buffer],
+    options: &Options,
+    mut on_peak: impl FnMut(u64),
+) -> Result<Plan, PlanError> {
+    validate(buffers)?;
+    let mut effort = Effort::new(buffers.len(), options.time_limit);
+    let bound = Bound::of(buffers).ok_or(PlanError::Overflow)?;
+    let goal = options.capacity.unwrap_or(0).max(bound.bytes());
+    let Solution { offsets, peak, proved, culprits } =
+        solve(buffers, goal, &mut effort, &mut on_peak);
+    // A buffer that never needs memory still lies within the plan.
+    let peak = peak.max(bound.bytes());
+    if peak > MAX_BYTES {
+        return Err(PlanError::Overflow);
+    }
+    let fit = match options.capacity {
+        Some(capacity) if capacity < bound.bytes() => {
+            Fit::CannotFit(bound.blame(buffers, capacity))
+        }
+        Some(capacity) if capacity < proved => {
+            let buffers = narrow(buffers, culprits, capacity, &mut effort);
+            Fit::CannotFit(Blame { instant: None, buffers })
+        }
+        Some(capacity) if capacity < peak => Fit::NotFound,
+        _ => Fit::Fits,
+    };
+    let lower_bound = bound.bytes();
+    Ok(Plan { offsets, peak, lower_bound, optimal: peak <= proved.max(lower_bound), fit })
+}
+
+fn validate(buffers: &[Buffer]) -> Result<(), PlanError> {
+    if buffers.iter().map(|buffer| 1 + buffer.gaps.len()).sum::<usize>() > MAX_BUFFERS {
+        return Err(PlanError::TooMany);
+    }
     for (index, buffer) in buffers.iter().enumerate() {
         buffer.validate().map_err(|cause| PlanError::Buffer(index, cause))?;
     }
-    let mut order: Vec<usize> = (0..buffers.len()).collect();
-    order.sort_by_key(|&i| (buffers[i].pinned.is_none(), !buffers[i].alignment, !buffers[i].size));
-    let (mut offsets, mut peak, mut lower_bound) = (vec![0; buffers.len()], 0, 0);
-    for (placed, &index) in order.iter().enumerate() {
-        let (buffer, mut offset) = (&buffers[index], buffers[index].pinned.unwrap_or(0));
-        while let Some(&blocker) = order[..placed].iter().find(|&&i| {
-            let (a, b) = (&buffers[i].lifetime, &buffer.lifetime);
-            (a.start < b.end && b.start < a.end || buffers[i].policy != buffer.policy)
-                && offsets[i] < offset + buffer.size
-                && offset < offsets[i] + buffers[i].size
-        }) {
-            if buffer.pinned.is_some() {
-                return Err(PlanError::PinsOverlap(blocker, index));
-            }
-            offset = (offsets[blocker] + buffers[blocker].size).next_multiple_of(buffer.alignment);
-            if offset.saturating_add(buffer.size) > MAX_BYTES {
-                return Err(PlanError::Overflow);
+    match find_overlap(buffers, |index| buffers[index].pinned) {
+        Some(([first, second], _)) => Err(PlanError::PinsOverlap(first, second)),
+        None => Ok(()),
+    }
+}
+
+struct Solution {
+    offsets: Vec<u64>,
+    peak: u64,
+    /// No plan is below this.
+    proved: u64,
+    /// Buffers that need `proved` bytes by themselves, if that is above the goal.
+    culprits: Vec<usize>,
+}
+
+fn solve(
+    buffers: &[Buffer],
+    goal: u64,
+    effort: &mut Effort,
+    on_peak: &mut dyn FnMut(u64),
+) -> Solution {
+    if !pairwise::suits(buffers) {
+        return solve_by_policy(buffers, goal, effort, on_peak);
+    }
+    let mut best = effort.share(0.2, |share| solve_by_policy(buffers, goal, share, on_peak));
+    if best.peak > goal.max(best.proved)
+        && pairwise::lower(buffers, (&mut best.offsets, &mut best.peak), goal, effort)
+    {
+        (best.proved, best.culprits) = (best.peak, (0..buffers.len()).collect());
+    }
+    best
+}
+
+fn solve_by_policy(
+    buffers: &[Buffer],
+    goal: u64,
+    effort: &mut Effort,
+    on_peak: &mut dyn FnMut(u64),
+) -> Solution {
+    let [plain, zeroed] = ScratchPolicy::ALL.map(|policy| {
+        (0..buffers.len()).filter(|&index| buffers[index].policy == policy).collect::<Vec<_>>()
+    });
+    if plain.is_empty() || zeroed.is_empty() {
+        let members = if plain.is_empty() { zeroed } else { plain };
+        let mut offsets = pins_or_zero(buffers);
+        let mut arena = Arena::new(buffers, &members, &[], effort);
+        arena.lower(goal, effort, on_peak);
+        arena.write(&mut offsets);
+        let proved = arena.proved();
+        let culprits = if proved > goal { arena.culprits() } else { Vec::new() };
+        return Solution { offsets, peak: arena.peak(), proved, culprits };
+    }
+    // Without these, stacking the two policies loses nothing, and their order does not matter.
+    if buffers.iter().all(|b| b.alignment == 1 && b.pinned.is_none() && b.gaps.is_empty()) {
+        return stack(buffers, [&zeroed, &plain], goal, effort, on_peak);
+    }
+    let mut best = effort.share(0.5, |half| stack(buffers, [&zeroed, &plain], goal, half, on_peak));
+    if best.peak > goal {
+        let peak = best.peak;
+        let other = stack(buffers, [&plain, &zeroed], goal, effort, &mut |p| on_peak(p.min(peak)));
+        best = std::cmp::min_by_key(best, other, |solution| solution.peak);
+    }
+    Solution { proved: 0, ..best }
+}
+
+fn pins_or_zero(buffers: &[Buffer]) -> Vec<u64> {
+    buffers.iter().map(|buffer| buffer.pinned.unwrap_or(0)).collect()
+}
+
+/// Plans one policy's buffers as low as they go, and the other's in the bytes that are left.
+/// What it proves holds only for plans that are stacked in this way.
+fn stack(
+    buffers: &[Buffer],
+    [first, second]: [&[usize]; 2],
+    goal: u64,
+    effort: &mut Effort,
+    on_peak: &mut dyn FnMut(u64),
+) -> Solution {
+    let claimed = |members: &[usize], offset_of: &dyn Fn(usize) -> Option<u64>| {
+        let placed = members.iter().filter_map(|&index| Some((&buffers[index], offset_of(index)?)));
+        let ranges = placed.flat_map(|(buffer, offset)| {
+            let at = move |byte: u64| offset.saturating_add(byte).min(MAX_BYTES + 1);
+            buffer.pieces().map(move |(_, bytes)| at(bytes.start)..at(bytes.end))
+        });
+        merged(ranges.filter(|range| !range.is_empty()).collect())
+    };
+    let mut offsets = pins_or_zero(buffers);
+    let mut low = Arena::new(buffers, first, &claimed(second, &|i| buffers[i].pinned), effort);
+    let fraction = first.len() as f64 / buffers.len() as f64;
+    effort.share(fraction.clamp(0.2, 0.8), |share| low.lower(0, share, &mut |_| ()));
+    low.write(&mut offsets);
+    let mut high = Arena::new(buffers, second, &claimed(first, &|i| Some(offsets[i])), effort);
+    high.lower(goal, effort, on_peak);
+    high.write(&mut offsets);
+    let doubt = low.peak() - low.proved();
+    let proved = high.proved().saturating_sub(doubt);
+    let culprits = (0..buffers.len()).collect();
+    Solution { offsets, peak: low.peak().max(high.peak()), proved, culprits }
+}
+
+/// Drops each culprit without which the rest still cannot fit.
+fn narrow(
+    buffers: &[Buffer],
+    mut culprits: Vec<usize>,
+    capacity: u64,
+    effort: &mut Effort,
+) -> Vec<usize> {
+    if culprits.len() <= MAX_NARROWED {
+        for place in (0..culprits.len()).rev() {
+            let spared = culprits.remove(place);
+            let rest: Vec<Buffer> = culprits.iter().map(|&index| buffers[index].clone()).collect();
+            let solution = effort.share(0.25, |share| solve(&rest, capacity, share, &mut |_| ()));
+            if solution.proved <= capacity {
+                culprits.insert(place, spared);
             }
         }
-        offsets[index] = offset;
-        peak = peak.max(offset + buffer.size);
     }
-    for buffer in buffers {
-        let live = buffers.iter().flat_map(Buffer::pieces);
-        let live = live.filter(|(span, _)| span.contains(&buffer.lifetime.start));
-        lower_bound = lower_bound.max(live.map(|(_, bytes)| bytes.end - bytes.start).sum());
-    }
-    let fits = options.capacity.is_none_or(|capacity| peak <= capacity);
-    let fit = if fits { Fit::Fits } else { Fit::NotFound };
-    Ok(Plan { offsets, peak, lower_bound, optimal: peak == lower_bound, fit })
+    culprits
 }

@@ -1,0 +1,147 @@
+//! One instance, its best plan so far, and the ways to lower that without changing the instance.
+
+use fastrand::Rng;
+
+use super::{
+    effort::{Effort, Work},
+    instance::{Instance, Piece},
+    search::{Outcome, Search},
+    sweep::Sweeper,
+};
+
+/// The fewest and the most items that are taken as the largest.
+const LARGEST: [f64; 2] = [8.0, 256.0];
+
+/// The best plan so far.
+pub(super) struct Best {
+    pub(super) offsets: Vec<u64>,
+    pub(super) peak: u64,
+    /// It is proved that no plan is below this.
+    pub(super) bound: u64,
+}
+
+impl Best {
+    pub(super) fn offer(&mut self, instance: &Instance, offsets: Vec<u64>) {
+        let peak = instance.peak(&offsets);
+        if peak < self.peak {
+            (self.offsets, self.peak) = (offsets, peak);
+        }
+    }
+
+    fn meets(&self, goal: u64) -> bool {
+        self.peak <= goal.max(self.bound)
+    }
+}
+
+/// What a method is asked to do, and with what.
+pub(super) struct Turn<'a> {
+    /// A peak that is good enough.
+    pub(super) goal: u64,
+    pub(super) rng: &'a mut Rng,
+    pub(super) effort: &'a mut Effort,
+}
+
+impl Turn<'_> {
+    /// Repeats `step` while it returns true, for about `work`. A step is never cut short to keep
+    /// to that, or a large instance would never finish one.
+    pub(super) fn repeat(&mut self, work: Work, mut step: impl FnMut(&mut Self) -> bool) {
+        let until = self.effort.spent().saturating_add(work);
+        while self.effort.spent() < until && !self.effort.is_spent() && step(self) {}
+    }
+}
+
+pub(super) struct Placer {
+    pub(super) instance: Instance,
+    pub(super) best: Best,
+    sweeper: Sweeper,
+    search: Option<Search>,
+}
+
+impl Placer {
+    /// Makes a first plan, whatever effort is left.
+    pub(super) fn new(instance: Instance, turn: &mut Turn<'_>) -> Self {
+        let (mut sweeper, bound) = (Sweeper::new(&instance, turn.effort), instance.lower_bound());
+        let offsets = sweeper.pass(&instance, bound, turn.rng, turn.effort);
+        let best = Best { peak: instance.peak(&offsets), offsets, bound };
+        Self { search: Search::new(&instance), instance, sweeper, best }
+    }
+
+    pub(super) fn can_search(&self) -> bool {
+        self.search.is_some()
+    }
+
+    pub(super) fn sweep(&mut self, work: Work, turn: &mut Turn<'_>) {
+        let Self { instance, best, sweeper, .. } = self;
+        turn.repeat(work, |Turn { goal, rng, effort }| {
+            let is_open = !best.meets(*goal);
+            if is_open {
+                best.offer(instance, sweeper.pass(instance, best.bound.max(*goal), rng, effort));
+            }
+            is_open
+        });
+    }
+
+    /// Searches for a plan below both the best one and `ceiling`.
+    pub(super) fn search(&mut self, ceiling: u64, work: Work, turn: &mut Turn<'_>) {
+        let Self { instance, best, search: Some(search), .. } = self else { return };
+        turn.repeat(work, |Turn { goal, rng, effort }| {
+            if best.meets(*goal) || best.bound >= ceiling {
+                return false;
+            }
+            let highest = best.peak.min(ceiling) - 1;
+            let goal = (*goal).clamp(best.bound, highest);
+            // No room to spare prunes hardest, so the lowest capacity is often the easiest.
+            let capacity = [best.bound, goal, rng.u64(goal..=highest), highest][rng.usize(..4)];
+            match search.restart(instance, capacity, rng, effort) {
+                Outcome::Found(offsets) => best.offer(instance, offsets),
+                Outcome::Impossible => best.bound = capacity + 1,
+                Outcome::Unknown => {}
+            }
+            true
+        });
+    }
+
+    /// Searches for the best plan of a few of the largest items, and sweeps the rest in round them.
+    pub(super) fn place_largest_first(&mut self, work: Work, turn: &mut Turn<'_>) {
+        let Self { instance, best, .. } = self;
+        let Instance { items, walls, .. } = &*instance;
+        turn.repeat(work, |turn| {
+            if best.meets(turn.goal) || items.len() < 2 {
+                return false;
+            }
+            let (length_power, [fewest, most]) = (turn.rng.f64(), LARGEST);
+            let count = (fewest * (most / fewest).powf(turn.rng.f64())) as usize;
+            let mut order: Vec<usize> = (0..items.len()).collect();
+            order.sort_by_cached_key(|&id| {
+                let length = items[id].span.sections().len() as f64;
+                !(items[id].size as f64 * length.powf(length_power)).to_bits()
+            });
+            let (large, small) = order.split_at(count.min(items.len() / 2));
+            let subset = |ids: &[usize], walls| {
+                Instance::new(ids.iter().map(|&id| items[id].clone()).collect(), walls)
+            };
+
+            let mut first = Placer::new(subset(large, walls.clone()), turn);
+            first.search(
+                best.peak,
+                work / 8,
+                &mut Turn { goal: 0, rng: turn.rng, effort: turn.effort },
+            );
+            if first.best.peak >= best.peak {
+                return true;
+            }
+            let placed = large.iter().zip(&first.best.offsets);
+            let placed =
+                placed.flat_map(|(&id, &at)| items[id].pieces().map(move |p| p.raised(at)));
+            let walls: Vec<Piece> = walls.iter().copied().chain(placed).collect();
+            let mut second = Placer::new(subset(small, walls), turn);
+            second.sweep(work / 16, turn);
+
+            let mut offsets = vec![0; items.len()];
+            let found = first.best.offsets.into_iter().chain(second.best.offsets);
+            order.iter().zip(found).for_each(|(&id, offset)| offsets[id] = offset);
+            best.offer(instance, offsets);
+            true
+        });
+    }
+}

@@ -1,0 +1,127 @@
+//! Lowers the peak of one instance by giving each method turns, in proportion to its promise.
+
+use fastrand::Rng;
+
+use super::{
+    effort::{Effort, Work},
+    fusion::Fusion,
+    instance::Instance,
+    placer::{Best, Placer, Turn},
+};
+
+const SHORTEST_TURN_PER_ITEM: Work = 1_000;
+const LONGEST_TURN: Work = 40_000_000;
+/// Up to this many items, search is quickest.
+const FEW_ITEMS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Method {
+    Sweep,
+    LargestFirst,
+    Fusion,
+    Search,
+}
+
+impl Method {
+    const ALL: [Self; 4] = [Self::Sweep, Self::LargestFirst, Self::Fusion, Self::Search];
+}
+
+pub(super) struct Portfolio {
+    placer: Placer,
+    fusion: Option<Box<Fusion>>,
+    rng: Rng,
+    /// The work that each method has had.
+    spent: [Work; Method::ALL.len()],
+    /// The method that found the best plan.
+    leader: Option<Method>,
+    /// Whether memory is nearly full most of the time, which is when sweeps waste most.
+    is_dense: bool,
+}
+
+impl Portfolio {
+    /// Makes a first plan, whatever effort is left.
+    pub(super) fn new(instance: Instance, effort: &mut Effort) -> Self {
+        let mut rng = Rng::with_seed(0);
+        let busiest = instance.loads.iter().copied().max().unwrap_or(0);
+        let full = instance.loads.iter().filter(|&&load| load >= busiest - busiest / 10).count();
+        Self {
+            is_dense: 2 * full > instance.loads.len(),
+            placer: Placer::new(instance, &mut Turn { goal: 0, rng: &mut rng, effort }),
+            fusion: None,
+            rng,
+            spent: [0; _],
+            leader: None,
+        }
+    }
+
+    pub(super) fn best(&self) -> &Best {
+        &self.placer.best
+    }
+
+    /// Gives the method that is furthest behind its due a turn at reaching `goal`.
+    pub(super) fn improve(&mut self, goal: u64, effort: &mut Effort) {
+        let shortest = SHORTEST_TURN_PER_ITEM * self.placer.instance.items.len() as Work;
+        let lead = |&method: &Method| {
+            let spent = shortest + self.spent[method as usize];
+            spent.checked_div(self.promise(method)).unwrap_or(Work::MAX)
+        };
+        let method = Method::ALL.into_iter().min_by_key(lead).unwrap_or(Method::Sweep);
+        let work = (shortest + self.spent[method as usize] / 4).min(LONGEST_TURN);
+        let (peak, spent) = (self.best().peak, effort.spent());
+        let turn = &mut Turn { goal: goal.max(self.best().bound), rng: &mut self.rng, effort };
+        match method {
+            Method::Sweep => self.placer.sweep(work, turn),
+            Method::LargestFirst => self.placer.place_largest_first(work, turn),
+            Method::Fusion => place_fused(&mut self.placer, &mut self.fusion, work, turn),
+            Method::Search => self.placer.search(u64::MAX, work, turn),
+        }
+        // Even a turn that found nothing to do counts, so that planning always ends.
+        effort.spend(shortest / 100);
+        self.spent[method as usize] += effort.spent() - spent;
+        if self.best().peak < peak {
+            self.leader = Some(method);
+        }
+    }
+
+    /// How large a part of the work a method deserves.
+    fn promise(&self, method: Method) -> Work {
+        let (items, can_search) = (self.placer.instance.items.len(), self.placer.can_search());
+        let promise = match (method, self.fusion.as_ref().map(|fusion| fusion.len())) {
+            (Method::Sweep, _) if self.is_dense => 2,
+            (Method::Sweep, _) => 8,
+            (Method::LargestFirst, _) if self.is_dense || can_search => 1,
+            (Method::LargestFirst, _) => 4,
+            (Method::Fusion, None) if self.is_dense => 32,
+            (Method::Fusion, Some(blocks)) if blocks < items / 3 => 32,
+            (Method::Fusion, _) if can_search => 8,
+            (Method::Fusion, _) => 1,
+            (Method::Search, _) if !can_search => 0,
+            (Method::Search, _) if items <= FEW_ITEMS => 64,
+            (Method::Search, _) => 6,
+        };
+        if self.leader == Some(method) { 2 * promise } else { promise }
+    }
+}
+
+/// Fuses the items a little differently from last time, and places the blocks.
+fn place_fused(
+    placer: &mut Placer,
+    fusion: &mut Option<Box<Fusion>>,
+    work: Work,
+    turn: &mut Turn<'_>,
+) {
+    let Placer { instance, best, .. } = placer;
+    let fusion = match fusion {
+        Some(fusion) => {
+            turn.repeat(work, |turn| fusion.shake(turn.rng, turn.effort));
+            fusion
+        }
+        None => fusion.insert(Fusion::new(instance, turn.rng, turn.effort).into()),
+    };
+    let (blocks, homes) = fusion.fused(instance, turn.rng.u8(..4) > 0, turn.effort);
+    let mut blocks = Placer::new(blocks, turn);
+    blocks.sweep(work / 16, turn);
+    blocks.search(best.peak, work / 2, turn);
+    blocks.place_largest_first(work / 2, turn);
+    best.offer(instance, homes.expand(&blocks.best.offsets));
+}

@@ -1,0 +1,128 @@
+//! Generated inputs and a reference planner, shared by the tests, benchmarks and examples.
+
+use std::collections::BinaryHeap;
+
+use fastrand::Rng;
+use scratch::Buffer;
+
+/// A generator of about `count` buffers.
+pub(crate) type Workload = fn(count: usize, &mut Rng) -> Vec<Buffer>;
+
+pub(crate) const WORKLOADS: [(&str, Workload); 6] = [
+    ("cut", |count, rng| cut(count, 4 * count as i64, 1 << 24, rng)),
+    ("cut_coarse", |count, rng| cut(count, 4096, 4096, rng)),
+    ("interlocked", interlocked),
+    ("training", training),
+    ("serving", serving),
+    ("random", random),
+];
+
+/// A perfect packing: a rectangle whose largest piece is cut in two, again and again.
+fn cut(count: usize, duration: i64, bytes: i64, rng: &mut Rng) -> Vec<Buffer> {
+    let mut pieces = BinaryHeap::from([(duration * bytes, 0, duration, bytes)]);
+    while pieces.len() < count
+        && let Some((_, start, length, size)) = pieces.pop()
+    {
+        let in_time = size == 1 || (length > 1 && rng.bool());
+        let whole = if in_time { length } else { size };
+        let part = rng.i64((whole / 5).max(1)..=whole * 4 / 5);
+        let halves = match in_time {
+            true => [(start, part, size), (start + part, length - part, size)],
+            false => [(start, length, part), (start, length, size - part)],
+        };
+        pieces.extend(halves.map(|(start, length, size)| (length * size, start, length, size)));
+    }
+    let pieces = pieces.into_iter();
+    shuffled(pieces.map(|(_, at, length, size)| Buffer::new(at..at + length, size as u64)), rng)
+}
+
+/// A perfect packing that no straight cut divides: at each instant a few neighbours in memory end,
+/// and new buffers share out their bytes.
+fn interlocked(count: usize, rng: &mut Rng) -> Vec<Buffer> {
+    let (crowd, mut buffers) = (count.isqrt().max(3), Vec::new());
+    let mut live = vec![(0, 1u64 << 20); crowd];
+    let mut now = 1;
+    while buffers.len() + live.len() < count {
+        let ending = rng.usize(1..=3.min(live.len()));
+        let first = rng.usize(..=live.len() - ending);
+        let ended: Vec<_> = live.drain(first..first + ending).collect();
+        buffers.extend(ended.iter().map(|&(start, size)| Buffer::new(start..now, size)));
+        let mut left: u64 = ended.iter().map(|(_, size)| size).sum();
+        let starting = if live.len() < crowd { rng.u64(2..=3) } else { rng.u64(1..=2) };
+        for share in (1..=starting.min(left)).rev() {
+            let size = if share == 1 { left } else { rng.u64(1..=left / share * 3 / 2) };
+            left -= size;
+            live.insert(first, (now, size));
+        }
+        now += 1;
+    }
+    let last = live.into_iter().map(|(start, size)| Buffer::new(start..now, size));
+    shuffled(buffers.into_iter().chain(last), rng)
+}
+
+/// A forward and a backward pass: saved activations, temporaries, and gradients that wait for
+/// their reduction.
+fn training(count: usize, rng: &mut Rng) -> Vec<Buffer> {
+    let (layers, mut buffers) = (count as i64 / 5, Vec::new());
+    for layer in 0..layers {
+        let (forward, backward) = (2 * layer, 6 * layers - 4 * layer - 4);
+        let size = rng.u64(1..=16) << rng.u32(10..20);
+        buffers.extend([
+            Buffer::new(forward..backward + rng.i64(1..4), size),
+            Buffer::new(forward..forward + rng.i64(1..7), size << rng.u32(..3)),
+            Buffer::new(backward..backward + rng.i64(2..10), size),
+            Buffer::new(backward + 1..backward + 3, 2 * size),
+            Buffer::new(backward..backward + rng.i64(4..=4 + 2 * layers), size << rng.u32(..2)),
+        ]);
+    }
+    buffers
+}
+
+/// Requests that arrive at random, with heavy-tailed lengths and caches.
+fn serving(count: usize, rng: &mut Rng) -> Vec<Buffer> {
+    let mut now = 0;
+    let request = |_| {
+        now += rng.i64(0..4);
+        let mut heavy_tailed = |typical: f64| typical * (4.0 * (rng.f64() - rng.f64())).exp2();
+        let (length, pages) = (heavy_tailed(60.0) as i64, heavy_tailed(400.0) as u64);
+        Buffer::new(now..now + 1 + length, 256 * (1 + pages))
+    };
+    (0..count).map(request).collect()
+}
+
+/// Any lifetime and any size, so that half of all buffers are live at once.
+fn random(count: usize, rng: &mut Rng) -> Vec<Buffer> {
+    let buffer = |_| {
+        let [a, b] = [(); 2].map(|()| rng.i64(0..count as i64));
+        Buffer::new(a.min(b)..a.max(b) + 1, rng.u64(1..=1 << 20))
+    };
+    (0..count).map(buffer).collect()
+}
+
+fn shuffled(buffers: impl Iterator<Item = Buffer>, rng: &mut Rng) -> Vec<Buffer> {
+    let mut buffers: Vec<_> = buffers.collect();
+    rng.shuffle(&mut buffers);
+    buffers
+}
+
+/// The peak of the usual greedy planner: largest first, into the smallest gap that fits.
+pub(crate) fn greedy_peak(buffers: &[Buffer]) -> u64 {
+    let mut order: Vec<&Buffer> = buffers.iter().collect();
+    order.sort_by_key(|buffer| (!buffer.size, buffer.lifetime.start));
+    let mut placed: Vec<(u64, u64, i64, i64)> = Vec::new();
+    for Buffer { lifetime, size, .. } in order {
+        let (mut top, mut best) = (0, None);
+        for &(low, high, start, end) in &placed {
+            if start < lifetime.end && lifetime.start < end {
+                if low >= top + size && best.is_none_or(|(gap, _)| low - top < gap) {
+                    best = Some((low - top, top));
+                }
+                top = top.max(high);
+            }
+        }
+        let offset = best.map_or(top, |(_, offset)| offset);
+        let place = placed.partition_point(|&(low, ..)| low < offset);
+        placed.insert(place, (offset, offset + size, lifetime.start, lifetime.end));
+    }
+    placed.iter().map(|&(_, high, ..)| high).max().unwrap_or(0)
+}
