@@ -107,6 +107,7 @@ impl Unary {
 
 impl Binary {
     /// The result, or `None` for operands outside the operation's domain.
+    #[inline]
     pub fn apply(self, a: Scalar, b: Scalar) -> Option<Scalar> {
         if a.ty() != b.ty() {
             return None;
@@ -117,6 +118,7 @@ impl Binary {
         }
     }
 
+    #[inline]
     fn apply_int(self, ty: Type, x: i64, y: i64) -> Option<Scalar> {
         let width = if ty == Type::I64 { 64 } else { 32 };
         let unsigned = |value: i64| value as u64 & (u64::MAX >> (64 - width));

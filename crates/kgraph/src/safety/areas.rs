@@ -32,8 +32,9 @@ pub(super) enum Holder {
 /// Bytes relative to a start.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Shape {
-    /// `bytes` at the address of each of `lanes`, of which the first is the start.
-    Lanes { pattern: Pattern, lanes: Mask, bytes: u32, holder: Holder },
+    /// `bytes` at the address of each of `lanes`, of which the first is the start, repeated at
+    /// one of the program's lists of offsets.
+    Lanes { pattern: Pattern, lanes: Mask, bytes: u32, holder: Holder, repeats: u32 },
     /// `lines` of `bytes` each, in groups of 8, in panels as wide as the swizzle.
     Operand {
         lines: u32,
@@ -57,6 +58,8 @@ pub(super) struct Area {
     pub(super) hull: Range<i64>,
     /// The areas that it conflicts with, and whether between different lanes.
     pub(super) conflicts: Vec<(AreaId, bool)>,
+    /// Whether two of its own lanes share a byte.
+    pub(super) collides: bool,
     start: i64,
     /// In the order of their starts, and of their ends.
     pieces: Rc<[Piece]>,
@@ -66,7 +69,7 @@ pub(super) struct Area {
 pub(super) struct Areas {
     pub(super) areas: IdVec<AreaId, Area>,
     ids: FxHashMap<(Shape, i64, bool), AreaId>,
-    shapes: FxHashMap<Shape, Rc<[Piece]>>,
+    shapes: FxHashMap<Shape, (Rc<[Piece]>, bool)>,
     /// For reads and for writes, by the bit length of the hull's size: sorted starts of hulls.
     index: [Vec<Vec<(i64, AreaId)>>; 2],
 }
@@ -78,6 +81,7 @@ impl Areas {
         start: i64,
         writes: bool,
         patterns: &Patterns,
+        offsets: &[Vec<i64>],
         work: &mut u64,
     ) -> AreaId {
         let fresh = AreaId::from_index(self.areas.len());
@@ -85,10 +89,11 @@ impl Areas {
         if id != fresh {
             return id;
         }
-        let pieces = self.shapes.entry(shape).or_insert_with(|| {
-            let pieces = shape.pieces(patterns);
+        let (pieces, collides) = self.shapes.entry(shape).or_insert_with(|| {
+            let pieces = shape.pieces(patterns, offsets);
             *work += pieces.len() as u64;
-            pieces.into()
+            let collides = pieces.windows(2).any(|pair| pair[1].start < pair[0].end);
+            (pieces.into(), collides)
         });
         let hull = start + pieces[0].start..start + pieces[pieces.len() - 1].end;
         let classes = &mut self.index[usize::from(writes)];
@@ -100,6 +105,7 @@ impl Areas {
         self.areas.push(Area {
             hull: hull.clone(),
             conflicts: Vec::new(),
+            collides: *collides,
             start,
             pieces: pieces.clone(),
         });
@@ -127,12 +133,22 @@ impl Area {
         if other.hull.end <= self.hull.start {
             return None;
         }
-        *work += (self.pieces.len() + other.pieces.len()) as u64 / 16;
+        if other.pieces.len() < self.pieces.len() {
+            return other.overlap(self, work);
+        }
+        *work += self.pieces.len() as u64 / 8;
         let shift = self.start - other.start;
         let (mut rest, mut overlap) = (&other.pieces[..], None);
         for piece in self.pieces.iter() {
-            let passed = rest.iter().take_while(|other| other.end <= piece.start + shift).count();
-            rest = &rest[passed..];
+            let is_passed = |other: &Piece| other.end <= piece.start + shift;
+            if rest.first().is_some_and(is_passed) {
+                // The next piece to look at is mostly near, so gallop to it.
+                let reach = (0..)
+                    .map(|log| 2 << log)
+                    .find(|&at| !rest.get(at).is_some_and(is_passed))
+                    .unwrap_or(0);
+                rest = &rest[rest[..rest.len().min(reach)].partition_point(is_passed)..];
+            }
             for other in rest.iter().take_while(|other| other.start < piece.end + shift) {
                 if other.holder != piece.holder {
                     return Some(true);
@@ -145,18 +161,24 @@ impl Area {
 }
 
 impl Shape {
-    fn pieces(self, patterns: &Patterns) -> Vec<Piece> {
+    fn pieces(self, patterns: &Patterns, offsets: &[Vec<i64>]) -> Vec<Piece> {
         let piece = |start, bytes: u32, holder| Piece {
             start,
             end: start + i64::from(bytes.max(1)),
             holder,
         };
         let mut pieces: Vec<_> = match self {
-            Self::Lanes { pattern, lanes, bytes, holder } => {
+            Self::Lanes { pattern, lanes, bytes, holder, repeats } => {
                 let first = patterns.step(pattern, lanes.trailing_zeros() as usize);
                 let start =
                     |lane| i64::from(patterns.step(pattern, lane).wrapping_sub(first) as i32);
-                bits(lanes).map(|lane| piece(start(lane), bytes, (holder, lane as u8))).collect()
+                let repeated = |lane| {
+                    let (start, holder) = (start(lane), (holder, lane as u8));
+                    offsets[repeats as usize]
+                        .iter()
+                        .map(move |offset| piece(start + offset, bytes, holder))
+                };
+                bits(lanes).flat_map(repeated).collect()
             }
             Self::Operand { lines, bytes, swizzle, group_stride, panel_stride, phase } => {
                 let [width, group_stride, panel_stride, phase] =
@@ -174,7 +196,7 @@ impl Shape {
                     .collect()
             }
         };
-        pieces.sort_by_key(|piece| piece.start);
+        pieces.sort_unstable_by_key(|piece| piece.start);
         pieces.dedup_by(|next, piece| {
             let joins = next.holder == piece.holder && next.start <= piece.end;
             piece.end = if joins { next.end } else { piece.end };

@@ -32,6 +32,7 @@ pub(super) struct Context {
 
 #[derive(Clone, Copy)]
 struct Slot {
+    expr: Expr,
     value: Lanes,
     /// The value holds while this is the current epoch of its time.
     epoch: u32,
@@ -60,6 +61,7 @@ impl<'g> Evaluator<'g> {
     pub(super) fn new(graph: &'g KernelGraph) -> Self {
         let mut patterns = Patterns::new(graph.target.lanes);
         let slot = |id| Slot {
+            expr: graph.exprs[id],
             value: Lanes::uniform(0, Source::Exact),
             epoch: 0,
             time: graph.exprs.time(id),
@@ -141,7 +143,7 @@ impl<'g> Evaluator<'g> {
 
     fn refresh(&mut self, mut id: ExprId, context: &Context) {
         loop {
-            let expr = self.graph.exprs[id];
+            let expr = self.slots[id].expr;
             let stale = match expr {
                 Expr::Unary(_, a) | Expr::Binary(_, a, _) | Expr::Ternary(_, a, ..)
                     if self.is_stale(a) =>
@@ -190,6 +192,14 @@ impl<'g> Evaluator<'g> {
                 let chosen = of(if of(condition).first == 0 { b } else { a });
                 Lanes { source: chosen.source.max(of(condition).source), ..chosen }
             }
+            Expr::Binary(op, a, b)
+                if self.slots[a].ty == Type::I32
+                    && of(a).is_uniform()
+                    && of(b).is_uniform()
+                    && let Some(bits) = apply_words(op, of(a).first, of(b).first) =>
+            {
+                Lanes::uniform(bits, of(a).source.max(of(b).source))
+            }
             Expr::Unary(_, a) => self.operation(id, expr, [of(a), none, none]),
             Expr::Binary(_, a, b) => self.operation(id, expr, [of(a), of(b), none]),
             Expr::Ternary(_, a, b, c) => self.operation(id, expr, [of(a), of(b), of(c)]),
@@ -197,7 +207,7 @@ impl<'g> Evaluator<'g> {
     }
 
     /// An operation outside its domain gives data: any value at all.
-    #[inline]
+    #[inline(never)]
     fn operation(&mut self, id: ExprId, expr: Expr, operands: [Lanes; 3]) -> Lanes {
         let [a, b, c] = operands;
         let source = a.source.max(b.source).max(c.source);
@@ -230,14 +240,23 @@ impl<'g> Evaluator<'g> {
             self.work += LANEWISE_WORK;
             let mut defined = true;
             let value = self.patterns.gather(Source::Exact, |patterns, lane| {
-                let value = expr.apply(|id| {
-                    let slot = &self.slots[id];
-                    Some(from_bits(slot.ty, patterns.bits(slot.value, lane)))
-                });
+                let bits = |id: ExprId| patterns.bits(self.slots[id].value, lane);
+                let value = match expr {
+                    Expr::Binary(op, a, b) if self.slots[a].ty == Type::I32 => {
+                        apply_words(op, bits(a), bits(b))
+                    }
+                    _ => expr.apply(|id| Some(from_bits(self.slots[id].ty, bits(id)))).map(to_bits),
+                };
                 defined &= value.is_some();
-                value.map_or(0, to_bits)
+                value.unwrap_or(0)
             });
             defined.then_some(value.pattern)
         })
     }
+}
+
+/// An operation on two `I32`: by far the commonest, so it skips the dispatch on types.
+#[inline(always)]
+fn apply_words(op: Binary, a: i64, b: i64) -> Option<i64> {
+    op.apply(Scalar::I32(a as i32), Scalar::I32(b as i32)).map(to_bits)
 }

@@ -33,7 +33,7 @@ use cluster::{Cluster, Explorer, Stop};
 use demands::DemandTable;
 use evaluator::{Evaluator, Launch};
 pub use findings::Rule;
-use program::{Program, Step};
+use program::{Detail, Program, Step};
 use slice::{Slice, Writers};
 
 use crate::{
@@ -42,7 +42,7 @@ use crate::{
 };
 
 /// The steps after which no further launch is begun: a few milliseconds.
-const BUDGET: u64 = 400_000;
+const BUDGET: u64 = 200_000;
 /// The steps after which a launch is given up: a fraction of a second.
 const LIMIT: u64 = 6_000_000;
 
@@ -75,55 +75,69 @@ pub(crate) fn check(graph: &KernelGraph, schedule: &Schedule) -> Vec<Violation> 
 
 fn run(graph: &KernelGraph, schedule: &Schedule) -> Exploration {
     let writers = Writers::new(graph);
-    let mut violations = Vec::from_iter(structure::shared_limit(graph));
-    violations.extend(structure::scratch_resets(graph, &writers));
-    if graph.target.lanes.max(graph.signature.cluster) > lanes::Mask::BITS {
-        return Exploration { violations, ..Exploration::default() };
+    let mut exploration = Exploration::default();
+    if graph.target.lanes.max(graph.signature.cluster) <= lanes::Mask::BITS {
+        let (table, empty) = (DemandTable::new(graph), || Slice::new(graph, schedule, &writers));
+        let mut evaluator = Evaluator::new(graph);
+        let merged = Program::protocol(empty(), &table, Detail::Merged);
+        let launches = witness::choose(empty(), &merged, &mut evaluator);
+        exploration = follow(&merged, &table, &mut evaluator, &launches, BUDGET);
+        if !exploration.violations.is_empty() && merged.offsets.len() > 1 {
+            let exact = Program::protocol(empty(), &table, Detail::Exact);
+            exploration = follow(&exact, &table, &mut evaluator, &launches, LIMIT);
+        }
     }
+    let structural = structure::shared_limit(graph)
+        .into_iter()
+        .chain(structure::scratch_resets(graph, &writers));
+    exploration.violations.splice(..0, structural);
+    exploration
+}
 
-    let (table, empty) = (DemandTable::new(graph), || Slice::new(graph, schedule, &writers));
-    let program = Program::protocol(empty(), &table);
+/// Follows the launches in turn, until it has taken `budget` steps.
+fn follow<'g>(
+    program: &Program<'g>,
+    table: &DemandTable<'g>,
+    evaluator: &mut Evaluator<'g>,
+    launches: &[Launch],
+    budget: u64,
+) -> Exploration {
+    let start = evaluator.work;
     let mut explorer = Explorer {
-        program: &program,
-        table: &table,
-        evaluator: Evaluator::new(graph),
+        program,
+        table,
+        evaluator,
         areas: Default::default(),
         findings: Default::default(),
         reached: vec![false; program.lines.len()],
     };
-    let witnesses = witness::choose(empty(), &program, &mut explorer.evaluator);
-    let start = explorer.evaluator.work;
-
-    let (mut launches, mut complete) = (Vec::new(), true);
-    for launch in witnesses {
-        if explorer.evaluator.work > start + BUDGET {
+    let (mut followed, mut complete) = (Vec::new(), true);
+    for launch in launches {
+        if explorer.evaluator.work > start + budget {
             break;
         }
         let known = explorer.findings.violations.len();
-        explorer.evaluator.start(&launch);
-        match Cluster::new(&mut explorer).run(start + LIMIT) {
-            Err(Stop::Illegal) => explorer.findings.truncate(known),
-            outcome => {
-                complete &= outcome != Err(Stop::Undecided);
-                let launch = describe(&program.slice, &launch);
-                for found in
-                    explorer.findings.violations[known..].iter_mut().filter(|_| !launch.is_empty())
-                {
-                    found.cause += &format!(", when {launch}");
-                }
-                launches.push(launch);
-            }
+        explorer.evaluator.start(launch);
+        let outcome = Cluster::new(&mut explorer).run(start + LIMIT);
+        if outcome == Err(Stop::Illegal) {
+            explorer.findings.truncate(known);
+            continue;
         }
+        complete &= outcome != Err(Stop::Undecided);
+        let launch = describe(&program.slice, launch);
+        if !launch.is_empty() {
+            let found = explorer.findings.violations[known..].iter_mut();
+            found.for_each(|found| found.cause += &format!(", when {launch}"));
+        }
+        followed.push(launch);
     }
-
     let unreached = program.lines.iter().zip(explorer.reached).filter_map(|(line, reached)| {
         (!reached && matches!(line.step, Step::Effect(_))).then_some(line.node)
     });
-    violations.extend(explorer.findings.violations);
     Exploration {
-        violations,
-        complete: complete && !launches.is_empty(),
-        launches,
+        violations: explorer.findings.violations,
+        complete: complete && !followed.is_empty(),
+        launches: followed,
         unreached: unreached.collect(),
         steps: explorer.evaluator.work,
     }

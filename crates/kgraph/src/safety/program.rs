@@ -1,12 +1,14 @@
 //! A slice of a graph as a list of steps with jumps, which a wave walks without recursion.
 
-use std::ops::Range;
+use std::{mem::discriminant, ops::Range};
+
+use rustc_hash::FxHashMap;
 
 use super::{
-    demands::{DemandTable, Demands, WHOLE_WAVE},
+    demands::{DemandTable, Demands, LAUNCHES_ENDED, WHOLE_WAVE},
     slice::{Slice, is_shared},
 };
-use crate::{ControlTag, ExprId, IdVec, Op, Region};
+use crate::{ControlTag, ExprId, Exprs, IdVec, Op, Region};
 
 #[derive(Clone, Copy)]
 pub(super) enum Step<'g> {
@@ -40,11 +42,24 @@ pub(super) struct Line<'g> {
     pub(super) node: ControlTag,
     /// Counts the runs of lines without control flow or synchronisation.
     pub(super) stretch: u32,
+    /// For an access: which of the program's `offsets` it is repeated at.
+    pub(super) repeats: u32,
+}
+
+/// Whether neighbouring accesses that differ by a literal offset become one line.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    /// They do, which finds the same faults much sooner.
+    Merged,
+    /// They do not, so each fault has exactly its own nodes.
+    Exact,
 }
 
 pub(super) struct Program<'g> {
     pub(super) lines: Vec<Line<'g>>,
     pub(super) slice: Slice<'g>,
+    /// Distinct lists of offsets from an access's own address. The first is 0 alone.
+    pub(super) offsets: Vec<Vec<i64>>,
 }
 
 enum Task<'g> {
@@ -54,16 +69,24 @@ enum Task<'g> {
 
 impl<'g> Program<'g> {
     /// All of a kernel that bears on its safety.
-    pub(super) fn protocol(mut slice: Slice<'g>, table: &DemandTable<'_>) -> Self {
-        let graph = slice.graph;
+    pub(super) fn protocol(mut slice: Slice<'g>, table: &DemandTable<'_>, detail: Detail) -> Self {
+        let (graph, schedule) = (slice.graph, slice.schedule);
         let has_effect = |op: &Op| {
             let mut shared = false;
             op.for_each_address(|address, _| shared |= is_shared(graph, address));
             shared || synchronises(op)
         };
         let mut needs = IdVec::filled(graph.control.tag_count(), (false, 0));
-        for (tag, op) in graph.control.nodes() {
-            needs[tag] = (has_effect(op), table.of(op));
+        // What follows an `AwaitLaunches` in its region needs no exploring for that.
+        let mut awaited_until = 0;
+        for (position, &tag) in schedule.nodes().iter().enumerate() {
+            let op = &graph.control[tag];
+            if let (Op::AwaitLaunches, Some((owner, region))) = (op, schedule.parent(tag)) {
+                let last = schedule.region(owner, region).last();
+                awaited_until = awaited_until.max(last.map_or(0, |&last| schedule.span(last).end));
+            }
+            let met = if position < awaited_until { LAUNCHES_ENDED } else { 0 };
+            needs[tag] = (has_effect(op), table.of(op) & !met);
             if needs[tag] != (false, 0) || matches!(op, Op::Assert { .. }) {
                 slice.keep(tag);
             }
@@ -85,16 +108,20 @@ impl<'g> Program<'g> {
                 slice.need(operand);
             }
         }
-        for &tag in slice.schedule.nodes().iter().rev() {
-            if let Some((parent, _)) = slice.schedule.parent(tag) {
+        for &tag in schedule.nodes().iter().rev() {
+            if let Some((parent, _)) = schedule.parent(tag) {
                 needs[parent].0 |= needs[tag].0;
             }
         }
-        Self::new(slice, |tag| needs[tag])
+        Self::new(slice, detail, |tag| needs[tag])
     }
 
     /// `needs` says whether a node of the slice has or contains an effect, and what it demands.
-    pub(super) fn new(mut slice: Slice<'g>, needs: impl Fn(ControlTag) -> (bool, Demands)) -> Self {
+    pub(super) fn new(
+        mut slice: Slice<'g>,
+        detail: Detail,
+        needs: impl Fn(ControlTag) -> (bool, Demands),
+    ) -> Self {
         slice.close();
         let (graph, schedule) = (slice.graph, slice.schedule);
         let mut writer = Writer::default();
@@ -151,7 +178,7 @@ impl<'g> Program<'g> {
                 Op::Assert { condition } => writer.push(tag, Step::Assert(condition)),
                 _ if !op.regions().is_empty() => tasks.push(body),
                 _ => {
-                    if effect {
+                    if effect && !(detail == Detail::Merged && writer.merge(&graph.exprs, op)) {
                         writer.push(tag, Step::Effect(op));
                     }
                     if slice.definitions[tag] {
@@ -161,7 +188,14 @@ impl<'g> Program<'g> {
             }
             tasks[before..].reverse();
         }
-        Self { lines: writer.lines, slice }
+        let (mut offsets, mut known) = (vec![vec![0]], FxHashMap::default());
+        for (line, list) in writer.merged {
+            writer.lines[line].repeats = *known.entry(list).or_insert_with_key(|list| {
+                offsets.push(list.clone());
+                offsets.len() as u32 - 1
+            });
+        }
+        Self { lines: writer.lines, slice, offsets }
     }
 }
 
@@ -189,9 +223,36 @@ struct Writer<'g> {
     stretch: u32,
     /// What was demanded since it last could change.
     demanded: Demands,
+    /// The lines that stand for several accesses, with their offsets.
+    merged: Vec<(usize, Vec<i64>)>,
 }
 
 impl<'g> Writer<'g> {
+    /// Adds an access to the last line, if that differs only by a literal offset.
+    fn merge(&mut self, exprs: &Exprs, op: &Op) -> bool {
+        const MOST: usize = 256;
+        let parts = |op: &Op| {
+            let (Op::Load { from: at, bytes, guard, .. } | Op::Store { to: at, bytes, guard, .. }) =
+                *op
+            else {
+                return None;
+            };
+            let (moving, literal) = exprs.split_constant(at.offset);
+            Some(((discriminant(op), at.buffer, at.rank, moving, bytes, guard), literal))
+        };
+        let Some(&Line { step: Step::Effect(first), .. }) = self.lines.last() else { return false };
+        let Some((first, this)) = parts(first).zip(parts(op)).filter(|(a, b)| a.0 == b.0) else {
+            return false;
+        };
+        let (line, offset) = (self.lines.len() - 1, this.1 - first.1);
+        match self.merged.last_mut().filter(|(last, _)| *last == line) {
+            Some((_, offsets)) if offsets.len() == MOST => return false,
+            Some((_, offsets)) => offsets.push(offset),
+            None => self.merged.push((line, vec![0, offset])),
+        }
+        true
+    }
+
     fn demand(&mut self, node: ControlTag, demands: Demands) {
         if demands & !self.demanded != 0 {
             self.push(node, Step::Demand(demands & !self.demanded));
@@ -219,7 +280,7 @@ impl<'g> Writer<'g> {
         {
             self.open.push(here);
         }
-        self.lines.push(Line { step, jump, node, stretch: self.stretch });
+        self.lines.push(Line { step, jump, node, stretch: self.stretch, repeats: 0 });
         match step {
             Step::Effect(op) if synchronises(op) => {
                 self.stretch += 1;

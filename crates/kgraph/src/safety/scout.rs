@@ -6,7 +6,7 @@ use super::{
     LIMIT,
     evaluator::{Evaluator, Launch},
     lanes::Source,
-    program::{Program, Step},
+    program::{Detail, Program, Step},
     slice::{Slice, is_shared},
     walker::{Event, Walker},
 };
@@ -52,7 +52,6 @@ pub(super) struct Reach {
     pub(super) telling: bool,
     /// Whether some address never came round.
     pub(super) open_ended: bool,
-    pub(super) work: u64,
 }
 
 /// A shared address in an innermost loop, which is to come round `laps` times at each entry.
@@ -91,8 +90,9 @@ impl<'g> Scout<'g> {
             slice.keep(tag);
             slice.need(probe.address.offset);
         }
-        let program =
-            Program::new(slice, |tag| (probes.contains_key(&tag) || busy_loops.contains(&tag), 0));
+        let program = Program::new(slice, Detail::Exact, |tag| {
+            (probes.contains_key(&tag) || busy_loops.contains(&tag), 0)
+        });
         Self { program, probes, waves }
     }
 
@@ -122,8 +122,9 @@ impl<'g> Scout<'g> {
         // For loops their entries and trips, and for probes the entry and the addresses in it.
         let mut loops = FxHashMap::<ControlTag, (u32, u32)>::default();
         let mut visits = FxHashMap::<ControlTag, (u32, u32, FxHashSet<i64>)>::default();
-        let start = evaluator.work;
-        let limit = start + FUEL + (4 * (lines.len() * self.waves.len()) as u64).min(LIMIT / 8);
+
+        let limit =
+            evaluator.work + FUEL + (4 * (lines.len() * self.waves.len()) as u64).min(LIMIT / 8);
         evaluator.start(launch);
         evaluator.work += lines.len() as u64 / 16;
         'waves: for &wave in &self.waves {
@@ -183,15 +184,8 @@ impl<'g> Scout<'g> {
                 }
             }
         }
-        let work = evaluator.work - start;
-        Reach {
-            goals: Goals(goals),
-            conditions,
-            legal,
-            telling: ended || strayed,
-            open_ended,
-            work,
-        }
+
+        Reach { goals: Goals(goals), conditions, legal, telling: ended || strayed, open_ended }
     }
 }
 

@@ -21,7 +21,9 @@ use crate::{
 };
 
 /// The steps after which a climb settles for what it has.
-const BUDGET: u64 = 100_000;
+const BUDGET: u64 = 70_000;
+/// The steps for which an input is raised further without any gain.
+const PATIENCE: u64 = 5_000;
 /// The most launches that are chosen for their control flow.
 const MOST: usize = 6;
 
@@ -53,12 +55,12 @@ pub(super) fn choose<'g>(
     let arguments = params.values().iter().map(|param| least(range(param))).collect();
     let lowest = Launch { arguments, cluster: 0, guess: 0 };
     let mut met = search.scout.no_goals();
-    let (mut next, best) = search.climb(lowest.clone(), &met);
+    let best = search.climb(lowest.clone(), &met);
     met.include(&search.trials[best].1.goals);
     if !search.scout.has_taken_all(&met) {
+        let mut next = lowest.clone();
         for (id, param) in params.iter().filter(|&(id, _)| search.steers(id)) {
-            let raised = lowest.arguments[id].saturating_add(1).min(range(param).max);
-            next.arguments[id] = next.arguments[id].max(raised);
+            next.arguments[id] = next.arguments[id].saturating_add(1).min(range(param).max);
         }
         search.climb(next, &met);
     }
@@ -170,8 +172,8 @@ impl<'s, 'g> Search<'s, 'g> {
     }
 
     /// Raises the inputs, round and round, until none adds to the goals that are not yet `met`.
-    /// Returns the best launch, and its trial.
-    fn climb(&mut self, mut from: Launch, met: &Goals) -> (Launch, usize) {
+    /// Returns the best trial.
+    fn climb(&mut self, mut from: Launch, met: &Goals) -> usize {
         let score = |reach: &Reach| {
             let gain = if reach.legal { reach.goals.beyond(met) } else { 0 };
             (reach.legal, reach.telling, reach.conditions, gain)
@@ -183,7 +185,7 @@ impl<'s, 'g> Search<'s, 'g> {
                 break;
             }
             settled += 1;
-            let mut launch = from.clone();
+            let (mut launch, mut last_gain) = (from.clone(), self.evaluator.work);
             for value in self.rungs(&mut launch, input) {
                 if self.evaluator.work > limit {
                     break;
@@ -191,11 +193,11 @@ impl<'s, 'g> Search<'s, 'g> {
                 *input.of(&mut launch) = value;
                 let trial = self.attempt(&mut launch);
                 let (reach, record) = (&self.trials[trial].1, &self.trials[best].1);
-                let is_longer =
-                    !reach.telling || reach.work > 3 * record.work / 2 && !reach.open_ended;
+                let is_futile = !reach.telling
+                    || self.evaluator.work > last_gain + PATIENCE && !reach.open_ended;
                 if score(reach) > score(record) {
-                    (best, settled) = (trial, 1);
-                } else if record.legal && record.telling && is_longer {
+                    (best, settled, last_gain) = (trial, 1, self.evaluator.work);
+                } else if record.legal && record.telling && is_futile {
                     break;
                 }
                 // Of launches that run alike, the largest has the fewest lanes past an edge.
@@ -205,7 +207,7 @@ impl<'s, 'g> Search<'s, 'g> {
                 }
             }
         }
-        (from, best)
+        best
     }
 
     /// The values above the present one that an input is tried at.

@@ -49,7 +49,7 @@ impl Barriers {
     }
 }
 
-impl Cluster<'_, '_> {
+impl Cluster<'_, '_, '_> {
     pub(super) fn barrier(&mut self, site: Site, id: ExprId, waves: u32) -> Flow {
         let id = self.exact(site, id)?;
         let id = self.agreed(site, id, "a barrier's id");

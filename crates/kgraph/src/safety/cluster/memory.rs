@@ -8,7 +8,7 @@ use crate::{
     op::{Address, Queue},
     safety::{
         Rule,
-        areas::{AreaId, Holder, Shape},
+        areas::{Area, AreaId, Holder, Shape},
         clock::{Agent, Moment, Ticks},
         lanes::{Mask, Source},
         walker::Trust,
@@ -100,7 +100,7 @@ impl Memory {
     }
 }
 
-impl Cluster<'_, '_> {
+impl Cluster<'_, '_, '_> {
     /// An operation in which each lane has an address.
     pub(super) fn lane_access(&mut self, site: Site, op: &Op) {
         let rows = |matrices: usize| (1 << (8 * matrices)) - 1;
@@ -132,8 +132,9 @@ impl Cluster<'_, '_> {
             Kind::TensorStore => Some(Queue::TensorStore),
             _ => None,
         };
-        let offset = self.get(site, address.offset);
-        let ranks = self.waves[site.wave].walker.rank(address, &mut self.explorer.evaluator);
+        let (offset, repeats) =
+            (self.get(site, address.offset), self.explorer.program.lines[site.line].repeats);
+        let ranks = self.waves[site.wave].walker.rank(address, self.explorer.evaluator);
         if offset.source.max(ranks.source) != Source::Exact {
             trust = Trust::Unsure;
         }
@@ -146,7 +147,13 @@ impl Cluster<'_, '_> {
                 buffer: address.buffer,
                 rank: rank as usize,
                 offset: patterns.int(offset, part.trailing_zeros() as usize),
-                shape: Shape::Lanes { pattern: offset.pattern, lanes: part, bytes, holder },
+                shape: Shape::Lanes {
+                    pattern: offset.pattern,
+                    lanes: part,
+                    bytes,
+                    holder,
+                    repeats,
+                },
                 done: queue.is_none().then(|| self.waves[site.wave].clock.now(part)),
                 trust,
             };
@@ -164,19 +171,24 @@ impl Cluster<'_, '_> {
             return None;
         }
         let start = self.extent(buffer).start;
-        let Explorer { areas, evaluator, .. } = self.explorer;
+        let Explorer { areas, evaluator, program, .. } = self.explorer;
         let area = areas.intern(
             access.shape,
             start + access.offset,
             kind.writes(),
             &evaluator.patterns,
+            &program.offsets,
             &mut evaluator.work,
         );
-        let hull = &areas.areas[area].hull;
+        let Area { ref hull, collides, .. } = areas.areas[area];
         let bytes = hull.start - start..hull.end - start;
         let lists = areas.areas.len() * self.ranks();
         if !self.in_bounds(site, buffer, rank, bytes) {
             return None;
+        }
+        if collides && kind.writes() && matches!(access.shape, Shape::Lanes { repeats: 1.., .. }) {
+            // Only a run with exact detail can tell whether two of the merged writes race.
+            self.report(Rule::NoRaces, Some(buffer), &[site.line], |_| String::new());
         }
         if rank != self.rank(site) || kind == Kind::TensorLoad {
             self.visit(site, rank, access.done?);

@@ -27,10 +27,10 @@ use crate::{ExprId, Op, expr::Time, op::Fence, signature::BufferId};
 const MOST_VIOLATIONS: usize = 1000;
 
 /// What is kept from one launch to the next.
-pub(super) struct Explorer<'g> {
-    pub(super) program: &'g Program<'g>,
-    pub(super) table: &'g DemandTable<'g>,
-    pub(super) evaluator: Evaluator<'g>,
+pub(super) struct Explorer<'e, 'g> {
+    pub(super) program: &'e Program<'g>,
+    pub(super) table: &'e DemandTable<'g>,
+    pub(super) evaluator: &'e mut Evaluator<'g>,
     pub(super) areas: Areas,
     pub(super) findings: Findings,
     /// The lines that some wave has run.
@@ -65,8 +65,8 @@ struct Wave {
     blocked: Option<usize>,
 }
 
-pub(super) struct Cluster<'e, 'g> {
-    explorer: &'e mut Explorer<'g>,
+pub(super) struct Cluster<'c, 'e, 'g> {
+    explorer: &'c mut Explorer<'e, 'g>,
     /// Rank by rank.
     waves: Vec<Wave>,
     waves_per_rank: usize,
@@ -78,9 +78,9 @@ pub(super) struct Cluster<'e, 'g> {
     derailed: bool,
 }
 
-impl<'e, 'g> Cluster<'e, 'g> {
+impl<'c, 'e, 'g> Cluster<'c, 'e, 'g> {
     /// At the start of the evaluator's launch.
-    pub(super) fn new(explorer: &'e mut Explorer<'g>) -> Self {
+    pub(super) fn new(explorer: &'c mut Explorer<'e, 'g>) -> Self {
         let (graph, all) = (explorer.evaluator.graph, explorer.evaluator.patterns.all);
         let (ranks, per_rank) =
             (graph.signature.cluster, graph.signature.threads / graph.target.lanes);

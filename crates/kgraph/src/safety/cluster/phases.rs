@@ -58,7 +58,7 @@ pub(super) struct Phases {
     unfenced: Vec<usize>,
 }
 
-impl Cluster<'_, '_> {
+impl Cluster<'_, '_, '_> {
     pub(super) fn set_up(&mut self, site: Site, barrier: &Address, arrivals: u32) -> Flow {
         let set_up = (self.waves[site.wave].clock.now(self.lanes(site)), site.line);
         self.for_each_place(site, barrier, |cluster, rank, offset, _| {
@@ -155,6 +155,7 @@ impl Cluster<'_, '_> {
                 lanes: 1 << lane,
                 bytes,
                 holder: Holder::Lane,
+                repeats: 0,
             };
             let (offset, barrier_offset) = (int(offset), int(barrier_offset));
             for rank in bits(ranks) {

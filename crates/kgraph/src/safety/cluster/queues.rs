@@ -57,7 +57,7 @@ impl Queues {
     }
 }
 
-impl Cluster<'_, '_> {
+impl Cluster<'_, '_, '_> {
     pub(super) fn product(
         &mut self,
         site: Site,
