@@ -1,4 +1,7 @@
-//! Kernel graphs and their constraints.
+//! GPU kernels as graphs, with checks that find their races and passes that rewrite them.
+//!
+//! A [`Builder`] writes a [`KernelGraph`], [`passes`] rewrite it, and [`KernelGraph::check`] says
+//! whether it is sound. The manual is `docs/kgraph.md`.
 
 mod builder;
 pub mod constraint;
@@ -32,3 +35,7 @@ pub use id::{Id, IdVec};
 pub use op::Op;
 pub use parts::Access;
 pub use target::{Feature, MatrixShape, Target};
+
+#[cfg(all(doctest, feature = "text"))]
+#[doc = include_str!("../../../docs/kgraph.md")]
+struct Manual;

@@ -1,14 +1,17 @@
 //! Nodes that are free to interleave, although their order matters.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::{cell::LazyCell, collections::BTreeMap};
+
+use rustc_hash::FxHashSet;
 
 use super::Violation;
 use crate::{
     Access, ControlEdge, ControlTag, Id, KernelGraph, NodeOrder, Op, Order, Region, Schedule,
-    expr::VarId, signature::BufferId,
+    expr::{VarId, Vars},
+    signature::BufferId,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Resource {
     Register(VarId),
     Buffer(BufferId),
@@ -16,11 +19,12 @@ enum Resource {
     Synchronisation,
 }
 
-/// The last writer of a resource, and its readers since.
-#[derive(Default)]
-struct Users {
-    writer: Option<ControlTag>,
-    readers: Vec<ControlTag>,
+/// Sorts by resource, and then in program order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Use {
+    resource: Resource,
+    position: u32,
+    writes: bool,
 }
 
 /// Unordered pairs of which one writes a register or buffer that the other uses, or synchronises
@@ -29,33 +33,35 @@ pub(super) fn ambiguous_nodes(graph: &KernelGraph, schedule: &Schedule) -> Vec<V
     if is_total(graph, schedule) {
         return Vec::new();
     }
-    let order = Order::new(&graph.control, schedule);
-    let mut users: FxHashMap<Resource, Users> = FxHashMap::default();
-    let (mut violations, mut uses) = (Vec::new(), Vec::new());
-    for &tag in schedule.nodes() {
-        let mut reported = false;
-        list_uses(graph, &graph.control[tag], &mut uses);
-        for (resource, writes) in uses.drain(..) {
-            let Users { writer, readers } = users.entry(resource).or_default();
-            let mut earlier = writer.iter().chain(if writes { &readers[..] } else { &[] });
-            let unordered = |&&other: &&_| order.compare(other, tag) == Some(NodeOrder::Undefined);
-            if !reported && let Some(&other) = earlier.find(unordered) {
-                reported = true;
-                violations.push(Violation::new(
-                    "Ambiguous Order",
-                    [other, tag],
-                    cause(graph, resource),
-                ));
-            }
-            if writes {
-                *writer = Some(tag);
-                readers.clear();
-            } else {
-                readers.push(tag);
+    let mut uses = Vec::new();
+    for (tag, op) in graph.control.nodes() {
+        let position = schedule.span(tag).start as u32;
+        for_each_use(graph, op, |resource, writes| uses.push(Use { resource, position, writes }));
+    }
+    uses.sort_unstable();
+    let order = LazyCell::new(|| Order::new(&graph.control, schedule));
+    let node = |used: &Use| schedule.nodes()[used.position as usize];
+    let mut clashes = BTreeMap::new();
+    for uses in uses.chunk_by(|a, b| a.resource == b.resource) {
+        // The order is transitive, so it is enough to look back as far as the last write.
+        let mut last_write = None;
+        for (index, used) in uses.iter().enumerate() {
+            let earlier = match last_write {
+                _ if used.writes => &uses[last_write.replace(index).unwrap_or(0)..index],
+                Some(write) => &uses[write..=write],
+                None => &[],
+            };
+            let unordered =
+                |&other: &_| order.compare(other, node(used)) == Some(NodeOrder::Undefined);
+            if let Some(other) = earlier.iter().map(node).find(unordered) {
+                clashes.entry(node(used)).or_insert((other, used.resource));
             }
         }
     }
-    violations
+    let violation = |(tag, (other, resource))| {
+        Violation::new("Ambiguous Order", [other, tag], cause(graph, resource))
+    };
+    clashes.into_iter().map(violation).collect()
 }
 
 /// Whether each region is one chain, as a builder makes them.
@@ -67,21 +73,21 @@ fn is_total(graph: &KernelGraph, schedule: &Schedule) -> bool {
     })
 }
 
-/// Lists each resource of `op`, and whether it writes it.
-fn list_uses(graph: &KernelGraph, op: &Op, uses: &mut Vec<(Resource, bool)>) {
-    let mut seen = FxHashSet::default();
-    op.for_each_read(&graph.exprs, &mut seen, |var| uses.push((Resource::Register(var), false)));
-    uses.extend(
-        op.written().iter().flat_map(|vars| vars.iter()).map(|var| (Resource::Register(var), true)),
-    );
+/// Visits each resource of `op`, with whether it writes it.
+fn for_each_use(graph: &KernelGraph, op: &Op, mut visit: impl FnMut(Resource, bool)) {
+    op.for_each_read(&graph.exprs, &mut FxHashSet::default(), |var| {
+        visit(Resource::Register(var), false)
+    });
+    op.written()
+        .into_iter()
+        .flat_map(Vars::iter)
+        .for_each(|var| visit(Resource::Register(var), true));
     op.for_each_buffer(&graph.signature, |buffer, access| {
-        uses.extend([
-            (Resource::Buffer(buffer), access != Access::Read),
-            (Resource::Synchronisation, false),
-        ]);
+        visit(Resource::Buffer(buffer), access != Access::Read);
+        visit(Resource::Synchronisation, false);
     });
     if op.synchronises() {
-        uses.push((Resource::Synchronisation, true));
+        visit(Resource::Synchronisation, true);
     }
 }
 

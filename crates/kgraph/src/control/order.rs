@@ -11,6 +11,9 @@ use crate::IdVec;
 /// Past 64 MiB of rows, which takes a region of over 30,000 nodes, queries search the graph.
 const MAX_WORDS: usize = 8 << 20;
 
+/// Pairs that part ways within so many levels of the root need no climb.
+const LEVELS: usize = 8;
+
 /// How two different nodes are ordered. Regions of one node count as ordered, as [`Region`] lists
 /// them, and the order between the trips of a loop is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +49,8 @@ pub enum NodeOrder {
 pub struct Order<'g> {
     graph: &'g ControlGraph,
     nodes: IdVec<ControlTag, Node>,
+    /// The node's ancestors below the root, outermost first, and then itself in all other places.
+    paths: IdVec<ControlTag, [ControlTag; LEVELS]>,
     rows: IdVec<ControlTag, Option<Row>>,
     words: Vec<u64>,
 }
@@ -102,22 +107,24 @@ impl<'g> Order<'g> {
             rank: 0,
         };
         let (nodes, rows) = (IdVec::filled(count, absent), IdVec::filled(count, None));
-        let mut order = Self { graph, nodes, rows, words: Vec::with_capacity(count) };
+        let paths = IdVec::filled(count, [root; LEVELS]);
+        let mut order = Self { graph, nodes, paths, rows, words: Vec::with_capacity(count) };
         order.nodes[root].len = schedule.nodes().len() as u32;
+        let mut ranks = IdVec::<ControlTag, _>::filled(count, [0; Region::ALL.len()]);
         let mut scratch = Vec::new();
-        for &owner in schedule.nodes() {
-            let above = order.nodes[owner];
+        for &tag in &schedule.topological {
+            let Some((owner, region)) = schedule.parent(tag) else { continue };
+            let (above, span) = (order.nodes[owner], schedule.span(tag));
             let far = order.nodes[above.jump];
             let even = above.depth - far.depth == far.depth - order.nodes[far.jump].depth;
             let (jump, depth) = (if even { far.jump } else { owner }, above.depth + 1);
-            for region in Region::ALL {
-                for (&tag, rank) in schedule.region(owner, region).iter().zip(0..) {
-                    let span = schedule.span(tag);
-                    let (start, len) = (span.start as u32, span.len() as u32);
-                    order.nodes[tag] = Node { start, len, owner, jump, depth, region, rank };
-                    order.rows[tag] = order.add_row(tag, &mut scratch);
-                }
-            }
+            let (start, len) = (span.start as u32, span.len() as u32);
+            let rank = ranks[owner][region as usize];
+            ranks[owner][region as usize] += 1;
+            order.nodes[tag] = Node { start, len, owner, jump, depth, region, rank };
+            order.paths[tag] = order.paths[owner];
+            order.paths[tag][LEVELS.min(above.depth as usize)..].fill(tag);
+            order.rows[tag] = order.add_row(tag, &mut scratch);
         }
         order
     }
@@ -155,17 +162,24 @@ impl<'g> Order<'g> {
         if left == right || a.len == 0 || b.len == 0 {
             return None;
         }
-        let (first, second, inside, ordered) = if a.start < b.start {
-            (left, right, NodeOrder::RightInBodyOfLeft, NodeOrder::LeftFirst)
-        } else {
-            (right, left, NodeOrder::LeftInBodyOfRight, NodeOrder::RightFirst)
-        };
-        if self.nodes[first].holds(&self.nodes[second]) {
-            return Some(inside);
+        if a.holds(b) {
+            return Some(NodeOrder::RightInBodyOfLeft);
         }
-        let (first, second) = (self.apart(first, second), self.apart(second, first));
+        if b.holds(a) {
+            return Some(NodeOrder::LeftInBodyOfRight);
+        }
+        let (left_path, right_path) = (&self.paths[left], &self.paths[right]);
+        let level = left_path.iter().zip(right_path).filter(|(a, b)| a == b).count();
+        let siblings = match level {
+            LEVELS => [self.apart(left, right), self.apart(right, left)],
+            _ => [left_path[level], right_path[level]],
+        };
+        // Indexing, since a branch on which is first would be mispredicted half of the time.
+        let swap = usize::from(b.start < a.start);
+        let (first, second) = (siblings[swap], siblings[1 - swap]);
         let is_ordered =
             self.nodes[first].region != self.nodes[second].region || self.follows(second, first);
+        let ordered = [NodeOrder::LeftFirst, NodeOrder::RightFirst][swap];
         Some(if is_ordered { ordered } else { NodeOrder::Undefined })
     }
 

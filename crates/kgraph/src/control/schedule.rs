@@ -13,6 +13,8 @@ pub struct Schedule {
     /// The regions' nodes, by owner and then by region; `starts` says where each region begins.
     members: Vec<ControlTag>,
     starts: Vec<u32>,
+    /// Each node after the sources of its edges; the root first.
+    pub(super) topological: Vec<ControlTag>,
     /// Each node before its contents; `spans` says where the node and its contents are.
     nodes: Vec<ControlTag>,
     spans: IdVec<ControlTag, Range<u32>>,
@@ -67,7 +69,7 @@ impl ControlGraph {
             return Err(ScheduleError::Roots(roots));
         }
         let Walk { order, homes, faults } = self.walk();
-        faults.into_iter().next().map_or_else(|| Ok(Schedule::new(&order, homes)), Err)
+        faults.into_iter().next().map_or_else(|| Ok(Schedule::new(order, homes)), Err)
     }
 
     /// Every node with its depth, in program order; or all at depth 0 if there is no such order.
@@ -89,9 +91,14 @@ impl ControlGraph {
         self.edges().for_each(|(_, _, to)| waiting[to] += 1);
         let mut homes: IdVec<_, Home> = IdVec::filled(self.tag_count(), None);
         let mut placed_by = IdVec::<ControlTag, _>::filled(self.tag_count(), None);
-        let mut ready: BinaryHeap<_> = self.roots().map(Reverse).collect();
+        // A sweep finds most nodes ready, in the order of memory; the heap has those that it passed.
+        let (mut sweep, mut passed) = (self.nodes().map(|(tag, _)| tag), BinaryHeap::new());
+        let mut swept = ControlTag::new(1);
         let (mut order, mut faults) = (Vec::with_capacity(self.tag_count()), Vec::new());
-        while let Some(Reverse(from)) = ready.pop() {
+        while let Some(from) =
+            passed.pop().map(|Reverse(tag)| tag).or_else(|| sweep.find(|&tag| waiting[tag] == 0))
+        {
+            swept = swept.max(from);
             order.push(from);
             for (edge, node) in self.outgoing(from) {
                 let home = match edge {
@@ -109,8 +116,8 @@ impl ControlGraph {
                     _ => (homes[node], placed_by[node]) = (home, Some(from)),
                 }
                 waiting[node] -= 1;
-                if waiting[node] == 0 {
-                    ready.push(Reverse(node));
+                if waiting[node] == 0 && node < swept {
+                    passed.push(Reverse(node));
                 }
             }
         }
@@ -145,7 +152,7 @@ fn slot((owner, region): (ControlTag, Region)) -> usize {
 }
 
 impl Schedule {
-    fn new(order: &[ControlTag], homes: IdVec<ControlTag, Home>) -> Self {
+    fn new(order: Vec<ControlTag>, homes: IdVec<ControlTag, Home>) -> Self {
         let housed = || order.iter().filter_map(|&tag| Some((tag, homes[tag]?)));
         let mut starts = vec![0; homes.len() * Region::ALL.len() + 1];
         housed().for_each(|(_, home)| starts[slot(home)] += 1);
@@ -157,8 +164,8 @@ impl Schedule {
             members[starts[slot(home)] as usize] = tag;
             spans[home.0].end += spans[tag].end;
         }
-        let mut nodes = order.to_vec();
-        for &owner in order {
+        let mut nodes = order.clone();
+        for &owner in &order {
             let first = slot((owner, Region::Initialize));
             let mut next = spans[owner].start + 1;
             for &tag in &members[starts[first] as usize..starts[first + Region::ALL.len()] as usize]
@@ -168,7 +175,7 @@ impl Schedule {
                 next = spans[tag].end;
             }
         }
-        Self { homes, members, starts, nodes, spans }
+        Self { homes, members, starts, topological: order, nodes, spans }
     }
 
     /// The node that contains all others.

@@ -84,16 +84,24 @@ fn has_effect(op: &Op) -> bool {
 }
 
 fn remove_implied_edges(control: &mut ControlGraph) -> Result<(), PassError> {
+    let joins =
+        control.nodes().map(|(tag, _)| tag).filter(|&tag| control.incoming(tag).nth(1).is_some());
+    let joins: Vec<_> = joins.collect();
+    if joins.is_empty() {
+        return Ok(());
+    }
     let order = control.order()?;
     let mut implied = Vec::new();
-    for (tag, _) in control.nodes().filter(|&(tag, _)| control.incoming(tag).nth(1).is_some()) {
+    for tag in joins {
         for (edge, from) in control.incoming(tag) {
             let implies = |(other_edge, other)| {
                 other_edge == ControlEdge::Sequence
                     && (edge != ControlEdge::Sequence
                         || order.compare(from, other) == Some(NodeOrder::LeftFirst))
             };
-            implied.extend(control.incoming(tag).any(implies).then_some((from, edge, tag)));
+            // Trying only the newest edges keeps a wide join from taking quadratic time.
+            implied
+                .extend(control.incoming(tag).take(64).any(implies).then_some((from, edge, tag)));
         }
     }
     implied.into_iter().for_each(|(from, edge, to)| control.disconnect(from, edge, to));

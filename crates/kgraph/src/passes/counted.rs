@@ -108,5 +108,6 @@ impl Counted {
 
 /// The registers that these nodes set.
 pub(super) fn written(graph: &KernelGraph, nodes: &[ControlTag]) -> BTreeSet<VarId> {
-    nodes.iter().filter_map(|&tag| graph.control[tag].written()).flat_map(Vars::iter).collect()
+    let runs: FxHashSet<_> = nodes.iter().filter_map(|&tag| graph.control[tag].written()).collect();
+    runs.into_iter().flat_map(Vars::iter).collect()
 }

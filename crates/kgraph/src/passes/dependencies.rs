@@ -4,6 +4,7 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
     visit::{Dfs, IntoNeighbors, NodeFiltered, Reversed, Visitable},
 };
+use rustc_hash::FxHashMap;
 
 use crate::{
     ControlTag, ExprId, Id, IdVec, KernelGraph, Op, Schedule,
@@ -20,29 +21,42 @@ impl<'g> Dependencies<'g> {
     pub(super) fn new(kernel: &'g KernelGraph, schedule: &Schedule) -> Self {
         let KernelGraph { control, vars, exprs, .. } = kernel;
         let count = control.tag_count() + vars.len() + exprs.ids().len();
-        let mut graph = DiGraph::with_capacity(count, 3 * count);
+        let mut graph = DiGraph::with_capacity(2 * count, 4 * count);
         (0..count).for_each(|_| _ = graph.add_node(()));
-        let mut depends = |user, used| _ = graph.add_edge(user, used, ());
         for id in exprs.ids().filter(|&id| exprs.time(id) > Time::Launch) {
+            let mut uses = |used| _ = graph.add_edge(expr(kernel, id), used, ());
             match exprs[id] {
-                Expr::Var(read) if read.index() < vars.len() => {
-                    depends(expr(kernel, id), var(kernel, read))
-                }
-                other => {
-                    other.operands().for_each(|used| depends(expr(kernel, id), expr(kernel, used)))
-                }
+                Expr::Var(read) if read.index() < vars.len() => uses(var(kernel, read)),
+                other => other.operands().for_each(|operand| uses(expr(kernel, operand))),
             }
         }
+        // Many nodes name the same run of registers, so it gets a node of its own in each direction.
+        let mut runs = FxHashMap::default();
+        let mut run = |graph: &mut DiGraph<(), ()>, vars: Vars, is_read: bool| {
+            if vars.len == 1 {
+                return var(kernel, vars.first);
+            }
+            *runs.entry((vars, is_read)).or_insert_with(|| {
+                let run = graph.add_node(());
+                let members = vars.iter().map(|id| var(kernel, id));
+                graph.extend_with_edges(
+                    members.map(|at| if is_read { (run, at) } else { (at, run) }),
+                );
+                run
+            })
+        };
         for (tag, op) in control.nodes() {
-            op.for_each_expr(|id| depends(node(tag), expr(kernel, id)));
-            op.fragments()
-                .flat_map(Vars::iter)
-                .for_each(|read| depends(node(tag), var(kernel, read)));
-            op.written()
-                .into_iter()
-                .flat_map(Vars::iter)
-                .for_each(|set| depends(var(kernel, set), node(tag)));
-            schedule.parent(tag).into_iter().for_each(|(owner, _)| depends(node(tag), node(owner)));
+            op.for_each_expr(|id| _ = graph.add_edge(node(tag), expr(kernel, id), ()));
+            for read in op.fragments() {
+                let read = run(&mut graph, read, true);
+                graph.add_edge(node(tag), read, ());
+            }
+            if let Some(set) = op.written().map(|set| run(&mut graph, set, false)) {
+                graph.add_edge(set, node(tag), ());
+            }
+            if let Some((owner, _)) = schedule.parent(tag) {
+                graph.add_edge(node(tag), node(owner), ());
+            }
         }
         Self { kernel, graph }
     }

@@ -1,6 +1,6 @@
 //! Loop fusion.
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use rustc_hash::FxHashSet;
 
@@ -56,7 +56,7 @@ fn fusable_pairs(graph: &mut KernelGraph, schedule: &Schedule) -> Vec<[Counted; 
         }
     }
     // The second body moves into the first loop, so all that it waits for must come before that.
-    let order = Order::new(&graph.control, schedule);
+    let order = LazyCell::new(|| Order::new(&graph.control, schedule));
     pairs.retain(|[first, second]| {
         let inherits = |from| {
             from == first.tag || order.compare(from, first.tag) != Some(NodeOrder::Undefined)

@@ -36,7 +36,7 @@ pub const VERSION: u32 = 1;
 /// How deeply one line's expression may nest. Deeper ones are written over several lines.
 pub const MAX_NESTING: usize = 64;
 
-/// A text may have this many tags of each kind and registers, or one for each of its bytes.
+/// A text may have this many tags of each kind and registers, or one for every 8 of its bytes.
 pub const FREE_IDS: usize = 1 << 18;
 
 /// Why a text is no kernel graph.

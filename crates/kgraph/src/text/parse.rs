@@ -27,7 +27,7 @@ impl FromStr for KernelGraph {
             buffers: FxHashMap::default(),
             edges: Vec::new(),
             previous: None,
-            max_ids: text.len().max(FREE_IDS),
+            max_ids: (text.len() / 8).max(FREE_IDS),
         };
         let lines = text.trim_start_matches('\u{feff}').lines().map(Scanner::new).zip(1..);
         let mut lines = lines.filter(|(line, _)| line.peek().is_some());

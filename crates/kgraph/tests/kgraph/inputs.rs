@@ -28,21 +28,24 @@ impl Input {
         (self.random.next_u64() % end as u64) as usize
     }
 
-    fn assignment(&mut self) -> Op {
-        let dest = self.graph.vars.push(Var { name: "x".into(), ty: Type::I32 });
-        Op::Assign { dest, value: self.graph.exprs.int(Type::I32, 0) }
+    /// Sets a new register from that of a node before `tag`, so that a check must compare the two.
+    fn assignment(&mut self, tag: ControlTag) -> Op {
+        let KernelGraph { control, vars, exprs, .. } = &mut self.graph;
+        let value = match control.incoming(tag).find_map(|(_, from)| control[from].written()) {
+            Some(source) => exprs.var(source.first, Type::I32),
+            None => exprs.int(Type::I32, 0),
+        };
+        Op::Assign { dest: vars.push(Var { name: "x".into(), ty: Type::I32 }), value }
     }
 
     /// Each node follows the one before it.
     pub(crate) fn chain(nodes: u32) -> Self {
         let mut input = Self::kernel();
         for last in 1..nodes {
-            let op = input.assignment();
-            let (tag, edge) = (
-                input.graph.control.add(op),
-                if last == 1 { Contains(Region::Body) } else { Sequence },
-            );
+            let edge = if last == 1 { Contains(Region::Body) } else { Sequence };
+            let tag = input.graph.control.add(Op::Nop);
             input.graph.control.connect(ControlTag::new(last), edge, tag);
+            input.graph.control[tag] = input.assignment(tag);
         }
         input
     }
@@ -71,7 +74,7 @@ impl Input {
             let op = match input.below(32) {
                 0 => Op::ForLoop { condition },
                 1 => Op::Conditional { condition },
-                _ => input.assignment(),
+                _ => input.assignment(tag),
             };
             regions.extend(op.regions().iter().map(|&region| (tag, region, Vec::new())));
             input.graph.control[tag] = op;
