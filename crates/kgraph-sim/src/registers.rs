@@ -112,12 +112,15 @@ impl<'p> Registers<'p> {
         if let Some(value) = self.uniform(slot) {
             return [bits(value); LANES];
         }
-        let [low, high]: [&Row; 2] =
-            [&self.low, &self.high].map(|rows| &rows.as_chunks().0[self.index(slot)]);
-        match self.types[slot as usize] {
-            Type::I64 => from_fn(|lane| i64::from(high[lane]) << 32 | i64::from(low[lane])),
-            _ => from_fn(|lane| (low[lane] as i32).into()),
+        let (index, mut values) = (self.index(slot), [0; LANES]);
+        let (low, high): (&Row, &Row) =
+            (&self.low.as_chunks().0[index], &self.high.as_chunks().0[index]);
+        if self.types[slot as usize] == Type::I64 {
+            (0..LANES).for_each(|l| values[l] = i64::from(high[l]) << 32 | i64::from(low[l]));
+        } else {
+            (0..LANES).for_each(|l| values[l] = (low[l] as i32).into());
         }
+        values
     }
 
     pub(crate) fn set_uniform(&mut self, slot: Slot, value: Scalar) {
@@ -219,7 +222,9 @@ impl<'p> Registers<'p> {
         let [a, b, c] = step.operands;
         let (x, y) = (self.row(a), self.row(b));
         let float = f32::from_bits;
-        let natural = || x.iter().fold(0, |all, bits| all | bits) >> 31 == 0;
+        let pack = |to, x, y| number::encode(to, float(x)) | number::encode(to, float(y)) << 16;
+        let any_bits = |row: &Row| row.iter().fold(0, |all, bits| all | bits);
+        let natural = || any_bits(&x) >> 31 == 0;
         let literal = self.uniform(b).map_or(-1, bits);
         let power_of_two = literal > 0 && literal.count_ones() == 1;
         Some(match (step.operation, ty) {
@@ -230,8 +235,10 @@ impl<'p> Registers<'p> {
                 (MulHigh, I32) => zip(&x, &y, |x, y| ((u64::from(x) * u64::from(y)) >> 32) as u32),
                 (Div, I32) if power_of_two && natural() => zip(&x, &y, |x, _| x >> literal.ilog2()),
                 (Rem, I32) if power_of_two && natural() => zip(&x, &y, |x, y| x & (y - 1)),
-                (Shl, I32) if (0..32).contains(&literal) => zip(&x, &y, |x, _| x << literal),
-                (Shr, I32) if (0..32).contains(&literal) => zip(&x, &y, |x, _| x >> literal),
+                (Div, I32) if literal > 0 && natural() => zip(&x, &y, |x, y| x / y),
+                (Rem, I32) if literal > 0 && natural() => zip(&x, &y, |x, y| x % y),
+                (Shl, I32) if any_bits(&y) < 32 => zip(&x, &y, u32::wrapping_shl),
+                (Shr, I32) if any_bits(&y) < 32 => zip(&x, &y, u32::wrapping_shr),
                 (Min, _) => zip(&x, &y, |x, y| (x as i32).min(y as i32) as u32),
                 (Max, _) => zip(&x, &y, |x, y| (x as i32).max(y as i32) as u32),
                 (And, _) => zip(&x, &y, |x, y| x & y),
@@ -247,18 +254,20 @@ impl<'p> Registers<'p> {
                 Add => zip(&x, &y, |x, y| (float(x) + float(y)).to_bits()),
                 Sub => zip(&x, &y, |x, y| (float(x) - float(y)).to_bits()),
                 Mul => zip(&x, &y, |x, y| (float(x) * float(y)).to_bits()),
-                Pack(DataType::Bf16) => {
-                    let round = |bits| number::encode(DataType::Bf16, float(bits));
-                    zip(&x, &y, |x, y| round(x) | round(y) << 16)
-                }
+                Pack(DataType::Bf16) => zip(&x, &y, |x, y| pack(DataType::Bf16, x, y)),
+                Pack(DataType::F16) => zip(&x, &y, |x, y| pack(DataType::F16, x, y)),
                 _ => return None,
             },
-            (Operation::Ternary(op @ (Ternary::Select | Ternary::Fma)), _) => {
-                let z = self.row(c);
-                match op {
-                    Ternary::Select => from_fn(|l| if x[l] != 0 { y[l] } else { z[l] }),
-                    _ => from_fn(|l| float(x[l]).mul_add(float(y[l]), float(z[l])).to_bits()),
-                }
+            (Operation::Ternary(Ternary::Select), _) => {
+                zip3(&x, &y, &self.row(c), |x, y, z| if x != 0 { y } else { z })
+            }
+            (Operation::Ternary(Ternary::Fma), _) => {
+                zip3(&x, &y, &self.row(c), |x, y, z| float(x).mul_add(float(y), float(z)).to_bits())
+            }
+            (Operation::Ternary(Ternary::FunnelShift), _) => {
+                zip3(&x, &y, &self.row(c), |x, y, z| {
+                    ((u64::from(y) << 32 | u64::from(x)) >> (z & 31)) as u32
+                })
             }
             (Operation::Unary(Unary::Bitcast), _) | (Operation::Unary(Unary::Cast(I32)), Bool) => x,
             (Operation::Unary(Unary::Not), Bool) => zip(&x, &y, |x, _| x ^ 1),
@@ -276,7 +285,9 @@ impl<'p> Registers<'p> {
             Operation::Binary(Binary::Add) => zip(&x, &y, i64::wrapping_add),
             Operation::Binary(Binary::Sub) => zip(&x, &y, i64::wrapping_sub),
             Operation::Binary(Binary::Mul) => zip(&x, &y, i64::wrapping_mul),
+            Operation::Binary(Binary::And) => zip(&x, &y, |x, y| x & y),
             Operation::Binary(Binary::Lt) => zip(&x, &y, |x, y| (x < y).into()),
+            Operation::Binary(Binary::Le) => zip(&x, &y, |x, y| (x <= y).into()),
             _ => return None,
         })
     }
@@ -284,14 +295,17 @@ impl<'p> Registers<'p> {
     /// Any operation, by its definition. Returns the lanes that have a result.
     #[inline(never)]
     fn lane_by_lane(&mut self, step: &Step, mut valid: Mask) -> Mask {
-        let operands = step.operands.map(|slot| (self.types[slot as usize], self.wide(slot)));
-        let mut results = [0; LANES];
+        let [a, b, c] = step.operands;
+        let (x, y, z, mut results) = (self.wide(a), self.wide(b), self.wide(c), [0; LANES]);
+        let scalar = |slot: Slot, bits: i64| match self.types[slot as usize] {
+            Type::F32 => Scalar::F32(bits as u32),
+            Type::I32 => Scalar::I32(bits as i32),
+            Type::I64 => Scalar::I64(bits),
+            Type::Bool => Scalar::Bool(bits != 0),
+        };
         for lane in lanes::each(valid) {
-            let scalars = operands.each_ref().map(|(ty, values)| match ty {
-                Type::F32 => Scalar::F32(values[lane] as u32),
-                _ => Scalar::from_int(*ty, values[lane]),
-            });
-            match step.operation.apply(scalars) {
+            match step.operation.apply([scalar(a, x[lane]), scalar(b, y[lane]), scalar(c, z[lane])])
+            {
                 Some(result) => results[lane] = bits(result),
                 None => valid &= !(1 << lane),
             }
@@ -311,9 +325,19 @@ pub(crate) fn evaluate(registers: &mut Registers<'_>, steps: &[Step]) {
 
 #[inline(always)]
 fn zip<T: Copy>(x: &[T; LANES], y: &[T; LANES], operation: impl Fn(T, T) -> T) -> [T; LANES] {
+    zip3(x, y, y, |x, y, _| operation(x, y))
+}
+
+#[inline(always)]
+fn zip3<T: Copy>(
+    x: &[T; LANES],
+    y: &[T; LANES],
+    z: &[T; LANES],
+    operation: impl Fn(T, T, T) -> T,
+) -> [T; LANES] {
     let mut result = *x;
     for lane in 0..LANES {
-        result[lane] = operation(x[lane], y[lane]);
+        result[lane] = operation(x[lane], y[lane], z[lane]);
     }
     result
 }

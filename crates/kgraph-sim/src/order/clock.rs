@@ -102,7 +102,9 @@ impl View {
 
 /// What is known of any clusters, by their rising index. Copies share their views.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Clusters(Option<Rc<[(u32, Rc<View>)]>>);
+pub(crate) struct Clusters(Option<Rc<[IndexedView]>>);
+
+type IndexedView = (u32, Rc<View>);
 
 impl Clusters {
     pub(crate) fn get(&self, cluster: u32) -> Option<&View> {

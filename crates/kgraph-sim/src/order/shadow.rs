@@ -69,16 +69,29 @@ impl Shadow {
         let mut start = bytes.start;
         while start < bytes.end {
             let end = bytes.end.min((start | (PAGE - 1)) + 1);
-            let index = self.page(start >> PAGE_BITS, (start | end | PAGE).trailing_zeros());
-            let (page, offset) = (&mut self.pages[index], start % PAGE);
-            let bytes = offset..offset + (end - start);
-            if access.class.overwrites() && !page.wave_reads.is_empty() {
-                page.overwrite_wave_reads(bytes.clone(), &mut ordered)?;
-            }
-            for cell in bytes.start >> page.cell_bits..bytes.end >> page.cell_bits {
-                self.fresh += u64::from(page.access(cell, access, self.defined, &mut ordered)?);
-            }
+            self.access_in_page(start..end, access, &mut ordered)?;
             start = end;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::access`], for bytes of one page, as those of an aligned piece are.
+    #[inline(always)]
+    pub(crate) fn access_in_page(
+        &mut self,
+        bytes: Range<usize>,
+        access: Stamp,
+        mut ordered: impl FnMut(&Stamp) -> bool,
+    ) -> Result<(), Conflict> {
+        let index =
+            self.page(bytes.start >> PAGE_BITS, (bytes.start | bytes.end | PAGE).trailing_zeros());
+        let (page, start) = (&mut self.pages[index], bytes.start % PAGE);
+        let end = start + (bytes.end - bytes.start);
+        if access.class.overwrites() && !page.wave_reads.is_empty() {
+            page.overwrite_wave_reads(start..end, &mut ordered)?;
+        }
+        for cell in start >> page.cell_bits..end >> page.cell_bits {
+            self.fresh += u64::from(page.access(cell, access, self.defined, &mut ordered)?);
         }
         Ok(())
     }

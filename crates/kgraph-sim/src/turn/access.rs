@@ -9,7 +9,7 @@ use crate::{
     Fault, FaultKind,
     cluster::supersede,
     lanes::{self, ALL, LANES, Mask},
-    order::{Class, Conflict, Knowledge, Stamp, Strand},
+    order::{Class, Conflict, Knowledge, Shadow, Stamp, Strand},
     program::{Place, Space},
 };
 
@@ -70,6 +70,7 @@ impl<'a> Turn<'_, 'a> {
     }
 
     /// Where each of `lanes` has its `len` aligned bytes.
+    #[inline(always)]
     pub(super) fn locate(&self, address: &Address, lanes: Mask, len: usize) -> Outcome<Positions> {
         let place = self.place(address.buffer);
         let (offsets, extent) = (self.wide(address.offset, lanes)?, self.extent(place));
@@ -131,28 +132,47 @@ impl<'a> Turn<'_, 'a> {
                 self.visit(rank, lanes, Stamp { lanes, ..stamp })?;
             }
         }
-        let accesses = lanes::each(stamp.lanes).map(|lane| {
-            (positions[lane]..positions[lane] + len, Stamp { lanes: 1 << lane, ..stamp }, 1 << lane)
-        });
-        self.touch_all(place, accesses)
+        self.with_shadow(place, stamp.class, |shadow, knowledge| {
+            for lane in lanes::each(stamp.lanes) {
+                let (start, lanes) = (positions[lane], 1 << lane);
+                let ordered = |earlier: &Stamp| knowledge.orders(earlier, stamp.class, lanes);
+                let outcome =
+                    shadow.access_in_page(start..start + len, Stamp { lanes, ..stamp }, ordered);
+                outcome.map_err(|conflict| (conflict, lanes))?;
+            }
+            Ok(())
+        })
     }
 
-    /// Checks and records one access, which each of `observers` must know to be safe.
+    /// Checks and records one access to some `runs` of bytes, which each of `observers` must know to
+    /// be safe.
     pub(super) fn touch(
         &mut self,
         place: &Place<'_>,
-        bytes: Range<usize>,
+        runs: impl IntoIterator<Item = Range<usize>>,
         stamp: Stamp,
         observers: Mask,
     ) -> Outcome {
-        self.touch_all(place, std::iter::once((bytes, stamp, observers)))
+        // The proxy fence is for shared memory only.
+        let unfenced = matches!(place.space, Space::Global(..)) && stamp.class.uses_async_proxy();
+        self.with_shadow(place, stamp.class, |shadow, knowledge| {
+            let ordered = |earlier: &Stamp| {
+                !(unfenced && matches!(earlier.class, Class::Write | Class::Add))
+                    && knowledge.orders(earlier, stamp.class, observers)
+            };
+            let outcome = runs.into_iter().try_for_each(|run| shadow.access(run, stamp, ordered));
+            outcome.map_err(|conflict| (conflict, observers))
+        })
     }
 
+    /// Lets `record` access a memory's history, if it has one, and explains what it finds for which
+    /// lanes.
     #[inline]
-    pub(super) fn touch_all(
+    fn with_shadow(
         &mut self,
         place: &Place<'_>,
-        mut accesses: impl Iterator<Item = (Range<usize>, Stamp, Mask)>,
+        class: Class,
+        record: impl FnOnce(&mut Shadow, &Knowledge) -> Result<(), (Conflict, Mask)>,
     ) -> Outcome {
         self.cluster.work += LANES as u64;
         let knowledge = &self.cluster.waves[self.me].knowledge;
@@ -162,19 +182,11 @@ impl<'a> Turn<'_, 'a> {
         };
         let Some(shadow) = shadow else { return Ok(()) };
         let fresh = shadow.fresh;
-        let outcome = accesses.try_for_each(|(bytes, stamp, observers)| {
-            let ordered = |earlier: &Stamp| {
-                // The proxy fence is for shared memory only.
-                let unfenced = is_global && stamp.class.uses_async_proxy();
-                !(unfenced && matches!(earlier.class, Class::Write | Class::Add))
-                    && knowledge.orders(earlier, stamp.class, observers)
-            };
-            shadow.access(bytes, stamp, ordered).map_err(|why| (why, stamp.class, observers))
-        });
+        let outcome = record(shadow, knowledge);
         if is_global && shadow.fresh > fresh {
             self.cluster.work = 0;
         }
-        outcome.map_err(|(why, class, lanes)| self.conflict(place, why, class, knowledge, lanes))
+        outcome.map_err(|(conflict, lanes)| self.conflict(place, conflict, class, knowledge, lanes))
     }
 
     /// Checks and records that some whole waves read the shared pieces at `positions` together.

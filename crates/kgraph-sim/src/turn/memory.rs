@@ -1,6 +1,6 @@
 //! Loads, stores and copies that lanes address themselves.
 
-use std::array::from_fn;
+use std::{array::from_fn, iter::once};
 
 use kgraph::{
     ExprId, Id,
@@ -161,7 +161,7 @@ impl Turn<'_, '_> {
         if stamp.class == Class::Read {
             self.read_pieces(place, lines, stamp, self.me..self.me + 1)?;
         } else {
-            self.touch_all(place, lines.map(|line| (line..line + PIECE, stamp, ALL)))?;
+            self.touch(place, lines.map(|line| line..line + PIECE), stamp, ALL)?;
         }
         Ok(positions)
     }
@@ -185,9 +185,16 @@ impl Turn<'_, '_> {
         if reading != 0 {
             self.admit(source, reading)?;
         }
-        let reads =
-            lanes::each(reading).map(|l| (bytes(l), Stamp { lanes: 1 << l, ..read }, 1 << l));
-        self.touch_all(source, reads)?;
+        if self.machine.globals[index].shadow.is_some() {
+            for lane in lanes::each(reading) {
+                self.touch(
+                    source,
+                    once(bytes(lane)),
+                    Stamp { lanes: 1 << lane, ..read },
+                    1 << lane,
+                )?;
+            }
+        }
         let write = Stamp { class: Class::Write, ..read };
         self.touch_lanes(to, &targets, PIECE, write)?;
         self.enqueue(Queue::Copy, write);
@@ -204,6 +211,7 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn rows(&self, values: &[ExprId], lanes: Mask) -> Outcome<[Row; 4]> {
         let mut rows = [[0; LANES]; 4];
         for (row, &value) in rows.iter_mut().zip(values) {

@@ -4,7 +4,7 @@
 //! on a phase must know that the one before has ended, a wait is for the phase that follows from what
 //! its wave knows, and no phase may end unless the waits for the one before are known to have passed.
 
-use std::mem;
+use std::{iter::once, mem};
 
 use kgraph::{ExprId, op::Address};
 
@@ -112,7 +112,7 @@ impl Turn<'_, '_> {
         stamp: Stamp,
         lanes: Mask,
     ) -> Outcome<usize> {
-        self.touch(place, position..position + BARRIER_BYTES, stamp, lanes)?;
+        self.touch(place, once(position..position + BARRIER_BYTES), stamp, lanes)?;
         self.cluster.work += self.cluster.phase_barriers.len() as u64 / 4;
         Ok(self.cluster.phase_barrier_at[&position])
     }

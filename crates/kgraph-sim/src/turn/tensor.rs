@@ -1,6 +1,6 @@
 //! Bulk copies of tiles, a line at a time.
 
-use std::ops::Range;
+use std::{iter::once, ops::Range};
 
 use kgraph::{
     DataType, ExprId, Id, number,
@@ -59,13 +59,13 @@ impl Turn<'_, '_> {
                 Stamp { actor: phase.actor, time: phase.time + 1, class: Class::BulkWrite, ..used };
             let start = self.in_rank(start, rank);
             self.visit(rank, me, write)?;
-            self.touch(target, start..start + size, write, me)?;
+            self.touch(target, once(start..start + size), write, me)?;
             if let Some(first) = first_copy {
                 self.cluster.shared.copy_within(first..first + size, start);
             } else {
                 let read = Stamp { class: Class::BulkRead, ..write };
                 self.admit(source, me)?;
-                self.touch_all(source, lines.iter().map(|line| (line.global.clone(), read, me)))?;
+                self.touch(source, lines.iter().map(|line| line.global.clone()), read, me)?;
                 let memory = self.machine.globals[global].bytes();
                 load_lines(map, &lines, memory, &mut self.cluster.shared, start);
                 first_copy = Some(start);
@@ -88,11 +88,11 @@ impl Turn<'_, '_> {
         }
         let lines = self.lines(map, origin)?;
         let read = self.stamp(Strand::Store, Class::BulkRead, me);
-        self.touch(source, start..start + size, read, me)?;
+        self.touch(source, once(start..start + size), read, me)?;
         self.enqueue(Queue::TensorStore, read);
         let write = Stamp { time: u32::MAX, class: Class::BulkWrite, lanes: ALL, ..read };
         self.admit(target, me)?;
-        self.touch_all(target, lines.iter().map(|line| (line.global.clone(), write, me)))?;
+        self.touch(target, lines.iter().map(|line| line.global.clone()), write, me)?;
         let (memory, width) = (self.machine.globals[global].bytes_mut(), size / lines.len());
         let swizzle = Swizzler::new(map.declared.swizzle);
         for (line, at) in lines.into_iter().zip((start..).step_by(width)) {
@@ -162,6 +162,10 @@ fn load_lines(map: &Map<'_>, lines: &[Line], memory: &[u8], shared: &mut [u8], s
     let (swizzle, pieces) =
         (Swizzler::new(map.declared.swizzle), shared.as_chunks_mut::<PIECE>().0);
     let staging = &mut [0; MAX_LINE][..width];
+    // Lines lie far apart. Touching them all first lets their cache misses overlap.
+    let ends =
+        lines.iter().map(|line| &memory[line.global.clone()]).flat_map(|l| [l.first(), l.last()]);
+    std::hint::black_box(ends.fold(0, |all, byte| all ^ byte.unwrap_or(&0)));
     for (line, at) in lines.iter().zip((start..).step_by(width)) {
         let mut data = &memory[line.global.clone()];
         if data.len() < width || rounds {

@@ -122,7 +122,7 @@ fn a_wait_must_not_be_overtaken_by_the_next_phase() {
         let [full, empty] = [(); 2].map(|()| phase_barrier(b, 1));
         b.for_range(0, 4, 1, |step| {
             b.role(0..1, None, || {
-                b.when(b.value(right), || _ = b.push(wait(empty, step + 1 & 1)));
+                b.when(b.value(right), || _ = b.push(wait(empty, (step + 1) & 1)));
                 arrive_once(b, full);
             });
             b.role(1..2, None, || {
@@ -142,7 +142,7 @@ fn a_wait_must_not_take_an_older_phase_for_its_own() {
         let data = b.shared("data", 4, 4);
         b.role(0..1, None, || {
             b.for_range(0, 2, 1, |step| {
-                b.push(wait(empty, step + 1 & 1));
+                b.push(wait(empty, (step + 1) & 1));
                 b.when(b.lane().equals(0), || data.store(step));
                 arrive_once(b, full);
             });
