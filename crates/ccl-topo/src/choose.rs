@@ -72,10 +72,11 @@ pub fn best(
     sizes: &[u64],
     runtime: Option<Runtime>,
 ) -> Result<Vec<Choice>, Error> {
+    let bound = Bound::new(network, collective)?;
     let mut contest = Contest {
         network,
         runtime,
-        bound: Bound::new(network, collective)?,
+        bound: if runtime.is_some() { bound.for_programs() } else { bound },
         leaders: sizes.iter().map(|&bytes| (bytes, None)).collect(),
     };
     let ranks = network.ranks();
@@ -102,7 +103,8 @@ pub fn best(
     };
 
     let mut first_error = None;
-    for method in classic.map(Method::Generated).chain([Method::Synthesized]) {
+    // The synthesiser goes first, as its time spares most others their simulation.
+    for method in [Method::Synthesized].into_iter().chain(classic.map(Method::Generated)) {
         // Powers of two, because a runtime skips a file whose chunks do not divide the data.
         for chunks in [1, 2, 4, 8, 16, 32, 64] {
             match make(method, chunks).and_then(|schedule| contest.enter(method, schedule)) {
@@ -129,7 +131,7 @@ fn gains_from_chunks(method: Method, collective: Collective, chunks: u32) -> boo
             collective == Collective::AllReduce
         }
         Method::Generated(_) => false,
-        Method::Synthesized => chunks < 8,
+        Method::Synthesized => chunks < 16,
     }
 }
 
@@ -175,8 +177,11 @@ impl Contest<'_> {
     ) {
         let busiest_link_us = work.busiest_link_us();
         for &mut (bytes, ref mut leader) in &mut self.leaders {
-            let to_beat =
-                leader.as_ref().map_or(f64::INFINITY, |leader| leader.time_us * WORTH_SWITCHING);
+            let to_beat = leader.as_ref().map_or(f64::INFINITY, |leader| match leader.method {
+                // A classic that is as fast is the simpler program.
+                Method::Synthesized if method != leader.method => leader.time_us * 1.001,
+                _ => leader.time_us * WORTH_SWITCHING,
+            });
             let lower_bound_us = self.bound.time_us(bytes);
             if lower_bound_us.max(busiest_link_us(bytes)) >= to_beat {
                 continue;
@@ -193,12 +198,18 @@ impl Contest<'_> {
 
 /// Proved programs that between them serve every size, in place and out of place.
 ///
-/// An all-to-all is served out of place only.
+/// An all-to-all is served out of place only. A collective with a root is refused, because a runtime
+/// picks a file without looking at the root.
 pub fn plan(
     network: &Network,
     collective: Collective,
     runtime: Runtime,
 ) -> Result<Vec<Planned>, Error> {
+    if collective.root().is_some() {
+        let cause =
+            "a runtime would use a broadcast or reduce file for every root, so none is planned";
+        return Err(Error::Unsupported(cause));
+    }
     let sizes: Vec<u64> = (10..=32).map(|log| 1 << log).collect();
     let choices = best(network, collective, &sizes, Some(runtime))?;
     let is_same =

@@ -17,7 +17,7 @@ pub enum Error {
     TooLarge { limit: Limit, found: u64 },
     #[error("rank {rank} is outside a world of {ranks}")]
     RankOutside { rank: Rank, ranks: u32 },
-    #[error("the collective has {collective} ranks but the network has {network}")]
+    #[error("the collective has {collective} ranks but the network or the MPI job has {network}")]
     RankMismatch { collective: u32, network: u32 },
     #[error("no path leads from rank {src} to rank {dst}")]
     Unreachable { src: Rank, dst: Rank },

@@ -33,6 +33,6 @@ pub const XML_DEPTH: Limit = Limit { what: "levels of nesting", most: 64 };
 /// GPUs in a topology file.
 pub const GPUS: Limit = Limit { what: "GPUs", most: 1 << 10 };
 /// Memory for the buffers of a run.
-pub const RUN_BYTES: Limit = Limit { what: "bytes of buffers", most: 1 << 34 };
+pub const RUN_BYTES: Limit = Limit { what: "bytes of buffers", most: 1 << 33 };
 /// Links in a picture.
 pub const DRAWN_LINKS: Limit = Limit { what: "links to draw", most: 1 << 17 };

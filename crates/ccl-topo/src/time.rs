@@ -3,7 +3,7 @@
 use std::ops::Add;
 
 /// Whole picoseconds. The range is far beyond what the limits on sizes and speeds can reach.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Time(u128);
 
 impl Time {

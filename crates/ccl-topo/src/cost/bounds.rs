@@ -4,6 +4,7 @@ use super::cuts::{self, Cut};
 use crate::{
     Collective, Error, Rank, Shape,
     network::{Link, Network, Node},
+    program::Protocol,
 };
 
 /// A lower bound for any algorithm, however finely it cuts its data and however it routes it.
@@ -13,6 +14,8 @@ pub struct Bound {
     pub latency_us: f64,
     /// The time that each byte of the larger buffer takes at the tightest cut.
     pub us_per_byte: f64,
+    /// What comes on top of the greater of the two.
+    pub overhead_us: f64,
 }
 
 impl Bound {
@@ -24,6 +27,7 @@ impl Bound {
         let per_byte = |cut: Cut| cut.shares / shares / (cut.gbytes_per_s() * 1e3);
         let cuts = cuts::ports(network, collective).chain(cuts::grown(network, collective));
         Ok(Self {
+            overhead_us: 0.0,
             latency_us: furthest_us(network, collective, |link| link.speed.latency_us),
             us_per_byte: cuts
                 .chain([all_ports(network, collective)])
@@ -32,9 +36,15 @@ impl Bound {
         })
     }
 
+    /// The bound for programs, whose last message must be signalled in some protocol.
+    pub fn for_programs(self) -> Self {
+        let sends = self.us_per_byte > 0.0;
+        Self { overhead_us: if sends { super::signal_us(Protocol::Ll) } else { 0.0 }, ..self }
+    }
+
     /// The bound when the larger buffer holds `bytes`.
     pub fn time_us(self, bytes: u64) -> f64 {
-        self.latency_us.max(self.us_per_byte * bytes as f64)
+        self.latency_us.max(self.us_per_byte * bytes as f64) + self.overhead_us
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sets of nodes that are hard to enter or to leave.
 
-use std::collections::BinaryHeap;
+use std::{cmp::Reverse, collections::BinaryHeap};
 
 use crate::{
     Collective, Rank,
@@ -51,12 +51,12 @@ fn grow(network: &Network, collective: Collective, start: Rank) -> Option<Cut> {
     // When each node joined the set.
     let mut joined = vec![usize::MAX; network.nodes().len()];
     let mut attachment = vec![0.0f64; joined.len()];
-    let mut open = BinaryHeap::from([(0, Node::from(start))]);
+    let mut open = BinaryHeap::from([(0, Reverse(Node::from(start)))]);
     let mut side = Side { ranks: 0, has_root: false };
     // The bandwidth into the set, and out of it.
     let mut crossing = [0.0; 2];
     let (mut size, mut tightest) = (0, None::<(f64, f64, usize, usize)>);
-    while let Some((_, node)) = open.pop() {
+    while let Some((_, Reverse(node))) = open.pop() {
         if joined[node.index()] < size {
             continue;
         }
@@ -73,7 +73,7 @@ fn grow(network: &Network, collective: Collective, start: Rank) -> Option<Cut> {
             } else {
                 crossing[way] += speed.gbytes_per_s;
                 attachment[other.index()] += speed.gbytes_per_s;
-                open.push((attachment[other.index()].to_bits(), other));
+                open.push((attachment[other.index()].to_bits(), Reverse(other)));
             }
         }
         for (way, shares) in side.demands(collective, network.ranks()).into_iter().enumerate() {

@@ -60,6 +60,13 @@ pub struct Workload<'n> {
     first_follower: Vec<u32>,
 }
 
+/// In which order the messages between two ranks leave.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    AsListed,
+    AsReady,
+}
+
 struct Connection {
     src: Rank,
     dst: Rank,
@@ -83,6 +90,10 @@ enum Task {
 impl<'n> Workload<'n> {
     /// The bare cost of a schedule. Messages between two ranks keep their order.
     pub fn of_schedule(schedule: &Schedule, network: &'n Network) -> Result<Self, Error> {
+        Self::with_order(schedule, network, Order::AsListed)
+    }
+
+    fn with_order(schedule: &Schedule, network: &'n Network, order: Order) -> Result<Self, Error> {
         network.check_ranks(schedule.shape())?;
         let mut graph = Graph::new(network);
         let mut writers = Slots::<Option<u32>>::new(schedule);
@@ -93,7 +104,7 @@ impl<'n> Workload<'n> {
             let inputs = transfer.chunks().map(|chunk| *writers.at(transfer.src, chunk));
             let task = Task::Send { connection, chunks: transfer.count, label: transfer.chunk };
             let send = graph.add(task, inputs.chain([latest[connection as usize]]));
-            latest[connection as usize] = Some(send);
+            latest[connection as usize] = (order == Order::AsListed).then_some(send);
             let mut joined = (None, send);
             for chunk in transfer.chunks() {
                 let writer = writers.at(transfer.dst, chunk);
@@ -165,14 +176,14 @@ impl<'n> Workload<'n> {
         };
         bytes as f64 / f64::from(self.buffer_chunks) / payload
     }
+}
 
-    /// NCCL's tuning figures for one NVLink hop of a ring.
-    fn signal_us(&self) -> f64 {
-        self.protocol.map_or(0.0, |protocol| match protocol {
-            Protocol::Simple => 3.4,
-            Protocol::Ll => 0.6,
-            Protocol::Ll128 => 1.9,
-        })
+/// NCCL's tuning figures for one NVLink hop of a ring.
+fn signal_us(protocol: Protocol) -> f64 {
+    match protocol {
+        Protocol::Simple => 3.4,
+        Protocol::Ll => 0.6,
+        Protocol::Ll128 => 1.9,
     }
 }
 
@@ -183,7 +194,16 @@ impl Timeline {
         network: &Network,
         chunk_bytes: u64,
     ) -> Result<Self, Error> {
-        let workload = Workload::of_schedule(&schedule, network)?;
+        Self::in_order(schedule, network, chunk_bytes, Order::AsListed)
+    }
+
+    pub(crate) fn in_order(
+        schedule: Schedule,
+        network: &Network,
+        chunk_bytes: u64,
+        order: Order,
+    ) -> Result<Self, Error> {
+        let workload = Workload::with_order(&schedule, network, order)?;
         let mut by_task = vec![None; workload.tasks.len()];
         workload
             .simulate(chunk_bytes as f64, |task, message| by_task[task] = Some(message.start_us));

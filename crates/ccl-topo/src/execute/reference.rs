@@ -22,6 +22,14 @@ impl<'i, T: Copy> Reference<'i, T> {
         Self { collective, inputs, sum }
     }
 
+    /// Whether the rank's output is right.
+    pub fn accepts(&self, rank: Rank, output: &[T]) -> bool
+    where
+        T: PartialEq,
+    {
+        self.output(rank).is_none_or(|right| *right == *output)
+    }
+
     /// The rank's output, if the collective defines it.
     pub fn output(&self, rank: Rank) -> Option<Cow<'_, [T]>> {
         let share_of = |buffer: &[T]| {

@@ -81,13 +81,16 @@ impl Lowering {
             1 => [Layout::Paired, Layout::Separate],
             _ => [Layout::Separate, Layout::Paired],
         };
-        let mut first_refusal = None;
+        // The paired layout is the more compact, so its refusal shows how far off the program is.
+        let mut nearest_miss = None;
         for layout in layouts {
             loop {
                 let program = self.build(&schedule, layout, lanes, degree)?;
                 let Some(runtime) = self.runtime else { return Ok(program) };
                 let Err(refusal) = runtime.check(&program) else { return Ok(program) };
-                first_refusal.get_or_insert(refusal);
+                if layout == Layout::Paired {
+                    nearest_miss = Some(refusal);
+                }
                 let blocks = program.ranks().iter().flat_map(|rank| &rank.blocks);
                 let longest = blocks.map(|block| block.steps.len() as u32).max().unwrap_or(0);
                 lanes = (lanes + 1).max((lanes * longest).div_ceil(runtime.max_steps()));
@@ -99,7 +102,7 @@ impl Lowering {
             }
             lanes = self.instances.get();
         }
-        Err(first_refusal.map_or(Error::Empty, Error::from))
+        Err(nearest_miss.map_or(Error::Empty, Error::from))
     }
 
     fn build(

@@ -18,7 +18,10 @@ mod steps;
 
 pub use steps::{Stepped, in_steps};
 
-use self::{flood::Flood, hops::Hops};
+use self::{
+    flood::Flood,
+    hops::{Hops, Way},
+};
 use crate::{
     Collective, Error, Rank, Schedule, Shape, Timeline, cost, limits, network::Network,
     schedule::Transfer,
@@ -45,34 +48,38 @@ pub struct Synthesis {
 pub fn synthesize(network: &Network, shape: Shape, chunk_bytes: u64) -> Result<Synthesis, Error> {
     network.check_carries(shape)?;
     limits::MOVES.check(u64::from(shape.buffer_chunks()) * u64::from(shape.ranks() - 1))?;
-    let hops = network.hops()?;
-    let forward = || Hops::new(network, &hops, chunk_bytes, |src, dst| (src, dst));
-    let backward = || Hops::new(network, &hops, chunk_bytes, |src, dst| (dst, src));
-    let reversed = |flood: Flood| flood.transfers.into_iter().rev().map(Transfer::reversed);
+    let routes = network.hops()?;
     let bound = || cost::whole_chunk_bound_us(network, shape, chunk_bytes).unwrap_or(0.0);
-    let port_bound = cost::port_bound_us(network, shape, chunk_bytes);
+    if shape.collective() == Collective::AllToAll {
+        let hops = Hops::new(network, &routes, chunk_bytes, Way::Forward);
+        let schedule = Schedule::new(shape, exchange::route_all(&hops, shape)?)?;
+        let timeline = Timeline::in_order(schedule, network, chunk_bytes, cost::Order::AsReady)?;
+        return Ok(Synthesis { timeline, lower_bound_us: bound() });
+    }
 
-    let (transfers, lower_bound_us) = match shape.collective() {
-        Collective::AllGather | Collective::Broadcast(_) => {
-            let (flood, lower_bound_us) = best_flood(&forward(), shape, port_bound, bound);
-            let schedule = Schedule::new(shape, flood.transfers)?;
-            let timeline = Timeline::new(schedule, flood.starts_us, chunk_bytes)?;
-            return Ok(Synthesis { timeline, lower_bound_us });
-        }
-        Collective::ReduceScatter | Collective::Reduce(_) => {
-            let (flood, lower_bound_us) = best_flood(&backward(), shape, port_bound, bound);
-            (reversed(flood).collect(), lower_bound_us)
-        }
-        Collective::AllReduce => {
-            let half = |hops, collective| {
-                let even = Shape::new(collective, shape.ranks(), shape.share() / shape.ranks());
-                let goal = even.map_or(0.0, |even| cost::port_bound_us(network, even, chunk_bytes));
-                best_flood(&hops, shape, goal, || goal).0
-            };
-            let up = reversed(half(backward(), Collective::ReduceScatter));
-            (up.chain(half(forward(), Collective::AllGather).transfers).collect(), bound())
-        }
-        Collective::AllToAll => (exchange::route_all(&forward(), shape)?, bound()),
+    let choices = hops::worth_flooding(routes, network, chunk_bytes);
+    let flood = |way, quick_bound_us, bound: &dyn Fn() -> f64| {
+        let hops = |routes: &Vec<_>| Hops::new(network, routes, chunk_bytes, way);
+        best_flood(&choices.iter().map(hops).collect::<Vec<_>>(), shape, quick_bound_us, bound)
+    };
+    let reversed = |flood: Flood| flood.transfers.into_iter().rev().map(Transfer::reversed);
+    let port_bound = |shape| cost::port_bound_us(network, shape, chunk_bytes);
+    let (transfers, lower_bound_us) = if shape.collective() == Collective::AllReduce {
+        let half = |way, collective| {
+            let even = Shape::new(collective, shape.ranks(), shape.share() / shape.ranks());
+            let goal = even.map_or(0.0, port_bound);
+            flood(way, goal, &|| goal).0
+        };
+        let up = reversed(half(Way::Backward, Collective::ReduceScatter));
+        (up.chain(half(Way::Forward, Collective::AllGather).transfers).collect(), bound())
+    } else if shape.collective().reduces() {
+        let (flood, lower_bound_us) = flood(Way::Backward, port_bound(shape), &bound);
+        (reversed(flood).collect(), lower_bound_us)
+    } else {
+        let (flood, lower_bound_us) = flood(Way::Forward, port_bound(shape), &bound);
+        let timeline =
+            Timeline::new(Schedule::new(shape, flood.transfers)?, flood.starts_us, chunk_bytes)?;
+        return Ok(Synthesis { timeline, lower_bound_us });
     };
     let timeline = Timeline::earliest(Schedule::new(shape, transfers)?, network, chunk_bytes)?;
     Ok(Synthesis { timeline, lower_bound_us })
@@ -84,27 +91,31 @@ fn origin(shape: Shape, chunk: u32) -> Rank {
     shape.collective().root().unwrap_or(Rank(dealt as u32))
 }
 
-/// Floods until one meets the bound or the effort is spent. Returns the best, and the bound.
+/// Floods over each choice of hops in turn, until one meets the bound or the effort is spent.
 ///
-/// The full bound is worked out only if the first flood misses the quick one.
+/// Returns the best, and the bound, which is worked out only if the first misses the quick one.
 fn best_flood(
-    hops: &Hops,
+    choices: &[Hops],
     shape: Shape,
     quick_bound_us: f64,
     bound_us: impl Fn() -> f64,
 ) -> (Flood, f64) {
     let origins: Vec<_> = (0..shape.chunk_ids()).map(|chunk| origin(shape, chunk)).collect();
     let meets = |flood: &Flood, bound_us: f64| flood.finish_us <= bound_us * (1.0 + 1e-6);
-    let mut best = flood::run(hops, &origins, 0);
+    let mut best = flood::run(&choices[0], &origins, 0);
     if meets(&best, quick_bound_us) {
         return (best, quick_bound_us);
     }
     let bound_us = bound_us();
-    for attempt in 1..(EFFORT / best.effort.max(1)).min(MOST_FLOODS) {
+    for attempt in 1..(EFFORT / best.effort.max(1)).clamp(choices.len(), MOST_FLOODS) {
         if meets(&best, bound_us) {
             break;
         }
-        let flood = flood::run(hops, &origins, attempt as u64);
+        let flood = flood::run(
+            &choices[attempt % choices.len()],
+            &origins,
+            (attempt / choices.len()) as u64,
+        );
         if flood.finish_us < best.finish_us {
             best = flood;
         }

@@ -87,7 +87,7 @@ fn large_worlds_are_fitted_into_rccl() {
 fn what_cannot_fit_is_refused_with_the_limit() {
     assert_eq!(
         lowered(Algorithm::AllPairs, AllReduce, 70).unwrap_err().to_string(),
-        "rccl allows 64 blocks on a rank, but rank 0 needs 138"
+        "rccl allows 64 blocks on a rank, but rank 0 needs 69"
     );
     let huge = Algorithm::Ring.generate(AllGather, 1 << 13, 1);
     assert!(matches!(huge, Err(Error::TooLarge { .. })));

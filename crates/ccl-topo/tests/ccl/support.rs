@@ -63,7 +63,7 @@ pub(crate) fn prove_and_run(program: &Program) {
             Executor::new(program, placement).unwrap_or_else(|e| panic!("{header:?}: {e}"));
         let outputs = executor.run(&inputs, u64::wrapping_add).unwrap();
         for (rank, output) in Rank::all(header.shape.ranks()).zip(outputs) {
-            assert!(reference.output(rank).is_none_or(|right| *right == output), "{header:?}");
+            assert!(reference.accepts(rank, &output), "{header:?}");
         }
     }
 }

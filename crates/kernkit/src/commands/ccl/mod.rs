@@ -1,14 +1,63 @@
 //! `kernkit ccl`.
 
-use anyhow::Result;
+mod cost;
+mod inputs;
+mod run;
+mod show;
+mod synth;
+mod topo;
+mod verify;
 
-use crate::{Verdict, report::Format};
+use anyhow::Result;
+use ccl_topo::Error;
+use serde_json::Value;
+
+use crate::{
+    Verdict, progress,
+    report::{Format, rounded},
+};
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// List each rank's neighbours in a built-in topology
+    Neighbors(topo::Neighbors),
+    /// List a machine's GPU-to-GPU paths, or check a network
+    Topo(topo::Topo),
+    /// Make a proved schedule, an MSCCL file, or the best files for all sizes
+    Synth(synth::Args),
+    /// Prove an MSCCL file or a timed schedule
+    Verify(verify::Args),
+    /// Time an MSCCL file in the cost model, or find the best algorithm for each size
+    Cost(cost::Args),
+    /// Run an MSCCL file on real buffers and check the result
+    Run(run::Args),
+    /// Draw a network, or a schedule over time
+    Show(show::Args),
+}
 
 impl Command {
-    pub(crate) fn run(self, _: Format) -> Result<Verdict> {
-        match self {}
+    pub(crate) fn run(self, format: Format) -> Result<Verdict> {
+        let outcome = match self {
+            Self::Neighbors(args) => args.run(format),
+            Self::Topo(args) => args.run(format),
+            Self::Synth(args) => args.run(format),
+            Self::Verify(args) => args.run(format),
+            Self::Cost(args) => args.run(format),
+            Self::Run(args) => args.run(format),
+            Self::Show(args) => args.run(),
+        };
+        // These are failed checks of input that was understood.
+        outcome.or_else(|error| match error.downcast_ref() {
+            Some(Error::Refused(_) | Error::Fault(_) | Error::NoSteps { .. }) => {
+                progress::note(format_args!("failed: {error:#}"));
+                Ok(Verdict::Failed)
+            }
+            _ => Err(error),
+        })
     }
+}
+
+/// A time or a bandwidth, without the noise of its last bits.
+fn figure(value: f64) -> Value {
+    rounded(value, 9)
 }
