@@ -19,7 +19,9 @@ pub enum Error {
     RankOutside { rank: Rank, ranks: u32 },
     #[error("the collective has {collective} ranks but the network or the MPI job has {network}")]
     RankMismatch { collective: u32, network: u32 },
-    #[error("no path leads from rank {src} to rank {dst}")]
+    #[error(
+        "no path leads from rank {src} to rank {dst} (ranks count from 0, and a link goes one way)"
+    )]
     Unreachable { src: Rank, dst: Rank },
     #[error("link {src} to {dst}: {cause}")]
     BadLink { src: u32, dst: u32, cause: &'static str },

@@ -28,6 +28,8 @@ pub const LINKS: Limit = Limit { what: "links", most: 1 << 22 };
 pub const CHUNKS: Limit = Limit { what: "chunks over all ranks", most: 1 << 26 };
 /// Chunks moved by a schedule, or handled by a program's steps.
 pub const MOVES: Limit = Limit { what: "chunk moves", most: 1 << 25 };
+/// Chunks in a program's buffers, beyond two for each chunk that its steps handle.
+pub const UNUSED_CHUNKS: Limit = Limit { what: "unused chunks", most: 1 << 22 };
 /// Nesting of an XML file.
 pub const XML_DEPTH: Limit = Limit { what: "levels of nesting", most: 64 };
 /// GPUs in a topology file.

@@ -139,11 +139,15 @@ impl Program {
         if let Some(rank) = peers.find(|peer| peer.0 >= world) {
             return Err(Error::RankOutside { rank, ranks: world });
         }
+        let steps = blocks().flat_map(|block| &block.steps);
+        let moves = steps.map(|step| u64::from(step.moves().max(1))).sum::<u64>();
+        limits::MOVES.check(moves)?;
         let scratch =
             ranks.iter().map(|rank| u64::from(rank.buffer_chunks[Buffer::Scratch as usize]));
-        limits::CHUNKS.check(scratch.sum::<u64>())?;
-        let steps = blocks().flat_map(|block| &block.steps);
-        limits::MOVES.check(steps.map(|step| u64::from(step.moves().max(1))).sum::<u64>())?;
+        let chunks = scratch.sum::<u64>() + u64::from(world * header.shape.buffer_chunks());
+        // A proof takes memory for each chunk, which a tiny file must not be able to demand.
+        let most = limits::CHUNKS.most.min(limits::UNUSED_CHUNKS.most + 2 * moves);
+        limits::Limit { what: "chunks of buffers for these steps", most }.check(chunks)?;
         Ok(Self { header, ranks })
     }
 

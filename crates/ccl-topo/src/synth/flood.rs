@@ -13,7 +13,10 @@ use crate::{Rank, schedule::Transfer, time::Time};
 const SAMPLE: u32 = 8;
 /// How many other senders to the same rank a hop leaves chunks to.
 const MOST_DEFERRED_TO: usize = 16;
+/// The most chunks that flood at once.
+const BATCH: usize = 1 << 14;
 
+#[derive(Default)]
 pub(super) struct Flood {
     pub(super) transfers: Vec<Transfer>,
     pub(super) starts_us: Vec<f64>,
@@ -23,7 +26,28 @@ pub(super) struct Flood {
 }
 
 /// Chunk c starts at `origins[c]`, which must be able to reach every rank.
+///
+/// A choice of chunk takes time in proportion to their number, so very many go in batches.
 pub(super) fn run(hops: &Hops, origins: &[Rank], seed: u64) -> Flood {
+    let batches = origins.len().div_ceil(BATCH);
+    if batches == 1 {
+        return run_batch(hops, origins, seed);
+    }
+    let mut all = Flood::default();
+    for first in 0..batches {
+        let some: Vec<_> = origins[first..].iter().copied().step_by(batches).collect();
+        let batch = run_batch(hops, &some, seed);
+        let renumber =
+            |t: &Transfer| Transfer { chunk: first as u32 + t.chunk * batches as u32, ..*t };
+        all.transfers.extend(batch.transfers.iter().map(renumber));
+        all.starts_us.extend(batch.starts_us.iter().map(|start| start + all.finish_us));
+        all.finish_us += batch.finish_us;
+        all.effort += batch.effort;
+    }
+    all
+}
+
+fn run_batch(hops: &Hops, origins: &[Rank], seed: u64) -> Flood {
     let (ranks, chunks) = (hops.into.len(), origins.len());
     let mut have = ChunkSets::new(ranks, chunks);
     (0..).zip(origins).for_each(|(chunk, &origin)| have.insert(origin, chunk));
@@ -48,8 +72,7 @@ pub(super) fn run(hops: &Hops, origins: &[Rank], seed: u64) -> Flood {
         result: Flood {
             transfers: Vec::with_capacity(moves),
             starts_us: Vec::with_capacity(moves),
-            finish_us: 0.0,
-            effort: 0,
+            ..Flood::default()
         },
     };
     flooding.finish()

@@ -77,7 +77,7 @@ fn bad_programs_name_line_and_cause() {
             "nchunksperloop=\"2000000000\"",
             "line 1: <algo>: 6000000000 chunks",
         ),
-        ("s_chunks=\"0\"", "s_chunks=\"2000000000\"", "2000000000 chunks over all ranks"),
+        ("s_chunks=\"0\"", "s_chunks=\"2000000000\"", "2000000009 chunks of buffers"),
         ("cnt=\"1\"", "cnt=\"2000000000\"", "2000000023 chunk moves"),
         ("tb id=\"1\"", "tb id=\"9\"", "the file lacks block 1 of gpu 0"),
         ("send=\"1\"", "send=\"3\"", "line 3: <tb>: rank 3 is outside a world of 3"),

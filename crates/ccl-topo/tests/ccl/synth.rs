@@ -56,6 +56,24 @@ fn regular_networks_reach_the_bound() {
 }
 
 #[test]
+fn very_many_chunks_go_in_batches() {
+    assert_eq!(times(&built_in("ring", 3), AllGather, 6000), (6000.0, 6000.0));
+}
+
+#[test]
+fn a_large_fabric_is_as_fast_as_its_ports() {
+    let leaves = (0..72).map(|rank| (rank, 72 + rank / 8, 1.0));
+    let fabric = cabled(72, leaves.chain((72..81).map(|leaf| (leaf, 81, 1.0))));
+    assert_eq!(times(&fabric, AllGather, 1), (71.0, 71.0));
+}
+
+#[test]
+fn an_all_to_all_is_spread_over_the_shortest_paths() {
+    let (time_us, bound_us) = times(&built_in("mesh:6x6", 36), AllToAll, 1);
+    assert!(time_us <= 1.15 * bound_us, "{time_us} against {bound_us}");
+}
+
+#[test]
 fn a_slow_link_is_left_idle_rather_than_waited_for() {
     let network = cabled(3, [(0, 1, 1.0), (1, 2, 1.0), (0, 2, 0.01)]);
     assert_eq!(times(&network, AllGather, 1).0, 2.0);

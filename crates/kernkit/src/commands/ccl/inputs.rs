@@ -11,7 +11,7 @@ use ccl_topo::{
     topology::Topology,
 };
 
-use crate::files::{InFile, read_text};
+use crate::files::{InFile, has_extension, read_text};
 
 /// Where the network comes from.
 #[derive(clap::Args)]
@@ -138,6 +138,6 @@ pub(super) fn read_program(path: &Path) -> Result<Program> {
     Program::from_xml(&read_text(path)?).in_file(path)
 }
 
-pub(super) fn is_xml(text: &str) -> bool {
-    text.trim_start().starts_with('<')
+pub(super) fn is_xml(path: &Path, text: &str) -> bool {
+    has_extension(path, "xml") || text.trim_start().starts_with('<')
 }

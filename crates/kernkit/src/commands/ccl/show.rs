@@ -38,7 +38,7 @@ impl Args {
     }
 
     fn draw(&self, path: &Path, text: &str) -> Result<String> {
-        let network = match is_xml(text) {
+        let network = match is_xml(path, text) {
             true if text.contains("<algo") => return self.draw_program(path, text),
             true => Machine::from_xml(text).and_then(|machine| machine.network()),
             false if Table::open(text, &[&["start_us"]]).is_ok() => {

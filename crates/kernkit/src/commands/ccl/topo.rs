@@ -73,7 +73,7 @@ impl Topo {
             return check(&self.network.load(None)?, format);
         };
         let text = read_text(path)?;
-        if !is_xml(&text) {
+        if !is_xml(path, &text) {
             let network = Network::from_edge_list(&text).in_file(path)?;
             return check(&self.network.damage(network)?, format);
         }

@@ -37,7 +37,7 @@ impl Args {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
         let spinner = progress::spinner("verifying");
         let text = read_text(&self.file)?;
-        let (report, passed) = if is_xml(&text) {
+        let (report, passed) = if is_xml(&self.file, &text) {
             self.program(&Program::from_xml(&text).in_file(&self.file)?)
         } else {
             self.timeline(&text)?
