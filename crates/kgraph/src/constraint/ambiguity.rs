@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Violation;
 use crate::{
-    Access, ControlEdge, ControlTag, Id, KernelGraph, NodeOrder, Op, Order, Region, Schedule,
+    Access, ControlEdge, Id, KernelGraph, NodeOrder, Op, Order, Region, Schedule,
     expr::{VarId, Vars},
     signature::BufferId,
 };
