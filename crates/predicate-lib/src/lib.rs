@@ -51,6 +51,8 @@ mod library;
 pub mod log;
 mod merge;
 mod table;
+#[cfg(feature = "tensile")]
+pub mod tensile;
 mod traits;
 
 pub use cache::{Cache, Cached};

@@ -1,6 +1,6 @@
 //! The tree of a library, and the ways to ask it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Entry, Forest, Predicate, ProblemOf, Property, PropertyOf, Solution, Table};
 
@@ -125,7 +125,7 @@ impl<S: Solution> Library<S> {
 
     /// Up to `count` different solutions, the most promising first.
     pub fn top(&self, problem: &ProblemOf<S>, count: usize) -> Vec<&S> {
-        let mut top = Top { found: Vec::new(), count };
+        let mut top = Top { found: Vec::new(), seen: BTreeSet::new(), count };
         self.fill(problem, &mut top);
         top.found
     }
@@ -160,6 +160,7 @@ impl<S: Solution> Library<S> {
             Self::Map(map) => {
                 map.branch(problem).into_iter().for_each(|it| it.collect_usable(problem, found));
             }
+            Self::Table(table) => found.extend(table.usable(problem)),
             leaf => found.extend(usable(leaf.own_solutions(), problem)),
         }
     }
@@ -203,6 +204,7 @@ impl<S: Solution> Map<S> {
 /// The different solutions found so far, up to a count.
 pub(crate) struct Top<'a, S> {
     found: Vec<&'a S>,
+    seen: BTreeSet<&'a S>,
     count: usize,
 }
 
@@ -211,12 +213,16 @@ impl<'a, S: Solution> Top<'a, S> {
         self.count - self.found.len()
     }
 
+    pub(crate) fn has(&self, solution: &S) -> bool {
+        self.seen.contains(solution)
+    }
+
     pub(crate) fn extend(&mut self, solutions: impl IntoIterator<Item = &'a S>) {
         let mut solutions = solutions.into_iter();
         while self.missing() > 0
             && let Some(solution) = solutions.next()
         {
-            if !self.found.contains(&solution) {
+            if self.seen.insert(solution) {
                 self.found.push(solution);
             }
         }

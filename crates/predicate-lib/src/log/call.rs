@@ -81,6 +81,8 @@ pub struct Call {
     pub imaginary: [bool; 2],
     /// The type of the bias, which has one element for each of the M rows, if there is one.
     pub bias: Option<ElementType>,
+    /// The matrix whose sums a bias gradient holds: `a`, `b` or `d`.
+    pub bias_source: char,
     /// The activation in lower case, such as `relu` or `gelu`, if there is one.
     pub activation: Option<String>,
     /// Whether the function has no D of its own and overwrites C.
@@ -124,17 +126,13 @@ impl Call {
         };
         let (m, n, k) = (size(&["m", "sizem"])?, size(&["n", "sizen"])?, size(&["k", "sizek"])?);
         let transpose = |names| Ok(fields.get(names, "N, T or C")?.unwrap_or_default());
-        let trans_a = transpose(&["transA", "transposeA"])?;
-        let trans_b = transpose(&["transB", "transposeB"])?;
+        let trans_a: Transpose = transpose(&["transA", "transposeA"])?;
+        let trans_b: Transpose = transpose(&["transB", "transposeB"])?;
         let default = if api == Api::Rocblas { ElementType::F32 } else { ElementType::F16 };
         let precision = fields.get(&["precision", "r"], TYPE)?.or(function.precision);
         let precision = precision.unwrap_or(default);
-        let stored = |trans, rows, columns| match trans {
-            Transpose::N => (rows, columns),
-            _ => (columns, rows),
-        };
-        let a = matrix(fields, ["a_type", "lda", "stride_a"], precision, stored(trans_a, m, k))?;
-        let b = matrix(fields, ["b_type", "ldb", "stride_b"], precision, stored(trans_b, k, n))?;
+        let a = matrix(fields, ["a_type", "lda", "stride_a"], precision, trans_a.stored(m, k))?;
+        let b = matrix(fields, ["b_type", "ldb", "stride_b"], precision, trans_b.stored(k, n))?;
         let c = matrix(fields, ["c_type", "ldc", "stride_c"], precision, (m, n))?;
         let d = match function.in_place {
             true => c,
@@ -171,6 +169,7 @@ impl Call {
             beta,
             imaginary: [alpha_is_complex, beta_is_complex],
             bias: fields.flag(&["bias_vector"]).then(|| bias_type.unwrap_or(d.element)),
+            bias_source: fields.get(&["bias_source"], "a, b or d")?.unwrap_or('d'),
             activation: activation.filter(|name| name != "none"),
             in_place: function.in_place || fields.flag(&["c_equal_d"]),
             strided: function.strided,
@@ -271,6 +270,16 @@ fn flags(fields: Member) -> Result<u32, LogError> {
         Some("stochastic_rounding") => 32,
         Some(_) => fields.get(&["flags"], "a known flag or a number")?.unwrap_or_default(),
     })
+}
+
+impl Transpose {
+    /// The rows and columns in memory of an operand that is read as `rows` by `columns`.
+    pub const fn stored(self, rows: u64, columns: u64) -> (u64, u64) {
+        match self {
+            Self::N => (rows, columns),
+            Self::T | Self::C => (columns, rows),
+        }
+    }
 }
 
 impl FromStr for Transpose {

@@ -93,6 +93,29 @@ impl ElementType {
         TYPES[self as usize].2
     }
 
+    /// The type with this position in the enum, which is TensileLite's code up to `Bf8F8`.
+    pub fn from_code(code: u64) -> Option<Self> {
+        TYPES.get(usize::try_from(code).ok()?).map(|ty| ty.0)
+    }
+
+    /// The types of A and B: itself twice, unless it names a mixed pair.
+    pub const fn operands(self) -> [Self; 2] {
+        match self {
+            Self::F8Bf8 => [Self::F8, Self::Bf8],
+            Self::Bf8F8 => [Self::Bf8, Self::F8],
+            Self::F8Bf8Fnuz => [Self::F8Fnuz, Self::Bf8Fnuz],
+            Self::Bf8F8Fnuz => [Self::Bf8Fnuz, Self::F8Fnuz],
+            _ => [self, self],
+        }
+    }
+
+    /// The type that an A of this type and a B of the other are multiplied in: their mixed pair,
+    /// or else the wider.
+    pub fn multiplied_with(self, other: Self) -> Self {
+        let pair = TYPES.iter().map(|ty| ty.0).find(|ty| ty.operands() == [self, other]);
+        pair.unwrap_or(if other.bits() > self.bits() { other } else { self })
+    }
+
     /// The same type among kernkit's own, if it is one.
     pub fn data_type(self) -> Option<DataType> {
         Some(match self {

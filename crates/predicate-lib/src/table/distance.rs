@@ -26,9 +26,6 @@ pub enum Distance {
     Grid,
 }
 
-/// Above this, a size is not counted in whole tiles of a grid cell.
-const GRID_LIMIT: f64 = 32768.0;
-
 impl Distance {
     /// The distance from a problem's key to an entry's key of the same length.
     pub(super) fn between(self, problem: &[u64], entry: &[u64]) -> f64 {
@@ -40,7 +37,7 @@ impl Distance {
             Self::Ratio => pairs().fold(1.0, |sum, (p, e)| sum + (p / e).ln().abs()),
             Self::JensenShannon => divergences(problem, entry).sum(),
             Self::Random => (FxBuildHasher.hash_one((problem, entry)) >> 11) as f64,
-            Self::Grid => grid(problem, entry),
+            Self::Grid => super::grid::distance(problem, entry),
         }
     }
 
@@ -63,18 +60,4 @@ fn divergences(problem: &[u64], entry: &[u64]) -> impl Iterator<Item = f64> {
         let mean = 0.5 * (p + e);
         0.5 * (p * (p / mean).ln()) + 0.5 * (e * (e / mean).ln())
     })
-}
-
-fn grid(problem: &[u64], entry: &[u64]) -> f64 {
-    let [m, n, cell_m, cell_n] = [problem[0], problem[1], entry[0], entry[1]].map(|it| it as f64);
-    let steps = |size: f64, cell: f64| if size <= GRID_LIMIT { (size / cell).ceil() } else { 1.0 };
-    let (steps_m, steps_n) = (steps(m, cell_m), steps(n, cell_n));
-    let waste = if m <= GRID_LIMIT && n <= GRID_LIMIT {
-        100.0 * steps_m * steps_n / (m * n / (steps_m * cell_m * steps_n * cell_n)).powi(2)
-    } else {
-        10000.0 * steps_m * steps_n * ((m - cell_m).powi(2) + (n - cell_n).powi(2)).sqrt()
-    };
-    // K first, then the batch: the order of the additions decides ties.
-    let rest = problem[2..].iter().zip(&entry[2..]).rev().map(|(&p, &e)| (p as f64, e as f64));
-    rest.fold(waste.round(), |sum, (p, e)| sum + (e - p).abs() / (e + p * 8.0))
 }

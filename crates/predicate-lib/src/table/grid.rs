@@ -2,7 +2,13 @@
 
 use std::ops::Range;
 
-use super::{Distance, Entry, Key};
+use smallvec::SmallVec;
+
+use super::{Entry, Key, guards::Verdicts};
+use crate::Solution;
+
+/// Above this, a size is not counted in whole tiles of a cell.
+const TILED_UP_TO: f64 = 32768.0;
 
 /// The key with its batch, if it has one, folded into the larger of M and N.
 pub(super) fn folded(mut key: Key) -> Key {
@@ -22,7 +28,7 @@ pub(super) fn cells<'a, S>(
     entries: &'a [Entry<S>],
     key: &Key,
     count: usize,
-) -> impl Iterator<Item = &'a [Entry<S>]> + use<'a, S> {
+) -> impl Iterator<Item = Range<usize>> + use<'a, S> {
     let (m, n) = (key[0], key[1]);
     let count = count.min(u32::MAX as usize);
     let mut quota = (2 * count).isqrt().max(1);
@@ -30,12 +36,16 @@ pub(super) fn cells<'a, S>(
     let (mut visited, mut m_end, mut cell) = (0, 0, 0..0);
     let mut backwards = None;
     std::iter::from_fn(move || {
+        let is_next_m = visited == quota && quota != 1;
+        if is_next_m && m_end == entries.len() && cell.end < m_end {
+            cell = m_end..m_end;
+        }
         if cell.end == entries.len() {
             let at: &mut usize = backwards.get_or_insert(cell.start);
             *at = at.checked_sub(1)?;
-            return Some(&entries[*at..=*at]);
+            return Some(*at..*at + 1);
         }
-        let start = if visited == quota && quota != 1 && m_end < entries.len() {
+        let start = if is_next_m {
             (visited, quota) = (1, quota - 1);
             m_end
         } else {
@@ -45,7 +55,7 @@ pub(super) fn cells<'a, S>(
         let same_m = group(entries, start..entries.len(), 0, m);
         m_end = same_m.end;
         cell = group(entries, same_m, 1, n);
-        Some(&entries[cell.clone()])
+        Some(cell.clone())
     })
 }
 
@@ -60,17 +70,43 @@ fn group<S>(entries: &[Entry<S>], within: Range<usize>, axis: usize, size: u64) 
 }
 
 /// The nearest usable entry of a cell, the first on ties.
-pub(super) fn nearest<'a, S>(
-    cell: &'a [Entry<S>],
+pub(super) fn nearest<S: Solution>(
+    entries: &[Entry<S>],
+    cell: Range<usize>,
     key: &Key,
-    is_usable: impl Fn(&S) -> bool,
-) -> Option<&'a Entry<S>> {
-    let (mut best, mut least) = (None, f64::MAX);
-    for entry in cell {
-        let distance = Distance::Grid.between(key, &entry.key);
-        if distance < least && is_usable(&entry.solution) {
-            (best, least) = (Some(entry), distance);
-        }
+    verdicts: &mut Verdicts<S::Predicate>,
+) -> Option<usize> {
+    let waste = waste(key, &entries[cell.start].key);
+    let mut measured: SmallVec<[_; 32]> =
+        cell.map(|at| (with_depth(waste, key, &entries[at].key), at)).collect();
+    let by_distance = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0);
+    let (_, nearest) = measured.iter().copied().min_by(by_distance)?;
+    if !verdicts.is_usable(nearest) {
+        measured.retain(|&mut (_, at)| verdicts.is_usable(at));
+        return measured.into_iter().min_by(by_distance).map(|(_, at)| at);
     }
-    best
+    Some(nearest)
+}
+
+pub(super) fn distance(problem: &[u64], entry: &[u64]) -> f64 {
+    with_depth(waste(problem, entry), problem, entry)
+}
+
+/// How badly whole tiles of the entry's M and N cover the problem's.
+fn waste(problem: &[u64], entry: &[u64]) -> f64 {
+    let [m, n, cell_m, cell_n] = [problem[0], problem[1], entry[0], entry[1]].map(|it| it as f64);
+    let steps = |size: f64, cell: f64| if size <= TILED_UP_TO { (size / cell).ceil() } else { 1.0 };
+    let (steps_m, steps_n) = (steps(m, cell_m), steps(n, cell_n));
+    let waste = if m <= TILED_UP_TO && n <= TILED_UP_TO {
+        100.0 * steps_m * steps_n / (m * n / (steps_m * cell_m * steps_n * cell_n)).powi(2)
+    } else {
+        10000.0 * steps_m * steps_n * ((m - cell_m).powi(2) + (n - cell_n).powi(2)).sqrt()
+    };
+    waste.round()
+}
+
+/// Adds K's share and then the batch's: the order of the additions decides ties.
+fn with_depth(waste: f64, problem: &[u64], entry: &[u64]) -> f64 {
+    let rest = problem[2..].iter().zip(&entry[2..]).rev().map(|(&p, &e)| (p as f64, e as f64));
+    rest.fold(waste, |sum, (p, e)| sum + (e - p).abs() / (e + p * 8.0))
 }

@@ -2,12 +2,26 @@
 
 mod distance;
 mod grid;
+mod guards;
+mod space;
 
-use std::cmp::Ordering;
+use std::{
+    cmp::{Ordering, Reverse},
+    collections::BinaryHeap,
+    ops::Range,
+    sync::OnceLock,
+};
 
 pub use distance::Distance;
 
+use self::{
+    guards::{Guards, Verdicts},
+    space::Space,
+};
 use crate::{MergeError, ProblemOf, Property, PropertyOf, ShapeError, Solution, library::Top};
+
+/// Up to this many solutions, a search for each is faster than ranking every entry.
+const FEW: usize = 16;
 
 /// A size: one number for each of a table's properties.
 pub type Key = smallvec::SmallVec<[u64; 4]>;
@@ -35,11 +49,22 @@ impl<S> Entry<S> {
 }
 
 /// Tuned sizes, searched for the same or the nearest one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Table<S: Solution> {
     properties: Vec<PropertyOf<S>>,
     distance: Distance,
     entries: Vec<Entry<S>>,
+    /// Both are built by the first lookup that needs them, since most of a library's tables are
+    /// for other devices and types.
+    guards: OnceLock<Box<Guards<S::Predicate>>>,
+    space: OnceLock<Box<Space>>,
+}
+
+impl<S: Solution> PartialEq for Table<S> {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.properties, self.distance, &self.entries)
+            == (&other.properties, other.distance, &other.entries)
+    }
 }
 
 impl<S: Solution> Table<S> {
@@ -59,7 +84,7 @@ impl<S: Solution> Table<S> {
             return Err(ShapeError::KeyLength { expected, found: entry.key.len() });
         }
         entries.sort_by(Entry::by_key_then_speed);
-        Ok(Self { properties, distance, entries })
+        Ok(Self { properties, distance, entries, guards: OnceLock::new(), space: OnceLock::new() })
     }
 
     /// What the keys hold.
@@ -93,96 +118,154 @@ impl<S: Solution> Table<S> {
         self.entries.extend(other.entries);
         self.entries.sort_by(|a, b| a.by_key_then_speed(b).then(a.solution.cmp(&b.solution)));
         self.entries.dedup();
-        Ok(self)
+        Ok(Self { guards: OnceLock::new(), space: OnceLock::new(), ..self })
     }
 
+    /// The different solutions, in their order.
     pub(crate) fn solutions(&self) -> impl Iterator<Item = &S> {
-        self.entries.iter().map(|entry| &entry.solution)
+        self.guards().representatives().map(|entry| &self.entries[entry].solution)
+    }
+
+    /// The different usable solutions, in their order.
+    pub(crate) fn usable(&self, problem: &ProblemOf<S>) -> Vec<&S> {
+        let Some(mut verdicts) = self.guards().verdicts(problem) else { return Vec::new() };
+        let usable = self.guards().representatives().filter(|&entry| verdicts.is_usable(entry));
+        usable.map(|entry| &self.entries[entry].solution).collect()
     }
 
     pub(crate) fn best(&self, problem: &ProblemOf<S>) -> Option<&Entry<S>> {
         let key = self.key(problem);
-        let is_usable = |solution: &S| solution.is_usable(problem);
-        match self.distance {
-            Distance::Exact | Distance::Equality => {
-                self.same_key(&key).find(|entry| is_usable(&entry.solution))
-            }
-            Distance::Grid => grid::cells(&self.entries, &key, 1)
-                .find_map(|cell| grid::nearest(cell, &key, is_usable)),
-            _ => self.scan(&key, is_usable),
+        if let Distance::Exact | Distance::Equality = self.distance {
+            return self.entries[self.same_key(&key)]
+                .iter()
+                .find(|it| it.solution.is_usable(problem));
         }
+        let mut verdicts = self.guards().verdicts(problem)?;
+        let found = match self.distance {
+            Distance::Grid => grid::cells(&self.entries, &key, 1)
+                .find_map(|cell| grid::nearest(&self.entries, cell, &key, &mut verdicts)),
+            _ if let Some(space) = self.space() => {
+                self.nearest_in(space, &key, &mut verdicts, &|_| true)
+            }
+            _ => self.scan(&key, 0..self.entries.len(), |entry| verdicts.is_usable(entry)),
+        };
+        found.map(|entry| &self.entries[entry])
     }
 
     pub(crate) fn fill<'a>(&'a self, problem: &ProblemOf<S>, top: &mut Top<'a, S>) {
-        let key = self.key(problem);
-        let is_usable = |solution: &S| solution.is_usable(problem);
-        let solution = |entry: &'a Entry<S>| &entry.solution;
+        let Some(mut verdicts) = self.guards().verdicts(problem) else { return };
+        let (key, solution) = (self.key(problem), |entry: usize| &self.entries[entry].solution);
         if self.distance == Distance::Grid {
             let cells = grid::cells(&self.entries, &key, top.missing());
-            top.extend(cells.filter_map(|it| grid::nearest(it, &key, is_usable)).map(solution));
-        } else {
-            top.extend(self.best(problem).map(solution));
-            top.extend(self.in_order(&key).into_iter().map(solution).filter(|it| is_usable(it)));
+            let nearest = |cell| grid::nearest(&self.entries, cell, &key, &mut verdicts);
+            return top.extend(cells.filter_map(nearest).map(solution));
+        }
+        if let Some(space) = self.space().filter(|_| top.missing() <= FEW) {
+            while top.missing() > 0
+                && let Some(entry) =
+                    self.nearest_in(space, &key, &mut verdicts, &|it| !top.has(solution(it)))
+            {
+                top.extend([solution(entry)]);
+            }
+            return;
+        }
+        top.extend(self.best(problem).map(|entry| &entry.solution));
+        if top.missing() > 0 {
+            top.extend(
+                self.in_order(&key).filter(|&entry| verdicts.is_usable(entry)).map(solution),
+            );
         }
     }
 
     /// The unusable entries that would have come before the best one, then the best one.
     pub(crate) fn tried(&self, problem: &ProblemOf<S>) -> Vec<&Entry<S>> {
-        let best = self.best(problem);
-        let earlier = self.in_order(&self.key(problem)).into_iter();
-        earlier
+        let (key, best) = (self.key(problem), self.best(problem));
+        self.in_order(&key)
+            .map(|entry| &self.entries[entry])
             .take_while(|&entry| best.is_none_or(|best| !std::ptr::eq(best, entry)))
             .filter(|entry| !entry.solution.is_usable(problem))
             .chain(best)
             .collect()
     }
 
-    /// The entries that can answer a key, the most promising first.
-    fn in_order(&self, key: &Key) -> Vec<&Entry<S>> {
-        match self.distance {
-            Distance::Exact | Distance::Equality => self.same_key(key).collect(),
-            Distance::Grid => grid::cells(&self.entries, key, 1)
-                .flat_map(|cell| self.nearest_first(cell, key))
-                .collect(),
-            _ => self.nearest_first(&self.entries, key).collect(),
+    fn guards(&self) -> &Guards<S::Predicate> {
+        self.guards.get_or_init(|| Guards::new(&self.entries).into())
+    }
+
+    fn space(&self) -> Option<&Space> {
+        let fits =
+            self.distance == Distance::Euclidean && self.properties.len() <= space::MAX_DIMENSIONS;
+        fits.then(|| &**self.space.get_or_init(|| Space::new(&self.entries, self.guards()).into()))
+    }
+
+    fn nearest_in(
+        &self,
+        space: &Space,
+        key: &Key,
+        verdicts: &mut Verdicts<S::Predicate>,
+        is_wanted: &dyn Fn(usize) -> bool,
+    ) -> Option<usize> {
+        match space.nearest(key, verdicts, is_wanted)[..] {
+            [only] => Some(only),
+            ref tied => self.scan(key, tied.iter().copied(), |_| true),
         }
     }
 
-    fn nearest_first<'a>(
-        &self,
-        entries: &'a [Entry<S>],
-        key: &Key,
-    ) -> impl Iterator<Item = &'a Entry<S>> + use<'a, S> {
-        let mut measured: Vec<_> =
-            entries.iter().map(|entry| (self.distance.between(key, &entry.key), entry)).collect();
-        measured.sort_by(|a, b| a.0.total_cmp(&b.0).then(b.1.speed.total_cmp(&a.1.speed)));
-        measured.into_iter().map(|(_, entry)| entry)
+    /// The entries that can answer a key, the most promising first.
+    fn in_order<'a>(&'a self, key: &'a Key) -> Box<dyn Iterator<Item = usize> + 'a> {
+        match self.distance {
+            Distance::Exact | Distance::Equality => Box::new(self.same_key(key)),
+            Distance::Grid => Box::new(
+                grid::cells(&self.entries, key, 1).flat_map(|it| self.nearest_first(it, key)),
+            ),
+            _ => Box::new(self.nearest_first(0..self.entries.len(), key)),
+        }
     }
 
-    fn same_key<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a Entry<S>> {
+    /// A heap, since callers mostly stop after a few.
+    fn nearest_first(&self, entries: Range<usize>, key: &Key) -> impl Iterator<Item = usize> {
+        // The bits of a float that is not negative sort as it does.
+        let rank = |at: usize| {
+            let Entry { key: tuned, speed, .. } = &self.entries[at];
+            let distance = self.distance.between(key, tuned).abs();
+            (Reverse(distance.to_bits()), speed.max(0.0).to_bits(), Reverse(at))
+        };
+        let mut heap: BinaryHeap<_> = entries.map(rank).collect();
+        std::iter::from_fn(move || heap.pop().map(|(_, _, Reverse(at))| at))
+    }
+
+    fn same_key(&self, key: &Key) -> Range<usize> {
         let start = self.entries.partition_point(|entry| entry.key < *key);
         let limit = if self.distance == Distance::Equality { 1 } else { usize::MAX };
-        self.entries[start..].iter().take(limit).take_while(move |entry| entry.key == *key)
+        let same = self.entries[start..].iter().take(limit).take_while(|entry| entry.key == *key);
+        start..start + same.count()
     }
 
-    /// Scans up from the key, then down, each until the first size alone is too far off.
-    fn scan(&self, key: &Key, is_usable: impl Fn(&S) -> bool) -> Option<&Entry<S>> {
-        let (below, above) =
-            self.entries.split_at(self.entries.partition_point(|entry| entry.key < *key));
-        let (mut best, mut least) = (None::<&Entry<S>>, f64::MAX);
-        let directions: [&mut dyn Iterator<Item = &Entry<S>>; 2] =
-            [&mut above.iter(), &mut below.iter().rev()];
+    /// Tensile's search, which also settles ties as it does: up from the key and then down, each
+    /// way until the first size alone is as far off as the best entry so far.
+    fn scan(
+        &self,
+        key: &Key,
+        candidates: impl DoubleEndedIterator<Item = usize> + Clone,
+        mut is_usable: impl FnMut(usize) -> bool,
+    ) -> Option<usize> {
+        let start = self.entries.partition_point(|entry| entry.key < *key);
+        let (mut best, mut least, mut fastest) = (None, f64::MAX, 0.0);
+        let directions: [&mut dyn Iterator<Item = usize>; 2] = [
+            &mut candidates.clone().skip_while(|&at| at < start),
+            &mut candidates.rev().skip_while(|&at| at >= start),
+        ];
         for direction in directions {
-            for entry in direction {
+            for at in direction {
+                let entry = &self.entries[at];
                 if self.distance.of_first_size(key, &entry.key) >= least && entry.key != *key {
                     break;
                 }
                 let distance = self.distance.between(key, &entry.key);
-                let is_faster = || best.is_some_and(|best| entry.speed > best.speed);
-                if (distance < least || (distance == least && is_faster()))
-                    && is_usable(&entry.solution)
+                if (distance < least || (distance == least && entry.speed > fastest))
+                    && is_usable(at)
                 {
-                    (best, least) = (Some(entry), distance);
+                    (best, least, fastest) = (Some(at), distance, entry.speed);
                 }
             }
         }

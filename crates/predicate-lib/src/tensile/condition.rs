@@ -1,0 +1,224 @@
+//! The few forms that all of Tensile's predicates come down to.
+
+use super::{Metric, Operand, Problem, Scalar, quantity::Quantity};
+use crate::log::ElementType;
+
+/// Buffer instructions address this many bytes.
+const BUFFER_BYTES: u64 = 1 << 32;
+/// The most that TensileLite lets a split sum write.
+const MAX_SPLIT_BYTES: u64 = 128 << 20;
+/// Twice the cube of 1500: below this many operations, `Auto` asks for CU efficiency.
+const SMALL_PROBLEM_FLOPS: u64 = 2 * 1500 * 1500 * 1500;
+
+#[derive(Clone, Debug)]
+pub(super) enum Condition {
+    Constant(bool),
+    All(Box<[Self]>),
+    Any(Box<[Self]>),
+    Not(Box<Self>),
+    /// From the first bound to the second, both included.
+    Within(Quantity, u64, u64),
+    Multiple(Quantity, u64),
+    /// The quantity's bit is set.
+    OneOf(Quantity, u64),
+    Same(Quantity, Quantity),
+    /// The types of A, B, C and D.
+    Types([ElementType; 4]),
+    CuEfficiency,
+    /// Operations for each byte moved, with both bounds included.
+    Intensity(f64, f64),
+    /// So many columns of a matrix, and a few elements more, can be addressed as one buffer.
+    Addressable {
+        operand: Operand,
+        columns: u64,
+        more: u64,
+    },
+    /// The tiles of D, times a weight, and times the batch if `batched`, stay within a limit.
+    Tiles {
+        tile: [u64; 2],
+        weight: u64,
+        batched: bool,
+        limit: u64,
+    },
+    /// The workspace holds so many bytes for each element of D.
+    Workspace(u64),
+    /// The workspace holds a partial tile for each compute unit.
+    StreamKWorkspace {
+        tile: [u64; 2],
+        bytes: u64,
+    },
+    /// TensileLite's workspace: bytes for each element of D, and for each of a bias gradient.
+    SplitWorkspace {
+        bytes: u64,
+        bias_bytes: u64,
+    },
+}
+
+impl Condition {
+    pub(super) fn equal(quantity: Quantity, value: u64) -> Self {
+        Self::Within(quantity, value, value)
+    }
+
+    pub(super) fn at_least(quantity: Quantity, value: u64) -> Self {
+        Self::Within(quantity, value, u64::MAX)
+    }
+
+    pub(super) fn one_of(quantity: Quantity, values: impl IntoIterator<Item = u64>) -> Self {
+        let bits = values.into_iter().filter(|&value| value < 64).map(|value| 1 << value);
+        Self::OneOf(quantity, bits.fold(0, |all, bit| all | bit))
+    }
+
+    /// All of the parts, with as little nesting as can be.
+    pub(super) fn all(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut flat = Vec::new();
+        for part in parts {
+            match part {
+                Self::All(inner) => flat.extend(inner),
+                part if part.is_always() => {}
+                part => flat.push(part),
+            }
+        }
+        if flat.len() > 1 {
+            Self::All(flat.into())
+        } else {
+            flat.pop().unwrap_or(Self::Constant(true))
+        }
+    }
+
+    #[inline]
+    pub(super) fn holds(&self, problem: &Problem) -> bool {
+        match self {
+            Self::All(parts) => parts.iter().all(|part| part.part_holds(problem)),
+            _ => self.part_holds(problem),
+        }
+    }
+
+    /// Settles the common forms with no call.
+    #[inline(always)]
+    fn part_holds(&self, problem: &Problem) -> bool {
+        match *self {
+            Self::Constant(holds) => holds,
+            Self::Within(quantity, min, max) => (min..=max).contains(&quantity.of(problem)),
+            Self::Types(types) => problem.matrices.map(|matrix| matrix.element) == types,
+            Self::Addressable { operand, columns, more } => {
+                let matrix = problem.matrices[operand as usize];
+                let elements = matrix.ld.saturating_mul(columns).saturating_add(more);
+                elements.saturating_mul(matrix.element.bits().into()) < 8 * BUFFER_BYTES
+            }
+            _ => self.holds_in_general(problem),
+        }
+    }
+
+    fn holds_in_general(&self, problem: &Problem) -> bool {
+        let [m, n, batch, k] = problem.sizes;
+        let tiles =
+            |[rows, columns]: [u64; 2]| m.div_ceil(rows).saturating_mul(n.div_ceil(columns));
+        match *self {
+            Self::Constant(_)
+            | Self::All(_)
+            | Self::Within(..)
+            | Self::Types(_)
+            | Self::Addressable { .. } => self.holds(problem),
+            Self::Any(ref parts) => parts.iter().any(|part| part.holds(problem)),
+            Self::Not(ref part) => !part.holds(problem),
+            Self::Multiple(quantity, step) => quantity.of(problem).is_multiple_of(step),
+            Self::OneOf(quantity, bits) => bits.unbounded_shr(quantity.of(problem) as u32) & 1 == 1,
+            Self::Same(first, second) => first.of(problem) == second.of(problem),
+            Self::CuEfficiency => match problem.metric {
+                Metric::Auto => product([2, m, n, batch, k]) < SMALL_PROBLEM_FLOPS,
+                metric => metric == Metric::CuEfficiency,
+            },
+            Self::Intensity(min, max) => (min..=max).contains(&intensity(problem)),
+            Self::Tiles { tile, weight, batched, limit } => {
+                product([tiles(tile), weight, if batched { batch } else { 1 }]) <= limit
+            }
+            Self::Workspace(bytes) => product([m, n, batch, bytes]) <= problem.workspace,
+            Self::StreamKWorkspace { tile, bytes } => {
+                let grid = u64::from(problem.device.cu_count);
+                let is_even = product([tiles(tile), batch]).is_multiple_of(grid);
+                let flags = if is_even { 0 } else { 4 * grid };
+                product([tile[0], tile[1], bytes, grid]).saturating_add(flags) <= problem.workspace
+            }
+            Self::SplitWorkspace { bytes, bias_bytes } => {
+                let split = product([m, n, batch, bytes]);
+                let gradient = match problem.bias_source {
+                    _ if !problem.gradient || problem.bias.is_none() => 0,
+                    Operand::A => product([m, bias_bytes]),
+                    Operand::B => product([n, bias_bytes]),
+                    _ if bytes == 0 => product([m, n, batch, (problem.compute.bits() / 8).into()]),
+                    _ => 0,
+                };
+                // A group's need depends on all its members, which one problem does not show.
+                let fits = problem.grouped || split.saturating_add(gradient) <= problem.workspace;
+                fits && split <= MAX_SPLIT_BYTES
+            }
+        }
+    }
+
+    /// Changes the problem, if it fails, towards one that passes. Limits are left as they are.
+    pub(super) fn satisfy(&self, problem: &mut Problem) {
+        if self.holds(problem) {
+            return;
+        }
+        match *self {
+            Self::All(ref parts) => parts.iter().for_each(|part| part.satisfy(problem)),
+            Self::Any(ref parts) => parts.iter().take(1).for_each(|part| part.satisfy(problem)),
+            Self::Within(quantity, min, max) => {
+                quantity.set(problem, quantity.of(problem).min(max).max(min));
+            }
+            Self::Multiple(quantity, step) => {
+                let next = quantity.of(problem).checked_next_multiple_of(step);
+                quantity.set(problem, next.unwrap_or(0));
+            }
+            Self::OneOf(quantity, bits) => _ = quantity.set(problem, bits.trailing_zeros().into()),
+            Self::Types(types) => {
+                problem.matrices.iter_mut().zip(types).for_each(|(matrix, it)| matrix.element = it);
+            }
+            Self::CuEfficiency => problem.metric = Metric::CuEfficiency,
+            _ => {}
+        }
+    }
+
+    /// Whether every problem passes, as far as its form shows.
+    pub(super) fn is_always(&self) -> bool {
+        matches!(
+            self,
+            Self::Constant(true)
+                | Self::Within(Quantity::Stride(_, 0), 1, 1)
+                | Self::Within(_, 0, u64::MAX)
+                | Self::Multiple(_, 1)
+        )
+    }
+
+    /// Whether it fails only for matrices too large to address.
+    pub(super) fn is_address_limit(&self) -> bool {
+        match self {
+            Self::All(parts) => parts.iter().all(Self::is_address_limit),
+            Self::Any(parts) => parts.iter().any(Self::is_address_limit),
+            _ => matches!(self, Self::Addressable { .. }),
+        }
+    }
+
+    /// Whether some problem may pass. It sees through constants and empty ranges only.
+    pub(super) fn may_hold(&self) -> bool {
+        match self {
+            Self::Constant(holds) => *holds,
+            Self::All(parts) => parts.iter().all(Self::may_hold),
+            Self::Any(parts) => parts.iter().any(Self::may_hold),
+            Self::Within(_, min, max) => min <= max,
+            _ => true,
+        }
+    }
+}
+
+fn product<const N: usize>(factors: [u64; N]) -> u64 {
+    factors.into_iter().fold(1, u64::saturating_mul)
+}
+
+fn intensity(problem: &Problem) -> f64 {
+    let [m, n, batch, k] = problem.sizes.map(|size| size as f64);
+    let [a, b, c, _] = problem.matrices.map(|matrix| f64::from(matrix.element.bits()) / 8.0);
+    let reads_c = f64::from(problem.beta != Scalar::Zero);
+    let operations = 2.0 * m * n * batch * (k + reads_c);
+    operations / (batch * (m * k * a + k * n * b + m * n * c * (1.0 + reads_c)))
+}

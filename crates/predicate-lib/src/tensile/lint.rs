@@ -1,0 +1,199 @@
+//! Faults in a library: what can never be selected, and what can never be served.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::{
+    Catalog, Kernel, Library, Predicate, Problem, Scalar,
+    witness::{self, Place},
+};
+use crate::{Distance, Entry, Predicate as _, Row, Solution, Table};
+
+/// Sizes that specialised kernels tend to refuse: the least, odd ones, and thin ones.
+const AWKWARD_SIZES: [[u64; 4]; 5] =
+    [[4093, 4099, 3, 1021], [1, 4096, 1, 4096], [4096, 1, 1, 4096], [4096, 4096, 1, 1], [1; 4]];
+/// How many earlier rows, or entries of one size, each is compared with.
+const LOOK_BACK: usize = 256;
+
+/// A kind of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Fault {
+    /// A plain problem of a type that the library has kernels for gets none.
+    MissingFallback,
+    /// No problem enters a predicate row.
+    UnreachableRow,
+    /// A tuned size is never selected.
+    UnreachableSize,
+    /// Nothing in the library leads to a solution.
+    UnusedSolution,
+}
+
+/// One fault of a library.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// Its kind.
+    pub fault: Fault,
+    /// The problem that shows it, or the way to the row.
+    pub place: String,
+    /// The index of the solution concerned, if there is one.
+    pub index: Option<u32>,
+    /// Why it is a fault.
+    pub detail: String,
+}
+
+/// The faults of a library, by kind and then in the library's order.
+pub fn lint(catalog: &Catalog) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut probed = FxHashSet::default();
+    for place in witness::places(&catalog.library) {
+        match place.library {
+            Library::Rows(rows) => findings.extend(unreachable_rows(&place, rows)),
+            Library::Map(_) => {}
+            leaf => {
+                findings.extend(missing_fallback(&place, &catalog.library, &mut probed));
+                if let (Library::Table(table), Some(reaching)) =
+                    (leaf, place.problem(witness::plain()))
+                {
+                    findings.extend(unreachable_sizes(table, &reaching));
+                }
+            }
+        }
+    }
+    let used = catalog.library.solutions();
+    let unused = catalog.kernels.iter().filter(|kernel| used.binary_search(kernel).is_err());
+    findings.extend(unused.map(|kernel| Finding {
+        fault: Fault::UnusedSolution,
+        place: String::new(),
+        index: Some(kernel.index()),
+        detail: format!("no size, tree or list names {}", kernel.name()),
+    }));
+    findings.sort_by_key(|finding| finding.fault);
+    findings
+}
+
+/// Asks the whole library for awkward problems of the leaf's type, with no restriction on alpha,
+/// beta or C, no workspace and no atomics.
+fn missing_fallback(
+    leaf: &Place,
+    library: &Library,
+    probed: &mut FxHashSet<Problem>,
+) -> Option<Finding> {
+    let general = Problem {
+        alpha: Scalar::Other,
+        beta: Scalar::Other,
+        c_equals_d: false,
+        deterministic: true,
+        workspace: 0,
+        ..witness::plain()
+    };
+    // These are part of a kernel's type, though Tensile has no row for them.
+    let is_typical =
+        |it: &&Predicate| matches!(it.name(), "StridedBatched" | "BetaZero" | "AmaxDCheck");
+    let solutions = leaf.library.solutions();
+    let typical = solutions.first().into_iter().flat_map(|it| it.requirements()).filter(is_typical);
+    let general = witness::passing(general, typical);
+    let problems = AWKWARD_SIZES.map(|sizes| leaf.problem(Problem { sizes, ..general.clone() }));
+    probed.insert(problems[0].clone()?).then_some(())?;
+    let problem = problems.into_iter().flatten().find(|it| library.best(it).is_none())?;
+    let explanation = library.explain(&problem);
+    let detail = match explanation.rejections().next() {
+        Some((kernel, by)) => {
+            format!("no kernel is usable; the nearest, {}, needs {by}", kernel.index())
+        }
+        None => "only exact sizes or unranked kernels are there".into(),
+    };
+    Some(Finding { fault: Fault::MissingFallback, place: problem.to_string(), index: None, detail })
+}
+
+fn unreachable_rows(place: &Place, rows: &[Row<Arc<Kernel>>]) -> Vec<Finding> {
+    let finding = |(position, row): (usize, &Row<Arc<Kernel>>)| {
+        let way = || place.predicates.iter().copied().chain([&row.predicate]);
+        let detail = if row.predicate.condition().may_hold() {
+            let given = way().flat_map(Predicate::conjuncts).collect();
+            let earlier = catch_all(&rows[..position.min(LOOK_BACK)], &row.library, given)?;
+            format!("the earlier row {earlier} answers all its problems")
+        } else {
+            "its predicate never holds".into()
+        };
+        let way: Vec<_> = way().filter(|it| !it.is_always()).map(Predicate::to_string).collect();
+        Some(Finding { fault: Fault::UnreachableRow, place: way.join(" > "), index: None, detail })
+    };
+    rows.iter().enumerate().filter_map(finding).collect()
+}
+
+/// An earlier row that answers every problem that passes `given` and that `library` could answer.
+fn catch_all<'a>(
+    earlier: &'a [Row<Arc<Kernel>>],
+    library: &'a Library,
+    mut given: Vec<&'a Predicate>,
+) -> Option<&'a Predicate> {
+    let entered: Vec<_> =
+        earlier.iter().filter(|it| follows(it.predicate.conjuncts(), &given)).collect();
+    // `all` enters every row, and only it looks at unranked solutions.
+    if entered.is_empty() || matches!(library, Library::Unranked(_)) {
+        return None;
+    }
+    let kernels = library.solutions();
+    let is_common =
+        |it: &&Predicate| kernels.iter().all(|kernel| kernel.requirements().contains(it));
+    given.extend(kernels.first()?.requirements().iter().filter(is_common));
+    entered.into_iter().find(|row| always_answers(&row.library, &given)).map(|row| &row.predicate)
+}
+
+/// Whether every addressable problem that passes `given` gets a kernel.
+fn always_answers(library: &Library, given: &[&Predicate]) -> bool {
+    let is_general = |kernel: &Arc<Kernel>| serves(kernel, given);
+    match library {
+        Library::List(kernels) => kernels.iter().any(is_general),
+        Library::Rows(rows) => rows.iter().any(|row| {
+            follows(row.predicate.conjuncts(), given) && always_answers(&row.library, given)
+        }),
+        Library::Table(table) => {
+            !matches!(table.distance(), Distance::Exact | Distance::Equality)
+                && table.entries().iter().any(|entry| is_general(&entry.solution))
+        }
+        Library::Forest(forest) => forest.fallback().is_some_and(is_general),
+        Library::Map(_) | Library::Unranked(_) => false,
+    }
+}
+
+/// Whether the kernel takes every addressable problem that passes `given`.
+fn serves(kernel: &Kernel, given: &[&Predicate]) -> bool {
+    follows(kernel.requirements().iter().filter(|it| !it.condition().is_address_limit()), given)
+}
+
+/// Whether the given predicates make sure of the wanted ones, as far as their forms show.
+fn follows<'a>(wanted: impl IntoIterator<Item = &'a Predicate>, given: &[&Predicate]) -> bool {
+    wanted.into_iter().all(|it| it.condition().is_always() || given.contains(&it))
+}
+
+fn unreachable_sizes(table: &Table<Arc<Kernel>>, reaching: &Problem) -> Vec<Finding> {
+    let is_exact = table.distance() == Distance::Equality;
+    let why = |faster: &[Entry<Arc<Kernel>>], entry: &Entry<Arc<Kernel>>| {
+        let given: Vec<_> = entry.solution.requirements().iter().collect();
+        let covers = |other: &&Entry<Arc<Kernel>>| is_exact || serves(&other.solution, &given);
+        if let Some(other) = faster.iter().take(LOOK_BACK).find(covers) {
+            return Some(format!(
+                "solution {} comes first at the same size",
+                other.solution.index()
+            ));
+        }
+        let problem = is_exact.then(|| witness::tuned_for(entry, table, reaching))?;
+        let by = entry.solution.ruled_out_by(&Problem { workspace: u64::MAX, ..problem })?;
+        Some(format!("its own solution needs {by}"))
+    };
+    let mut findings = Vec::new();
+    for same_size in table.entries().chunk_by(|a, b| a.key == b.key) {
+        for (position, entry) in same_size.iter().enumerate() {
+            findings.extend(why(&same_size[..position], entry).map(|detail| Finding {
+                fault: Fault::UnreachableSize,
+                place: witness::tuned_for(entry, table, reaching).to_string(),
+                index: Some(entry.solution.index()),
+                detail,
+            }));
+        }
+    }
+    findings
+}

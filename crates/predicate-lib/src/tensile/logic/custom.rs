@@ -1,0 +1,51 @@
+//! Hand-written kernels, whose assembly files have the last word on their parameters.
+
+use std::path::Path;
+
+use core_types::table::decode;
+
+use crate::tensile::{
+    document::{Node, msgpack, yaml},
+    error::{Locate, Result},
+    files,
+};
+
+const SUPPORT: &str = "InternalSupportParams";
+
+/// The name of the solution's hand-written kernel, if it has one.
+pub(super) fn name<'n>(solution: &'n Node) -> Option<&'n str> {
+    solution.get("CustomKernelName")?.as_text().filter(|name| !name.is_empty())
+}
+
+/// The solution in MessagePack, with the `custom.config` of `NAME.s` in the folder laid over it.
+pub(super) fn configured(solution: &Node, folder: &Path) -> Result<Vec<u8>> {
+    let path =
+        files::sibling(folder, solution.field("CustomKernelName")?)?.with_added_extension("s");
+    let bytes = files::read(&path)?;
+    // The YAML stands between two markers. Other lines are blanked, to keep the line numbers.
+    let (mut is_inside, mut text) = (false, String::new());
+    for line in decode(&bytes).lines() {
+        is_inside = line == "---" || (is_inside && line != "...");
+        text.extend([if is_inside { line } else { "" }, "\n"]);
+    }
+    let overlaid = || {
+        let root = yaml::parse(&text)?;
+        let layers = [solution, root.field("custom.config")?];
+        let support = fields_of(layers.iter().filter_map(|layer| layer.get(SUPPORT)))?;
+        let mut fields = fields_of(layers)?;
+        fields.retain(|(key, _)| key.as_text() != Some("ProblemType"));
+        fields.extend([
+            (SUPPORT.into(), Node::map(support)),
+            ("KernelLanguage".into(), "Assembly".into()),
+        ]);
+        Result::<_>::Ok(msgpack::pack(&Node::map(fields)))
+    };
+    overlaid().in_file(&path)
+}
+
+fn fields_of<'n, 'a: 'n>(
+    maps: impl IntoIterator<Item = &'n Node<'a>>,
+) -> Result<Vec<(Node<'a>, Node<'a>)>> {
+    let lists = maps.into_iter().map(Node::read::<&[(Node, Node)]>);
+    Ok(lists.collect::<Result<Vec<_>>>()?.concat())
+}

@@ -1,0 +1,28 @@
+# The kernel parameters of TensileLite 4.33, each with its value in a solution that leaves it out.
+{
+  1LDSBuffer: 0, ActivationAlt: false, ActivationFuncCall: true, ActivationFused: true,
+  AssertAIGreaterThanEqual: -1, AssertAILessThanEqual: -1, AssertFree0ElementMultiple: 1,
+  AssertFree1ElementMultiple: 1, AssertSummationElementMultiple: 1, BufferLoad: true,
+  BufferStore: true, ClusterLocalRead: 1, ConvertAfterDS: false, CustomKernelName: '',
+  DebugStreamK: 0, DepthU: 16, DirectToLds: false, DirectToVgprA: false, DirectToVgprB: false,
+  DirectToVgprSparseMetadata: false, ExpandPointerSwap: true, ForceDisableShadowInit: false,
+  GlobalReadPerMfma: 1, GlobalReadVectorWidthA: -1, GlobalReadVectorWidthB: -1, GlobalSplitU: 1,
+  GlobalSplitUAlgorithm: MultipleBuffer, GlobalSplitUCoalesced: false,
+  GlobalSplitUWorkGroupMappingRoundRobin: false, GroupLoadStore: false, InnerUnroll: 1,
+  InterleaveAlpha: 0, KernelLanguage: Assembly, LdsBlockSizePerPadA: -1, LdsBlockSizePerPadB: -1,
+  LdsBlockSizePerPadMetadata: 0, LdsPadA: -1, LdsPadB: -1, LdsPadMetadata: 0,
+  LocalReadVectorWidth: -1, LocalWritePerMfma: -1, MIArchVgpr: false, MagicDivAlg: 2,
+  MatrixInstruction: [], MaxOccupancy: 40, MaxVgprNumber: 256, MinVgprNumber: 0, NoReject: false,
+  NonTemporal: -1, NonTemporalA: 0, NonTemporalB: 0, NonTemporalC: 0, NonTemporalD: 0,
+  NonTemporalE: 0, NonTemporalMetadata: 0, NonTemporalWS: 0, NumElementsPerBatchStore: 0,
+  NumLoadsCoalescedA: 1, NumLoadsCoalescedB: 1, OptNoLoadLoop: 1, PrefetchGlobalRead: 1,
+  PrefetchLocalRead: 1, PreloadKernArgs: true, ScheduleGlobalRead: 1, ScheduleIterAlg: 3,
+  ScheduleLocalWrite: 1, SourceSwap: false, StaggerU: 32, StaggerUMapping: 0, StaggerUStride: 256,
+  StorePriorityOpt: false, StoreRemapVectorWidth: 0, StoreSyncOpt: 0, StoreVectorWidth: -1,
+  StreamK: 0, StreamKAtomic: 0, StreamKXCCMapping: 0, SuppressNoLoadLoop: false, ThreadTile: [4, 4],
+  TotalVgprNumber: 512, TransposeLDS: -1, UnrollLoopSwapGlobalReadOrder: 0, Use64bShadowLimit: 1,
+  UseInstOffsetForGRO: 0, UseSgprForGRO: -1, VectorStore: -1, VectorWidthA: -1, VectorWidthB: -1,
+  WaveSeparateGlobalReadA: 0, WaveSeparateGlobalReadB: 0, WavefrontSize: 64, WorkGroup: [16, 16, 1],
+  WorkGroupMapping: 8, WorkGroupMappingXCC: 1, WorkGroupMappingXCCGroup: -1,
+  WorkGroupReduction: false
+}

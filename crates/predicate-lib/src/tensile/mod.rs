@@ -1,0 +1,56 @@
+//! Tensile's solution libraries, as rocBLAS and hipBLASLt use them: build, load and ask.
+//!
+//! ```
+//! use predicate_lib::{
+//!     log::{ElementType::F16, Transpose::{N, T}},
+//!     tensile::{self, Device, Problem, Source},
+//! };
+//!
+//! # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernkit/samples/logic");
+//! let built = tensile::build(&tensile::logic_files(&[folder])?, Default::default())?;
+//! let catalog = Source::from_bytes(built.into_dat())?.load()?;
+//!
+//! let device = Device { arch: "gfx942".parse()?, cu_count: 304, is_apu: false };
+//! let problem = Problem::new(device, [T, N], [F16, F16], [4096, 4096, 1, 4096]);
+//! let kernel = catalog.library.best(&problem).expect("the sample has a fallback");
+//! assert!(kernel.name().starts_with("Cijk_Alik_Bljk_HHS_BH_MT256x128x32"));
+//! # Ok::<(), tensile::Error>(())
+//! ```
+
+mod compare;
+mod condition;
+mod document;
+mod error;
+mod files;
+mod kernel;
+mod kernel_reader;
+mod lint;
+mod logic;
+mod meaning;
+mod predicate;
+mod problem;
+mod property;
+mod quantity;
+mod replay;
+mod requests;
+mod source;
+mod tree;
+mod witness;
+
+pub use compare::{Change, diff, problems_of_both};
+pub use error::{Cause, Error};
+pub use files::logic_files;
+pub use kernel::Kernel;
+pub use lint::{Fault, Finding, lint};
+pub use logic::{BuildOptions, Built, MergeOptions, MergedLogic, build, merge_logic};
+pub use predicate::Predicate;
+pub use problem::{Activation, Arch, Device, Metric, Operand, Problem, Scalar, Scaling};
+pub use property::Property;
+pub use replay::{Answer, Fit, NEAR, by_calls};
+pub use requests::{Assumptions, Request, RequestError, read_requests};
+pub use source::{Catalog, Source};
+pub use tree::distance_name;
+pub use witness::tuned_problems;
+
+/// The generic [`Library`](crate::Library), over Tensile's kernels.
+pub type Library = crate::Library<std::sync::Arc<Kernel>>;

@@ -1,0 +1,230 @@
+//! The `library` of a library file: its nodes, read and written.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Predicate, Problem, Property,
+    document::{Node, Read, map},
+    error::{Cause, Locate, Result},
+};
+use crate::{
+    Branch, Distance, Entry, Forest, Key, Library, Map, Predicate as _, Property as _, Row,
+    Solution, Split, Table, Tree,
+};
+
+const DISTANCES: [(&str, Distance); 7] = [
+    ("Euclidean", Distance::Euclidean),
+    ("Equality", Distance::Equality),
+    ("GridBased", Distance::Grid),
+    ("Manhattan", Distance::Manhattan),
+    ("Ratio", Distance::Ratio),
+    ("JSD", Distance::JensenShannon),
+    ("Random", Distance::Random),
+];
+const NO: i64 = -1;
+const YES: i64 = -2;
+const NO_SOLUTION: i64 = -1;
+
+/// What a tree refers to outside itself.
+pub(super) trait Context {
+    type Solution: Solution<Predicate = Predicate>;
+
+    /// The solution that an index names.
+    fn solution(&self, index: &Node) -> Result<Self::Solution>;
+
+    /// The library that stands in for a placeholder.
+    fn part(&mut self, name: &Node, is_wanted: bool) -> Result<Library<Self::Solution>>;
+}
+
+/// Reads a node. `wanted` are the problems that reach it, or `None` if any may.
+pub(super) fn read<C: Context>(
+    node: &Node,
+    wanted: Option<&[&Problem]>,
+    context: &mut C,
+) -> Result<Library<C::Solution>> {
+    let mut below = |node, reaches: &dyn Fn(&Problem) -> bool| {
+        let reaching: Option<Vec<_>> =
+            wanted.map(|problems| problems.iter().copied().filter(|it| reaches(it)).collect());
+        read(node, reaching.as_deref(), context)
+    };
+    Ok(match node.field("type")? {
+        "Hardware" | "Problem" => {
+            let rows = node.field::<&[Node]>("rows")?.iter().map(|row| {
+                let predicate: Predicate = row.field("predicate")?;
+                let library = below(row.field("library")?, &|problem| predicate.holds(problem))?;
+                Ok(Row { predicate, library })
+            });
+            Library::Rows(rows.collect::<Result<_>>()?)
+        }
+        "ProblemMap" => {
+            let property: Property = node.field("property")?;
+            let mut branches = BTreeMap::new();
+            for (key, branch) in node.field::<&[(Node, Node)]>("map")? {
+                let key = key.as_text().map_or_else(|| key.to_string(), String::from);
+                let library = below(branch, &|problem| property.label(problem) == key)?;
+                branches.insert(key, library);
+            }
+            Library::Map(Map { property, branches })
+        }
+        "Matching" => {
+            let entries = entries(node, context)?;
+            let properties: Vec<Property> = node.field("properties")?;
+            let table = Table::new(properties, node.field("distance")?, entries);
+            Library::Table(table.on_line(node.line)?)
+        }
+        "DecisionTree" => {
+            let trees = node.field::<&[Node]>("trees")?.iter().map(|tree| {
+                let solution = context.solution(single(tree.field("value")?)?)?;
+                let mut splits = Vec::new();
+                tree.field::<&Node>("tree")?
+                    .each(|split| split.outline()?.read().map(|it| splits.push(it)))?;
+                Ok(Tree { splits, solution })
+            });
+            let trees = trees.collect::<Result<_>>()?;
+            let fallback = node.get("nullValue").map(|it| optional(single(it)?, context));
+            let forest =
+                Forest::new(node.field("features")?, trees, fallback.transpose()?.flatten());
+            Library::Forest(forest.on_line(node.line)?)
+        }
+        "FreeSize" => {
+            Library::Unranked(entries(node, context)?.into_iter().map(|it| it.solution).collect())
+        }
+        "Single" => optional(node.field("index")?, context)?.into_iter().collect(),
+        "Placeholder" => {
+            context.part(node.field("value")?, wanted.is_none_or(|it| !it.is_empty()))?
+        }
+        other => return Err(node.unknown("library node", other)),
+    })
+}
+
+fn entries<C: Context>(node: &Node, context: &C) -> Result<Vec<Entry<C::Solution>>> {
+    let mut entries = Vec::new();
+    node.field::<&Node>("table")?.each(|row| {
+        let (mut key, mut solution, mut speed) = (Key::new(), None, 0.0);
+        row.fields(|name, value| {
+            match name {
+                b"key" => value.items(|size| size.unsigned().map(|size| key.push(size)))?,
+                b"index" => solution = Some(context.solution(&value.unsigned()?.into())?),
+                b"value" => solution = Some(context.solution(single(&value.outline()?)?)?),
+                b"speed" => speed = value.outline()?.read()?,
+                _ => _ = value.bytes()?,
+            }
+            Ok(())
+        })?;
+        let solution = solution.ok_or_else(|| Cause::Missing("index".into()))?;
+        entries.push(Entry { key, solution, speed });
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
+/// The index in a node that can only be a `Single`.
+fn single<'n, 'a>(node: &'n Node<'a>) -> Result<&'n Node<'a>> {
+    match node.field("type")? {
+        "Single" => node.field("index"),
+        other => Err(node.unknown("leaf of a table or a tree", other)),
+    }
+}
+
+fn optional<C: Context>(index: &Node, context: &C) -> Result<Option<C::Solution>> {
+    (index.read::<i64>()? != NO_SOLUTION).then(|| context.solution(index)).transpose()
+}
+
+/// The form of a library whose first level of rows is for hardware.
+pub(super) fn write<'a, S: Solution<Predicate = Predicate>>(
+    library: &'a Library<S>,
+    is_root: bool,
+    index: &impl Fn(&S) -> i64,
+) -> Node<'a> {
+    let single =
+        |it: Option<&S>| map!("type" => "Single", "index" => it.map_or(NO_SOLUTION, index));
+    match library {
+        // A logic file makes no list of more than one.
+        Library::List(solutions) => single(solutions.first()),
+        Library::Rows(rows) => {
+            let rows = rows.iter().map(|Row { predicate, library }| {
+                map!("predicate" => predicate.form(), "library" => write(library, false, index))
+            });
+            map!("type" => if is_root { "Hardware" } else { "Problem" }, "rows" => Node::list(rows))
+        }
+        Library::Map(Map { property, branches }) => {
+            let branches = branches.iter().map(|(key, it)| (key.as_str(), write(it, false, index)));
+            map!("type" => "ProblemMap", "property" => property.form(), "map" => Node::map(branches))
+        }
+        Library::Table(table) => {
+            let rows = table.entries().iter().map(|entry| {
+                let (key, index) = (Node::list(entry.key.iter().copied()), index(&entry.solution));
+                match table.distance() {
+                    Distance::Grid => map!("key" => key, "index" => index),
+                    _ => map!("key" => key, "index" => index, "speed" => entry.speed),
+                }
+            });
+            map!(
+                "type" => "Matching",
+                "properties" => Node::list(table.properties().iter().map(Property::form)),
+                "table" => Node::list(rows),
+                "distance" => distance_name(table.distance()),
+            )
+        }
+        Library::Forest(forest) => {
+            let trees = forest.trees().iter().map(|Tree { splits, solution }| {
+                map!("tree" => Node::list(splits), "value" => single(Some(solution)))
+            });
+            map!(
+                "type" => "DecisionTree",
+                "features" => Node::list(forest.features().iter().map(Property::form)),
+                "trees" => Node::list(trees),
+                "nullValue" => single(forest.fallback()),
+            )
+        }
+        Library::Unranked(solutions) => {
+            let rows = solutions.iter().map(|solution| map!("index" => index(solution)));
+            map!("type" => "FreeSize", "table" => Node::list(rows))
+        }
+    }
+}
+
+/// Tensile's name for a distance. It calls both ways to match exactly `Equality`.
+pub fn distance_name(distance: Distance) -> &'static str {
+    DISTANCES.iter().find(|(_, known)| *known == distance).map_or("Equality", |(name, _)| name)
+}
+
+impl Read<'_, '_> for Distance {
+    fn read(node: &Node) -> Result<Self> {
+        let name: &str = node.read()?;
+        let known = DISTANCES.iter().find(|(known, _)| *known == name);
+        known.map(|&(_, distance)| distance).ok_or_else(|| node.unknown("distance", name))
+    }
+}
+
+impl Read<'_, '_> for Split {
+    fn read(node: &Node) -> Result<Self> {
+        let branch = |key| match node.field(key)? {
+            NO => Ok(Branch::Answer(false)),
+            YES => Ok(Branch::Answer(true)),
+            _ => node.field(key).map(Branch::Split),
+        };
+        Ok(Self {
+            feature: node.field("featureIdx")?,
+            threshold: node.field::<f64>("threshold")? as f32,
+            at_most: branch("nextIdxLTE")?,
+            above: branch("nextIdxGT")?,
+        })
+    }
+}
+
+impl From<&Split> for Node<'_> {
+    fn from(split: &Split) -> Self {
+        let next = |branch| match branch {
+            Branch::Split(next) => i64::from(next),
+            Branch::Answer(true) => YES,
+            Branch::Answer(false) => NO,
+        };
+        map!(
+            "featureIdx" => split.feature,
+            "threshold" => split.threshold,
+            "nextIdxLTE" => next(split.at_most),
+            "nextIdxGT" => next(split.above),
+        )
+    }
+}
