@@ -125,7 +125,11 @@ fn unsuitable_loops_are_refused() {
         graph.control.unlink(body[3]);
         graph.control.link_before(body[0], body[3]);
     };
+    let read_after = |graph: &mut KernelGraph| {
+        graph.control.insert_after(for_loop, graph.control[body[3]].clone());
+    };
     for (found, expected) in [
+        (refusal(&two, &read_after), "after the loop"),
         (refusal(&SoftwarePipeline { stages: 3, ..two }, &|_| ()), "not sized for 3 stages"),
         (refusal(&SoftwarePipeline { stages: 0, ..two }, &|_| ()), "cannot have 0 stages"),
         (refusal(&two, &commit), "already commits"),

@@ -60,6 +60,10 @@ pub(super) fn one_of(what: &str, ty: Type, types: &[Type]) -> Outcome {
 fn own_fault(graph: &KernelGraph, id: ExprId) -> Option<&'static str> {
     let KernelGraph { exprs, signature, target, .. } = graph;
     let (ty, range) = (exprs.ty(id), exprs.range(id));
+    let converts = |element| match element {
+        DataType::E4m3 | DataType::E5m2 => target.has(Feature::Float8),
+        _ => matches!(element, DataType::F16 | DataType::Bf16),
+    };
     let unless = |holds: bool, fault| (!holds).then_some(fault);
     match exprs[id] {
         Expr::Constant(_) => None,
@@ -76,9 +80,7 @@ fn own_fault(graph: &KernelGraph, id: ExprId) -> Option<&'static str> {
             unless(range.covers(all), "assumes fewer threads or workgroups than there are")
         }
         Expr::Unary(Unary::Unpack(element), _) | Expr::Binary(Binary::Pack(element), ..)
-            if !matches!(element, DataType::F16 | DataType::Bf16)
-                && !(matches!(element, DataType::E4m3 | DataType::E5m2)
-                    && target.has(Feature::Float8)) =>
+            if !converts(element) =>
         {
             Some("converts a type that the target cannot")
         }
@@ -88,12 +90,10 @@ fn own_fault(graph: &KernelGraph, id: ExprId) -> Option<&'static str> {
             let suits = match expr {
                 Expr::Ternary(Ternary::Select, _, a, b) => exprs.ty(a) == exprs.ty(b),
                 Expr::Unary(Unary::Not | Unary::Cast(_), _) => true,
-                Expr::Binary(op, ..)
-                    if matches!(op, Binary::And | Binary::Or | Binary::Xor)
-                        || matches!(op, Binary::Eq | Binary::Ne) =>
-                {
-                    true
-                }
+                Expr::Binary(
+                    Binary::And | Binary::Or | Binary::Xor | Binary::Eq | Binary::Ne,
+                    ..,
+                ) => true,
                 _ => expr.operands().all(|operand| exprs.ty(operand) != Type::Bool),
             };
             unless(suits && result.map(Scalar::ty) == Some(ty), "has operands of the wrong type")

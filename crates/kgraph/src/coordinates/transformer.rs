@@ -1,5 +1,7 @@
 //! Derives indices by composing transforms.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
 
 use super::{Affine, CoordinateError, CoordinateGraph, CoordinateTag, Element, Transform};
@@ -72,10 +74,10 @@ impl Transformer {
                 let index =
                     attempts.reduce(|first, next| first.or_else(|error| next.or(Err(error))));
                 known.extend(index.map(|index| (tag, index)));
-            } else if !known.contains_key(&tag) {
+            } else if let Entry::Vacant(entry) = known.entry(tag) {
                 // This also stands for the dimension on a cycle that leads back to it.
                 let bound = self.bound.get(&tag).copied().ok_or(CoordinateError::Unbound(tag));
-                known.insert(tag, bound);
+                entry.insert(bound);
                 if bound.is_err() {
                     pending.push((tag, true));
                     pending

@@ -130,6 +130,7 @@ impl<'s> Producer<'s> {
             return Err(PassError::at(counted.tag, "contains no CopyAsync"));
         }
         let changed = check_accesses(graph, body, &staged)?;
+        check_later_reads(graph, &schedule.nodes()[schedule.span(counted.tag).end..], &staged)?;
         let first = schedule.span(body[0]).start;
         let in_body = |tag| (first..first + body.len()).contains(&schedule.span(tag).start);
         let roots = body.iter().copied().filter(|&tag| fills(&graph.control[tag], &staged));
@@ -240,6 +241,10 @@ fn check_accesses(
             fault = Some("already commits or awaits the loop's copies");
         }
         op.for_each_buffer(&graph.signature, |buffer, access| {
+            if staged.keys().any(|&other| other != buffer && graph.signature.overlap(other, buffer))
+            {
+                fault = Some("uses a buffer that overlaps a staged one");
+            }
             if access == Access::Read {
                 read.insert(buffer);
                 return;
@@ -252,4 +257,23 @@ fn check_accesses(
         fault.map_or(Ok(()), |cause| Err(PassError::at(tag, cause)))?;
     }
     Ok(changed)
+}
+
+/// Checks that none of the `later` nodes reads what the loop left in a staged buffer.
+fn check_later_reads(
+    graph: &KernelGraph,
+    later: &[ControlTag],
+    staged: &BTreeMap<BufferId, u32>,
+) -> Result<(), PassError> {
+    let mut stale: BTreeSet<_> = staged.keys().collect();
+    for &tag in later {
+        let mut reads = false;
+        graph.control[tag].for_each_address(|at, access| {
+            reads |= stale.remove(&at.buffer) && access == Access::Read
+        });
+        if reads {
+            return Err(PassError::at(tag, "reads a staged buffer after the loop"));
+        }
+    }
+    Ok(())
 }

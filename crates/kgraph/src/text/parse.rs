@@ -29,7 +29,8 @@ impl FromStr for KernelGraph {
             previous: None,
             max_ids: (text.len() / 8).max(FREE_IDS),
         };
-        let lines = text.trim_start_matches('\u{feff}').lines().map(Scanner::new).zip(1..);
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        let lines = lines.map(Scanner::new).zip(1..);
         let mut lines = lines.filter(|(line, _)| line.peek().is_some());
         let mut last = 1;
         for read in [Parser::version, Parser::target, Parser::kernel] {

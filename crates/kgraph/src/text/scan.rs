@@ -14,7 +14,7 @@ pub(super) fn is_word_byte(byte: u8) -> bool {
 
 impl<'t> Scanner<'t> {
     pub(super) fn new(line: &'t str) -> Self {
-        let rest = line.trim_ascii_start();
+        let rest = line.trim_start();
         Self(if rest.starts_with("//") { "" } else { rest })
     }
 

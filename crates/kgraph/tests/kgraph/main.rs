@@ -5,6 +5,8 @@ mod expressions;
 mod inputs;
 mod order;
 #[cfg(feature = "pictures")]
+mod passes;
+#[cfg(feature = "pictures")]
 mod pictures;
 mod safety;
 mod structure;

@@ -32,6 +32,8 @@ fn every_kind_of_line_round_trips() {
 fn text_as_editors_save_it_reads_the_same() {
     let saved = EVERY.replace('\n', " // note\r\n\r\n").replace("  ", "\t").replace("Load", "LOAD");
     assert_eq!(format!("\u{feff}{saved}").parse::<KernelGraph>().unwrap().to_string(), EVERY);
+    let pasted = EVERY.replace('\n', "\r").replace(": ", ":\u{a0}");
+    assert_eq!(pasted.parse::<KernelGraph>().unwrap().to_string(), EVERY);
 }
 
 #[test]
