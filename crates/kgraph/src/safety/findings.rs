@@ -28,6 +28,8 @@ pub enum Rule {
     MatrixFence,
     /// Shared accesses stay in their buffer and their cluster.
     SharedBounds,
+    /// Some of what a shared read reaches has been written.
+    WrittenBeforeRead,
     /// The shared buffers fit the target.
     SharedLimit,
     /// No asynchronous work outlives its wave.
@@ -54,6 +56,7 @@ impl Rule {
             Self::AccumulatorWait => "Accumulator Wait",
             Self::MatrixFence => "Matrix Fence",
             Self::SharedBounds => "Shared Bounds",
+            Self::WrittenBeforeRead => "Written Before Read",
             Self::SharedLimit => "Shared Limit",
             Self::FinishedAtExit => "Finished At Exit",
             Self::PeerLifetime => "Peer Lifetime",

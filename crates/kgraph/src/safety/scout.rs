@@ -25,7 +25,8 @@ const RING: u32 = 64;
 const FUEL: u64 = 30_000;
 
 /// For each line, how far each of three goals was met. A branch is to be taken, skipped and split;
-/// a loop to be repeated, skipped and split; a probe to go round, and to stray.
+/// a loop to be repeated, skipped and split, and entered again after one trip and after more; a
+/// probe to go round, and to stray.
 pub(super) struct Goals(Vec<[u8; 3]>);
 
 impl Goals {
@@ -136,8 +137,12 @@ impl<'g> Scout<'g> {
                     Event::Nothing | Event::Demand(_) => continue,
                     Event::Enter => {
                         let (entries, trips) = loops.entry(line.node).or_default();
-                        (*entries, *trips) = (*entries + 1, 0);
-                        continue;
+                        // A loop's test runs once more than its body, unless it comes last.
+                        let is_first =
+                            matches!(lines[index + 1].step, Step::Test(_) | Step::Poll(_));
+                        let before = std::mem::take(trips).saturating_sub(is_first.into());
+                        *entries += 1;
+                        [(before == 1).into(), (before > 1).into(), 0]
                     }
                     Event::Assert { holds: true } => {
                         conditions += usize::from(goals[index][0] == 0);

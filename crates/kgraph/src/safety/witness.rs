@@ -80,8 +80,7 @@ pub(super) fn choose<'g>(
         let Reach { legal, telling, .. } = search.trials[0].1;
         let small = if legal && telling { lowest } else { first.clone() };
         *first = with(first, |range| (least(range) | 1).saturating_add(2).min(range.max));
-        chosen.insert(1, with(&small, |range| range.max));
-        chosen.push(with(&small, |range| range.min));
+        chosen.extend([with(&small, |range| range.max), with(&small, |range| range.min)]);
     }
     let is_new = |index: usize| !chosen[..index].contains(&chosen[index]);
     (0..chosen.len()).filter(|&index| is_new(index)).map(|index| chosen[index].clone()).collect()
@@ -218,13 +217,8 @@ impl<'s, 'g> Search<'s, 'g> {
             Input::Cluster | Input::Guess => Range::new(0, i32::MAX.into()),
         };
         // Round and ragged sizes, about half as large again each time.
-        let mut rungs: Vec<_> = (0..14).flat_map(|log| [1 << log, (3 << log >> 1) | 1]).collect();
-        rungs.extend([
-            signature.cluster.into(),
-            least(range).saturating_add(1),
-            1 << 20,
-            range.max,
-        ]);
+        let mut rungs: Vec<_> = (0..21).flat_map(|log| [1 << log, (3 << log >> 1) | 1]).collect();
+        rungs.extend([signature.cluster.into(), least(range).saturating_add(1), range.max]);
         self.evaluator.start(from);
         self.evaluator.work += (rungs.len() + self.targets.len()) as u64;
         for target in self.targets.iter().filter_map(|&id| self.evaluator.at_launch(id)) {

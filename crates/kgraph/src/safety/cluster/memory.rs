@@ -89,6 +89,9 @@ pub(super) struct Memory {
     serial: u32,
     /// By rank, the last tick and line at which each outside agent reached its memory.
     visits: BTreeMap<(usize, Agent), (u32, usize)>,
+    /// By line, reads of which no byte had been written.
+    blank_reads: BTreeMap<usize, (Site, BufferId)>,
+    has_unknown_writes: bool,
 }
 
 impl Memory {
@@ -168,6 +171,7 @@ impl Cluster<'_, '_, '_> {
     pub(super) fn access(&mut self, site: Site, access: Access) -> Option<Receipt> {
         let Access { kind, buffer, rank, trust, .. } = access;
         if trust == Trust::Unsure {
+            self.memory.has_unknown_writes |= kind.writes();
             return None;
         }
         let start = self.extent(buffer).start;
@@ -217,10 +221,11 @@ impl Cluster<'_, '_, '_> {
     /// The earlier accesses that this one does not safely follow.
     fn hazards(&mut self, site: Site, area: AreaId, access: &Access) -> Vec<(Rule, Record)> {
         let (clock, ranks) = (&self.waves[site.wave].clock, self.ranks());
-        let (mut hazards, mut work) = (Vec::new(), 8);
+        let (mut hazards, mut work, mut is_blank) = (Vec::new(), 8, !access.kind.writes());
         for &(other, crosses) in &self.explorer.areas.areas[area].conflicts {
             let records = &self.memory.records[other.index() * ranks + access.rank];
             work += 1 + records.len() as u64;
+            is_blank &= records.is_empty();
             for &record in records {
                 let own = record.site.wave == site.wave;
                 let ordered = match record.kind {
@@ -240,6 +245,9 @@ impl Cluster<'_, '_, '_> {
                     hazards.push((Rule::ProxyFence, record));
                 }
             }
+        }
+        if is_blank && access.trust == Trust::Sure {
+            self.memory.blank_reads.entry(site.line).or_insert((site, access.buffer));
         }
         self.explorer.evaluator.work += work / 4;
         hazards
@@ -266,6 +274,22 @@ impl Cluster<'_, '_, '_> {
             };
             format!("in {buffer}, {this} by {wave} {relation} {that} by {other}")
         });
+    }
+
+    /// Reports reads of what nothing wrote, unless a race or a stray write may be the cause.
+    pub(super) fn check_blank_reads(&mut self) {
+        if self.memory.has_unknown_writes || !self.explorer.findings.violations.is_empty() {
+            return;
+        }
+        for (site, buffer) in std::mem::take(&mut self.memory.blank_reads).into_values() {
+            self.report(Rule::WrittenBeforeRead, Some(buffer), &[site.line], |names| {
+                format!(
+                    "{} reads bytes of {} that nothing has written",
+                    names.wave(site.wave),
+                    names.buffer(buffer)
+                )
+            });
+        }
     }
 
     /// Where a shared buffer lies in its workgroup's memory.

@@ -133,6 +133,7 @@ impl<'c, 'e, 'g> Cluster<'c, 'e, 'g> {
             self.waves_of(rank).for_each(|wave| known.join(&self.waves[wave].clock.known.ran));
             self.check_visits_at_exit(rank, &known);
         }
+        self.check_blank_reads();
         Ok(())
     }
 

@@ -73,6 +73,10 @@ proptest! {
     fn races_are_exactly_those_of_brute_force(body in proptest::collection::vec(step(), 1..7)) {
         let graph = kernel(THREADS as u32, 1, |b| {
             let memory = b.shared("memory", 8192, 16);
+            for row in 0..8 {
+                (memory + row * 1024 + b.thread() * 16).store_if(true, &[b.lane(); 4], 16);
+            }
+            b.barrier();
             b.for_range(0, b.param("trips", Type::I32, 0..=1 << 20), 1, |trip| {
                 for &step in &body {
                     match step {

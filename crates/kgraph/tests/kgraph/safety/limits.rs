@@ -8,7 +8,7 @@ use super::{kernel, passes};
 fn no_depth_of_nesting_or_of_expression_overflows_the_stack() {
     let mut graph = kernel(64, 1, |b| {
         let address = (0..100_000).fold(b.lane(), |value, by| (value ^ by) + b.wave());
-        (b.shared("row", 128, 4) + (address & 124)).load(Type::I32);
+        (b.shared("row", 128, 4) + (address & 124)).store_if(b.thread().lt(1), &[address], 4);
     });
     let (condition, id) = (graph.exprs.int(Type::Bool, 1), graph.exprs.int(Type::I32, 0));
     let mut owner = graph.control.roots().next().unwrap();

@@ -145,6 +145,40 @@ fn bounds_hold_for_every_lane_trip_and_argument() {
 }
 
 #[test]
+fn a_read_needs_an_earlier_write() {
+    let from = |offset: i32| {
+        kernel(32, 1, |b| {
+            let own = b.shared("rows", 256, 4) + b.lane() * 4;
+            own.store(1);
+            (own + offset).load(Type::I32);
+        })
+    };
+    passes(&from(0));
+    breaks(&from(128), Rule::WrittenBeforeRead, "`rows`");
+}
+
+#[test]
+fn an_outer_loop_is_followed_after_short_inner_loops_too() {
+    let tiles = |barrier: bool| {
+        kernel(64, 1, |b| {
+            let (ring, mirrored) = (b.shared("ring", 512, 4), (b.thread() ^ 32) * 4);
+            let [tiles, steps] = ["tiles", "steps"].map(|name| b.param(name, Type::I32, 1..=1000));
+            b.for_range(0, tiles, 1, |_| {
+                b.for_range(0, steps, 1, |step| {
+                    let stage = ring + step.differs(0).select(256, 0);
+                    (stage + b.thread() * 4).store(1);
+                    b.barrier();
+                    (stage + mirrored).load(Type::I32);
+                    b.when(step.differs(0) | barrier, || b.barrier());
+                });
+            });
+        })
+    };
+    passes(&tiles(true));
+    breaks(&tiles(false), Rule::NoRaces, "steps = 1");
+}
+
+#[test]
 fn addresses_from_data_are_not_second_guessed() {
     passes(&kernel(64, 1, |b| {
         let index = (b.global("permutation", Usage::Input, 4) + b.thread() * 4).load(Type::I32);
@@ -216,7 +250,7 @@ fn launches_that_an_assertion_rules_out_do_not_count() {
     passes(&kernel(32, 1, |b| {
         let [rows, at] = ["rows", "at"].map(|name| b.param(name, Type::I32, 0..=1 << 20));
         b.push(Op::Assert { condition: (at.lt(rows) & rows.le(8)).id() });
-        (b.shared("row", 32, 4) + at * 4).load(Type::I32);
+        (b.shared("row", 32, 4) + at * 4).store(0);
     }));
 }
 
