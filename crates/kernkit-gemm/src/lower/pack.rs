@@ -5,6 +5,8 @@ use kgraph::{Builder, Feature, Op, Place, Target, Type, Value, expr::Ternary};
 use super::{Argument, Declarations, Interface, Pack, Slot};
 
 const THREADS: u32 = 256;
+/// Enough loads in flight to cover the latency of device memory.
+const OCCUPANCY: u32 = 4;
 /// Vectors that each thread has in flight when it shifts.
 const SHIFTED_VECTORS: u32 = 4;
 /// Vectors that each thread gathers: one sector of the cache.
@@ -13,6 +15,7 @@ const GATHERED_VECTORS: u32 = 2;
 /// One launch serves all factors, each with its own run of workgroups.
 pub(super) fn lower(name: &str, target: Target, packs: &[Pack]) -> (Builder, Interface) {
     let k = Builder::new(name, target, THREADS);
+    k.edit(|graph| graph.signature.occupancy = OCCUPANCY);
     let declared = Declarations::new(&k);
     if target.has(Feature::EarlyLaunch) {
         k.push(Op::AwaitLaunches);
@@ -77,25 +80,27 @@ impl<'b> Copy<'b> {
         let skew = self.declared.argument(Argument::Skew(self.from)).wide();
         let end =
             self.line(self.from, lines - 1, batch - 1) + skew + length.wide() * self.element_bytes;
+        let locate = |piece: Value<'b>| {
+            let (line, vector) = (piece / self.vectors(1), piece % self.vectors(1));
+            let at = [line % lines, vector, line / lines];
+            let offset = self.line(self.from, at[0], at[2]) + skew + vector.wide() * 16;
+            (at, offset, at[2].lt(batch), skew.le(offset & -16) & ((offset & -16) + 32).le(end))
+        };
+        let mut has_edge = k.value(false);
         let loaded: Vec<_> = (0..SHIFTED_VECTORS)
             .map(|trip| {
-                let piece = first + trip * THREADS;
-                let (line, vector) = (piece / self.vectors(1), piece % self.vectors(1));
-                let at = [line % lines, vector, line / lines];
-                let offset = self.line(self.from, at[0], at[2]) + skew + vector.wide() * 16;
-                let window = offset & -16;
-                let is_inside = at[2].lt(batch) & skew.le(window) & (window + 32).le(end);
-                let halves = [0, 16].map(|half| {
-                    (self.declared.buffer(self.from) + window + half).load_if(
-                        is_inside,
-                        Type::I32,
-                        16,
-                    )
-                });
-                (at, offset.cast(Type::I32), is_inside, halves)
+                let (at, offset, exists, fits) = locate(first + trip * THREADS);
+                let window = self.declared.buffer(self.from) + (offset & -16);
+                has_edge = has_edge | (exists & !fits);
+                (
+                    at,
+                    offset.cast(Type::I32),
+                    exists & fits,
+                    [0, 16].map(|half| (window + half).load_if(exists & fits, Type::I32, 16)),
+                )
             })
             .collect();
-        for &(at, offset, is_inside, halves) in &loaded {
+        for (at, offset, is_inside, halves) in loaded {
             let mut words: Vec<_> =
                 halves.into_iter().flat_map(|half| half.iter()).map(|var| k.value(var)).collect();
             for skip in [2, 1] {
@@ -111,11 +116,14 @@ impl<'b> Copy<'b> {
             self.destination(at).store_if(is_inside, &shifted, 16);
         }
         // At the tensor's two ends the window would reach outside it.
-        for (at, _, is_inside, _) in loaded {
-            k.when(at[2].lt(batch) & !is_inside, || {
-                self.destination(at).store_if(true, &self.elements(at), 16)
+        k.when(has_edge, || {
+            k.for_range(first, first + SHIFTED_VECTORS * THREADS, THREADS, |piece| {
+                let (at, _, exists, fits) = locate(piece);
+                k.when(exists & !fits, || {
+                    self.destination(at).store_if(true, &self.elements(at), 16)
+                });
             });
-        }
+        });
     }
 
     /// Neighbouring threads take neighbouring lines, which are neighbours in a transposed source.

@@ -1,0 +1,34 @@
+//! The host's work: selection, and lowering with all checks and the printing of PTX.
+#![expect(missing_docs, reason = "criterion's macros make public functions")]
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use kernkit_gemm::{DataType, Hardware, Kernel, Problem, Selector, Target};
+
+fn compile(criterion: &mut Criterion) {
+    let problems = [
+        ("cube", [4096, 4096, 4096], "a@b"),
+        ("decode", [16, 4096, 14336], "a@b"),
+        ("ragged", [4096, 50257, 768], "a@b"),
+        ("fused", [4096, 3072, 768], "gelu(a@b + bias[n]) + res[m,n]"),
+    ];
+    for target in Target::ALL {
+        let (selector, mut group) =
+            (Selector::new(Hardware::of(target)), criterion.benchmark_group(target.name));
+        for (name, size, expression) in problems {
+            let problem = Problem::builder(size, DataType::Bf16)
+                .expression(expression.parse().unwrap())
+                .build()
+                .unwrap();
+            group.bench_function(format!("select/{name}"), |bencher| {
+                bencher.iter(|| selector.plan(&problem, &[]).unwrap())
+            });
+            let step = selector.plan(&problem, &[]).unwrap().steps.remove(0);
+            group.bench_function(format!("checked_ptx/{name}"), |bencher| {
+                bencher.iter(|| Kernel::new(&step).unwrap().ptx().unwrap())
+            });
+        }
+    }
+}
+
+criterion_group!(benches, compile);
+criterion_main!(benches);

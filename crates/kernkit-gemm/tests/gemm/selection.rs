@@ -1,0 +1,96 @@
+//! Selection, tuned libraries and refusals.
+
+use kernkit_gemm::{
+    Config, DataType, Error, Hardware, Kernel, Problem, Selector, Store, Target, TunedLibrary,
+};
+
+fn problem() -> Problem {
+    Problem::builder([512, 512, 512], DataType::F16).build().unwrap()
+}
+
+fn library(config: Config, time_us: f64) -> TunedLibrary {
+    TunedLibrary::of(&Selector::new(Hardware::H100), &problem(), config, time_us).unwrap()
+}
+
+fn chosen(library: TunedLibrary, problem: &Problem, skews: &[u8]) -> Config {
+    Selector { library, ..Selector::new(Hardware::H100) }
+        .plan(problem, skews)
+        .unwrap()
+        .config()
+        .unwrap()
+}
+
+const BULK: Config = Config { store: Store::Bulk(2), ..Config::PLAIN };
+
+#[test]
+fn a_tuned_choice_holds_for_its_own_problem_only() {
+    assert_eq!(chosen(library(BULK, 1.0), &problem(), &[]), BULK);
+    let other = Problem::builder([512, 512, 512], DataType::Bf16).build().unwrap();
+    assert_ne!(chosen(library(BULK, 1.0), &other, &[]), BULK);
+    assert_ne!(chosen(library(BULK, 1.0), &problem(), &[0, 0, 2]), BULK);
+}
+
+#[test]
+fn merging_ignores_order_and_prefers_the_faster() {
+    let (slow, fast) = (library(BULK, 9.0), library(Config::PLAIN, 3.0));
+    let merged = TunedLibrary::merge([slow.clone(), fast.clone(), slow.clone()]);
+    assert_eq!(merged.to_string(), TunedLibrary::merge([fast, slow]).to_string());
+    assert_eq!(chosen(merged.to_string().parse().unwrap(), &problem(), &[]), Config::PLAIN);
+}
+
+/// The snapshot is also a file of version 1 that must keep opening.
+#[test]
+fn the_library_file_is_stable_and_versioned() {
+    let text = library(BULK, 2.5).to_string();
+    insta::assert_snapshot!(text);
+    let later =
+        text.replace("\"version\": 1", "\"version\": 2").parse::<TunedLibrary>().unwrap_err();
+    assert!(later.to_string().contains("version 2"), "{later}");
+}
+
+#[test]
+fn an_edited_library_is_refused_or_gives_a_sound_kernel() {
+    let (text, mut random) = (library(BULK, 2.5).to_string(), fastrand::Rng::with_seed(1));
+    let numbers: Vec<_> = text
+        .match_indices(|c: char| c.is_ascii_digit())
+        .map(|(at, _)| at)
+        .filter(|&at| at > text.find("config").unwrap())
+        .collect();
+    for _ in 0..150 {
+        let (mut edited, at) = (text.clone(), *random.choice(&numbers).unwrap());
+        edited.replace_range(
+            at..=at,
+            random.choice(["0", "1", "2", "3", "8", "12", "4294967295"]).unwrap(),
+        );
+        if let Ok(library) = edited.parse() {
+            let plan = Selector { library, ..Selector::new(Hardware::H100) }
+                .plan(&problem(), &[])
+                .unwrap();
+            assert!(Kernel::new(&plan.steps[0]).is_ok(), "{edited}");
+        }
+    }
+}
+
+#[test]
+fn the_portable_target_refuses_eight_bits_and_fits_small_cards() {
+    let selector = Selector::new(Hardware::of(Target::SM_80));
+    let narrow = Problem::builder([64; 3], DataType::E4m3).build().unwrap();
+    assert!(matches!(selector.plan(&narrow, &[]), Err(Error::Unsupported { target: "sm_80", .. })));
+    let large = Problem::builder([8192; 3], DataType::Bf16).build().unwrap();
+    let kernel = Kernel::new(&selector.plan(&large, &[]).unwrap().steps[0]).unwrap();
+    assert!(kernel.graph.signature.shared_bytes() <= 99 << 10);
+}
+
+#[test]
+fn the_largest_sizes_get_a_plan_or_a_refusal() {
+    let (selector, most) = (Selector::new(Hardware::H100), kernkit_gemm::MAX_SIZE);
+    for size in [[most, 1, 8], [1, most, 8], [1, 1, most], [8, 8, most], [300_000, 300_000, 8]] {
+        let plan =
+            selector.plan(&Problem::builder(size, DataType::Bf16).build().unwrap(), &[]).unwrap();
+        let (step, kernel) = (&plan.steps[0], Kernel::new(&plan.steps[0]).unwrap());
+        let values = kernel.graph.exprs.at_launch(&step.arguments(&kernel)).unwrap();
+        assert!(values.size(kernel.graph.signature.workgroups).unwrap() > 0);
+    }
+    assert!(Problem::builder([most; 3], DataType::Bf16).batch(most).build().is_err());
+    assert!(Problem::builder([u64::MAX, 1, 1], DataType::Bf16).build().is_err());
+}

@@ -1,0 +1,59 @@
+//! Expressions over safetensors files, against values worked out by hand.
+
+use kernkit_gemm::{Hardware, Selector, Simulator, tensors};
+use safetensors::{Dtype, SafeTensors, tensor::TensorView};
+
+fn file() -> Vec<u8> {
+    let tensors: [(&str, &[usize], &[f32]); 6] = [
+        ("x", &[2, 3], &[1., 2., 3., 4., 5., 6.]),
+        ("xs", &[2, 1, 3], &[1., 2., 3., 4., 5., 6.]),
+        ("layers.0.w", &[2, 3], &[1., 0., -1., 0., 2., 0.]),
+        ("bias", &[2], &[10., 20.]),
+        ("c", &[2, 2], &[1., 2., 3., 4.]),
+        ("alpha", &[], &[0.5]),
+    ];
+    let view = |(name, shape, values): (_, &[usize], &'static [f32])| {
+        (name, TensorView::new(Dtype::F32, shape.into(), bytemuck::cast_slice(values)).unwrap())
+    };
+    safetensors::serialize(tensors.map(view), None).unwrap()
+}
+
+fn run(expression: &str, file: &[u8]) -> Result<(Vec<usize>, Vec<f32>), String> {
+    let simulator = Simulator::new(Selector::new(Hardware::H100));
+    let result = tensors::run(&simulator, &expression.parse().unwrap(), file, None)
+        .map_err(|error| error.to_string())?;
+    let d = SafeTensors::deserialize(&result).unwrap().tensor("d").unwrap();
+    Ok((d.shape().into(), bytemuck::pod_collect_to_vec(d.data())))
+}
+
+#[test]
+fn names_shapes_and_transposes_come_from_the_file() {
+    for (expression, shape, values) in [
+        ("x@layers.0.w.T + bias[n]", vec![2, 2], vec![8., 24., 8., 30.]),
+        ("relu(x@layers.0.w.T) * alpha + bias[m] - c[n,m]", vec![2, 2], vec![9., 9., 18., 21.]),
+        ("x@x.T", vec![2, 2], vec![14., 32., 32., 77.]),
+        ("-xs@layers.0.w.T", vec![2, 1, 2], vec![2., -4., 2., -10.]),
+        ("x.T@c", vec![3, 2], vec![13., 18., 17., 24., 21., 30.]),
+    ] {
+        assert_eq!(run(expression, &file()), Ok((shape, values)), "{expression}");
+    }
+}
+
+#[test]
+fn misfits_name_the_tensor() {
+    let messages = ["x@w", "x@layers.0.w", "x@x.T + bias", "x.T@x + bias[n]", "x@x.T + x[m,n]"]
+        .map(|expression| run(expression, &file()).unwrap_err());
+    insta::assert_snapshot!(messages.join("\n"));
+}
+
+#[test]
+fn a_damaged_file_is_read_or_refused() {
+    let (mut random, mut refused) = (fastrand::Rng::with_seed(3), 0);
+    for _ in 0..200 {
+        let mut damaged = file();
+        let at = random.usize(..damaged.len());
+        damaged[at] = *random.choice(b"0129,]\"\xff").unwrap();
+        refused += usize::from(run("x@x.T + bias[n]", &damaged).is_err());
+    }
+    assert!(refused > 50);
+}
