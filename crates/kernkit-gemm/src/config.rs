@@ -98,7 +98,7 @@ impl Config {
             (teams, 2),
             (self.lines, 4),
             (self.stages, 32),
-            (self.occupancy, 2),
+            (self.occupancy, 4),
         ];
         if !limits.into_iter().all(|(value, most)| (1..=most).contains(&value))
             || rows % (16 * down) != 0

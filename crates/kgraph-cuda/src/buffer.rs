@@ -1,6 +1,6 @@
 //! Device memory.
 
-use crate::{Device, Error, error::driver};
+use crate::{Capture, Device, Error, error::driver};
 
 /// An allocation of device memory, aligned to 256 bytes. Dropping it waits for the device.
 #[derive(Debug)]
@@ -15,7 +15,13 @@ impl Device {
     pub fn allocate(&self, bytes: u64) -> Result<DeviceBuffer, Error> {
         let (mut address, bytes) = (0, usize::try_from(bytes).map_err(|_| Error::OutOfMemory)?);
         // SAFETY: writes a local.
-        self.outside_capture(|| unsafe { driver!(cuMemAlloc_v2(&mut address, bytes.max(1))) })?;
+        let mut allocate = || {
+            self.outside_capture(|| unsafe { driver!(cuMemAlloc_v2(&mut address, bytes.max(1))) })
+        };
+        allocate().or_else(|_| {
+            Capture::drop_released();
+            allocate()
+        })?;
         Ok(DeviceBuffer { device: self.clone(), address, bytes })
     }
 

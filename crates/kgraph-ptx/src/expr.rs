@@ -17,7 +17,7 @@ impl Printer<'_> {
                 Some(operand) => operand,
                 None => {
                     let expr = self.graph.exprs[id];
-                    let is_hoisted = self.graph.exprs.time(id) <= Time::Launch;
+                    let is_hoisted = self.is_hoisted(id);
                     let missing = expr.operands().find(|&operand| self.at_hand(operand).is_none());
                     if let Some(missing) = missing.filter(|_| !is_hoisted) {
                         pending.push(std::mem::replace(&mut id, missing));
@@ -55,6 +55,16 @@ impl Printer<'_> {
             Expr::Hardware(Hardware::Lane) => Some(Operand::Named("%lane")),
             Expr::Hardware(Hardware::Wave) => Some(Operand::Named("%wave")),
             _ => self.held(Derived::Value, id),
+        }
+    }
+
+    /// Multiples of a stride are many and cheap, and would fill the space for arguments.
+    fn is_hoisted(&self, id: ExprId) -> bool {
+        let exprs = &self.graph.exprs;
+        match exprs[id] {
+            Expr::Param(_) => true,
+            Expr::Binary(Binary::Mul, _, factor) if exprs.as_int(factor).is_some() => false,
+            _ => exprs.time(id) <= Time::Launch && self.has_room_for_scalar(),
         }
     }
 

@@ -11,6 +11,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{Module, PTX_VERSION};
 
+/// Arguments may take 4 KiB in all. Past this many, the kernel computes the rest itself.
+const MOST_HOISTED: usize = 192;
+
 /// An instruction's operand.
 #[derive(Clone, Copy)]
 pub(crate) enum Operand {
@@ -115,6 +118,10 @@ impl<'g> Printer<'g> {
         let dest = self.register(ty);
         emit!(self, "{mnemonic} {dest}, {}", List(sources.iter()));
         dest
+    }
+
+    pub(crate) fn has_room_for_scalar(&self) -> bool {
+        self.scalars.len() < MOST_HOISTED
     }
 
     /// The position of a launch-time expression among the scalar arguments.

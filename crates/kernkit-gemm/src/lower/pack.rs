@@ -18,8 +18,8 @@ pub(super) fn lower(name: &str, target: Target, packs: &[Pack]) -> (Builder, Int
     k.edit(|graph| graph.signature.occupancy = OCCUPANCY);
     let declared = Declarations::new(&k);
     if target.has(Feature::EarlyLaunch) {
-        k.push(Op::AwaitLaunches);
         k.push(Op::ReleaseLaunches);
+        k.push(Op::AwaitLaunches);
     }
     let mut start = k.value(0);
     for (index, pack) in packs.iter().enumerate() {

@@ -5,7 +5,7 @@ use crate::{Cluster, Config, Hardware, command::Command, lower::Geometry};
 /// A worker with fewer steps than this spends more on meeting the others than it saves.
 const LEAST_SHARE: u64 = 4;
 /// What all workers together ask the cache for while the previous launch drains.
-const PREFETCH_BYTES: u64 = 8 << 20;
+const PREFETCH_BYTES: u64 = 4 << 20;
 
 /// The launch-time choices of a product. None of them changes the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Grid {
         let slots = u64::from((hardware.multiprocessors / size).max(1));
         let (workers, streamed) = match config.cluster {
             Cluster::Split(_) => (tiles, 0),
-            _ if !config.stream => (tiles.min(slots * u64::from(config.occupancy)), 0),
+            _ if !config.stream => (tiles.min(slots * u64::from(config.occupancy.min(2))), 0),
             _ if tiles >= slots => {
                 let rest = tiles % slots;
                 (
@@ -64,7 +64,7 @@ impl Grid {
             workers: workers as u32,
             band: band as u32,
             streamed_tiles: streamed as u32,
-            prefetch_steps: PREFETCH_BYTES.checked_div(in_flight).unwrap_or(0).min(64) as u32,
+            prefetch_steps: PREFETCH_BYTES.checked_div(in_flight).unwrap_or(0).clamp(1, 64) as u32,
             release_early: false,
         }
     }

@@ -46,50 +46,50 @@ fn vary<T: Copy>(
         .collect()
 }
 
+fn shaped(config: Config, (rows, down, teams): (u32, u32, u32)) -> Config {
+    Config { tile: [rows, config.tile[1]], waves: [down, 1], teams, ..config }
+}
+
+fn of_widths(stages: u32, widths: &[u32]) -> Vec<Config> {
+    widths.iter().map(|&cols| Config { tile: [0, cols], stages, ..Config::PLAIN }).collect()
+}
+
 /// For problems with at least a tile for most multiprocessors.
 fn wide() -> Vec<Config> {
-    let shapes = [(64, 4, 2), (128, 4, 2), (128, 8, 1), (192, 12, 1), (256, 8, 1)];
-    let configs = vary(
-        vec![Config { stages: 12, ..Config::PLAIN }],
-        &shapes,
-        |config, (rows, down, teams)| Config { tile: [rows, 0], waves: [down, 1], teams, ..config },
-    );
-    let configs = vary(
-        configs,
-        &[64, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256],
-        |config, cols| Config { tile: [config.tile[0], cols], ..config },
-    );
+    let configs =
+        of_widths(12, &[32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]);
+    let configs =
+        vary(configs, &[(64, 4, 2), (128, 4, 2), (128, 8, 1), (192, 12, 1), (256, 8, 1)], shaped);
     let configs =
         vary(configs, &[Cluster::Single, Cluster::Down, Cluster::Across], |config, cluster| {
             Config { cluster, ..config }
         });
-    let configs =
-        vary(configs, &[Store::Bulk(2), Store::Bulk(4), Store::Shifted], |config, store| Config {
-            store,
-            ..config
-        });
-    vary(configs, &[false, true], |config, stream| Config { stream, ..config })
+    let mut configs = vary(configs, &[Store::Bulk(2), Store::Shifted], |config, store| Config {
+        store,
+        ..config
+    });
+    let streamed =
+        configs.iter().filter(|config| config.waves[0] == 8 && config.tile[1].is_multiple_of(64));
+    configs.extend(streamed.map(|&config| Config { stream: true, ..config }).collect::<Vec<_>>());
+    configs
 }
 
 /// For problems that are bound by memory or by latency.
 fn narrow() -> Vec<Config> {
     let configs = vary(
-        vec![Config { stages: 24, ..Config::PLAIN }],
-        &[(64, 4), (128, 8)],
-        |config, (rows, down)| Config { tile: [rows, 0], waves: [down, 1], ..config },
+        of_widths(24, &[8, 16, 24, 32, 40, 48, 64, 96, 128]),
+        &[(64, 4, 1), (128, 8, 1)],
+        shaped,
     );
-    let configs = vary(configs, &[8, 16, 24, 32, 40, 48, 64, 96, 128], |config, cols| Config {
-        tile: [config.tile[0], cols],
-        ..config
-    });
     let configs = vary(configs, &[false, true], |config, swap| Config { swap, ..config });
-    let configs = vary(configs, &[1, 2], |config, occupancy| Config { occupancy, ..config });
-    let configs = vary(configs, &[1, 2], |config, lines| Config { lines, ..config });
+    let configs = vary(configs, &[(1, 2), (2, 1), (2, 2), (4, 1)], |config, (occupancy, lines)| {
+        Config { occupancy, lines, ..config }
+    });
     let splits = vary(configs.clone(), &[2, 3, 4, 6, 8], |config, parts| Config {
         cluster: Cluster::Split(parts),
         ..config
     });
-    let whole = vary(configs.clone(), &[Store::Direct, Store::Bulk(2)], |config, store| Config {
+    let whole = vary(configs.clone(), &[Store::Direct, Store::Shifted], |config, store| Config {
         store,
         ..config
     });

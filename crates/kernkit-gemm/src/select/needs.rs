@@ -6,7 +6,7 @@ use predicate_lib::{Guarded, Predicate, Property};
 
 use crate::{
     Cluster, Config, Hardware, Problem, Store,
-    command::Major,
+    command::{Major, VECTOR_BYTES},
     lower::{GemmSpec, Geometry},
     plan::Staged,
 };
@@ -102,7 +102,12 @@ impl Predicate for Need {
             Self::WellFormed(config) => config.is_well_formed(request.is_asynchronous()),
             Self::FreeSumOrder => !request.batch_invariant && !plain.products.is_empty(),
             Self::ContiguousResult => plain.output.is_contiguous,
-            Self::AlignedResult => plain.output.is_aligned && plain.output.element.bytes() > 1,
+            Self::AlignedResult => {
+                let output = &request.staged.command(false).output;
+                let ends_aligned =
+                    (output.sizes[1] * output.element_bytes()).is_multiple_of(VECTOR_BYTES);
+                plain.output.is_aligned && ends_aligned && output.element_bytes() > 1
+            }
             Self::DeepColumns(swap) => {
                 request.spec(swap).factors[1].iter().all(|&(_, major)| major == Major::Depth)
             }
@@ -141,7 +146,7 @@ impl fmt::Display for Need {
             Self::FreeSumOrder => "a sum along k that may be split",
             Self::ContiguousResult => "a result with contiguous lines",
             Self::AlignedResult => {
-                "a result of 16 or 32 bits whose lines start at multiples of 16 bytes"
+                "a result of 16 or 32 bits whose lines start and end at multiples of 16 bytes"
             }
             Self::DeepColumns(_) => "operands along the tile's columns that are contiguous in k",
             Self::Resources(_) => "more registers, shared memory or tile indices than there are",

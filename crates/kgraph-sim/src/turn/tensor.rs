@@ -87,6 +87,10 @@ impl Turn<'_, '_> {
             return Err(self.fault(FaultKind::OutOfBounds, cause));
         }
         let lines = self.lines(map, origin)?;
+        if lines.iter().any(|line| !line.global.len().is_multiple_of(PIECE)) {
+            let cause = "a stored line ends within 16 bytes, all of which the hardware writes";
+            return Err(self.fault(FaultKind::OutOfBounds, cause));
+        }
         let read = self.stamp(Strand::Store, Class::BulkRead, me);
         self.touch(source, once(start..start + size), read, me)?;
         self.enqueue(Queue::TensorStore, read);

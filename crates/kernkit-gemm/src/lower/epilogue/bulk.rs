@@ -1,6 +1,6 @@
 //! Each wave stages 16 rows of a chunk and hands them to the copy engine, so no wave waits for another.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use kgraph::{
     Op, Place, Type, Value,
@@ -31,6 +31,20 @@ pub(in crate::lower) fn parcel_map(context: &Context<'_>, parcel: &Parcel) -> Te
     let tile = [context.config.tile[0], context.geometry.chunks[parcel.chunk].len() as u32];
     let element = context.spec.addends[parcel.addend].element;
     context.declared.tensor_map(Slot::Addend(parcel.addend), element, context.work.extent, 1, tile)
+}
+
+fn output_map(context: &Context<'_>, cols: &Range<u32>) -> TensorMapId {
+    let (element, tile) = (context.spec.output.element, [BLOCK_ROWS, cols.len() as u32]);
+    context.declared.tensor_map(Slot::Output, element, context.work.extent, 1, tile)
+}
+
+/// Asks for the epilogue's maps, which would otherwise miss the cache when it starts.
+pub(in crate::lower) fn prefetch_maps(context: &Context<'_>) {
+    let outputs = context.geometry.chunks.iter().map(|cols| output_map(context, cols));
+    let parcels = context.geometry.parcels.iter().map(|parcel| parcel_map(context, parcel));
+    for map in BTreeSet::from_iter(outputs.chain(parcels)) {
+        context.k.push(Op::PrefetchMap(map));
+    }
 }
 
 impl<'b> Epilogue<'_, 'b> {
@@ -146,14 +160,7 @@ impl<'b> Epilogue<'_, 'b> {
     }
 
     fn send(&self, buffer: Place<'b>, row: Value<'b>, cols: &Range<u32>) {
-        let Context { k, spec, declared, work, .. } = self.context;
-        let map = declared.tensor_map(
-            Slot::Output,
-            spec.output.element,
-            work.extent,
-            1,
-            [BLOCK_ROWS, cols.len() as u32],
-        );
+        let (k, map) = (self.context.k, output_map(self.context, cols));
         let [first_row, first_col] = self.segment.origin;
         let origin =
             [first_col + cols.start, first_row + row, self.segment.batch].map(Value::id).into();

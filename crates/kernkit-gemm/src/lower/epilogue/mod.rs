@@ -9,7 +9,7 @@ mod split;
 use kgraph::{Place, Value};
 
 use self::addends::Addends;
-pub(super) use self::bulk::{Deliveries, parcel_map};
+pub(super) use self::bulk::{Deliveries, parcel_map, prefetch_maps};
 use super::{
     Argument, Context, Slot,
     accumulators::{Accumulators, FRAGMENT_COLS, Pair, lane_position},

@@ -15,7 +15,7 @@ use crate::{
     lower::{
         Context, Epilogue, LINE_BYTES,
         accumulators::Accumulators,
-        epilogue::Deliveries,
+        epilogue::{Deliveries, prefetch_maps},
         geometry::{BLOCK_ROWS, INSTRUCTION_BYTES},
         work::Segment,
     },
@@ -54,6 +54,9 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
         consumer.cursor.skip(team * others_stages);
     }
 
+    if let Store::Bulk(_) = config.store {
+        k.when(k.thread().equals(0), || prefetch_maps(context));
+    }
     k.push(Op::AwaitLaunches);
     work.for_each(team, config.teams, |segment| {
         let epilogue = Epilogue::begin(context, segment);

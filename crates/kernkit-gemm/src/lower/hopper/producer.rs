@@ -22,8 +22,8 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
                 .for_each(|transfer| _ = k.push(Op::PrefetchTile(transfer.tile)))
         });
     });
-    k.push(Op::AwaitLaunches);
     k.when(declared.argument(Argument::ReleaseEarly), || _ = k.push(Op::ReleaseLaunches));
+    k.push(Op::AwaitLaunches);
 
     let cursor = ring.cursor();
     work.for_each(k.value(0), 1, |segment| {
