@@ -14,7 +14,15 @@ impl Network {
     /// The route that passes the fewest other ranks, then the fewest links, then the fastest.
     ///
     /// A network made from a machine keeps the paths that NCCL or RCCL would take.
+    #[inline]
     pub fn route(&self, src: Rank, dst: Rank) -> Result<Route, Error> {
+        match self.link_between(src.into(), dst.into()) {
+            Some(link) if !self.has_switches() => Ok(Route::from_buf_and_len([link; 4], 1)),
+            _ => self.search_route(src, dst),
+        }
+    }
+
+    fn search_route(&self, src: Rank, dst: Rank) -> Result<Route, Error> {
         if let Some(rank) = [src, dst].into_iter().find(|rank| rank.0 >= self.ranks) {
             return Err(Error::RankOutside { rank, ranks: self.ranks });
         }

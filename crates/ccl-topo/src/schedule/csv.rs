@@ -18,16 +18,18 @@ impl Timeline {
         }
         let reduces = transfers.iter().any(|transfer| transfer.combine == Combine::Reduce);
         writeln!(out, "chunk,src,dst,start_us{}", if reduces { ",op" } else { "" })?;
-        // Rows hold only numbers, and many share a start time, which is printed once.
+        // Rows hold only numbers. Ranks and start times recur, so each is printed once.
+        let ranks: Vec<_> = Rank::all(self.schedule.shape().ranks()).map(short_cell).collect();
         let (mut digits, mut time, mut rows) =
             (itoa::Buffer::new(), (f64::NAN, String::new()), vec![]);
         for (transfer, start_us) in self.iter() {
             if start_us != time.0 {
-                time = (start_us, start_us.to_string());
+                time = (start_us, format!(",{start_us}"));
             }
-            for number in [transfer.chunk, transfer.src.0, transfer.dst.0] {
-                rows.extend_from_slice(digits.format(number).as_bytes());
-                rows.push(b',');
+            rows.extend_from_slice(digits.format(transfer.chunk).as_bytes());
+            for (cell, length) in [transfer.src, transfer.dst].map(|rank| ranks[rank.index()]) {
+                rows.extend_from_slice(&cell);
+                rows.truncate(rows.len() - cell.len() + length);
             }
             rows.extend_from_slice(time.1.as_bytes());
             match (reduces, transfer.combine) {
@@ -73,4 +75,11 @@ impl Timeline {
         }
         Self::new(Schedule::new(shape, transfers)?, starts_us, chunk_bytes)
     }
+}
+
+/// A comma and the rank, padded to a size that copies in one move, and their length.
+fn short_cell(rank: Rank) -> ([u8; 8], usize) {
+    let (text, mut cell) = (format!(",{rank}"), [0; 8]);
+    cell[..text.len()].copy_from_slice(text.as_bytes());
+    (cell, text.len())
 }

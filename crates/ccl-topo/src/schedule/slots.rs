@@ -22,6 +22,7 @@ impl<T: Clone + Default> Slots<T> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn at(&mut self, rank: Rank, chunk: u32) -> &mut T {
         match self {
             Self::Dense { entries, chunks } => {

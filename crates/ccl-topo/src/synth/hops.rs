@@ -41,7 +41,7 @@ type Routes = Vec<(Rank, Rank, Route)>;
 /// Sets of hops that each connect the ranks.
 ///
 /// Where hops share links, a greedy flood lets near ones crowd out the few that cross a
-/// bottleneck. The ring in rank order does not, so it competes too.
+/// bottleneck. The ring in rank order does not, and is quick to flood, so it comes first.
 pub(super) fn worth_flooding(routes: Routes, network: &Network, chunk_bytes: u64) -> Vec<Routes> {
     const SMALL_WORLD: u32 = 64;
     let ranks = network.ranks();
@@ -60,10 +60,8 @@ pub(super) fn worth_flooding(routes: Routes, network: &Network, chunk_bytes: u64
     let ring =
         routes.iter().filter(|(src, dst, _)| (src.0 + 1) % ranks == dst.0).cloned().collect();
     let thinned = (ranks > SMALL_WORLD).then(|| thinned(&routes, network, chunk_bytes));
-    [thinned.filter(connects).unwrap_or(routes)]
-        .into_iter()
-        .chain(Some(ring).filter(connects))
-        .collect()
+    let widest = thinned.filter(connects).unwrap_or(routes);
+    Some(ring).filter(connects).into_iter().chain([widest]).collect()
 }
 
 /// A flood of a large fabric would try all pairs at every instant. So of each speed, a rank keeps

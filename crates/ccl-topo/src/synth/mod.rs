@@ -30,6 +30,8 @@ use crate::{
 /// How many times, over all floods, a hop may be looked at before the best so far will do.
 const EFFORT: usize = 1 << 17;
 const MOST_FLOODS: usize = 256;
+/// Further above the bound than this, every choice of hops is flooded whatever the effort.
+const NEAR_ENOUGH: f64 = 1.1;
 
 /// A synthesised schedule, and the best that there might be.
 #[derive(Clone, Debug)]
@@ -107,15 +109,13 @@ fn best_flood(
         return (best, quick_bound_us);
     }
     let bound_us = bound_us();
-    for attempt in 1..(EFFORT / best.effort.max(1)).clamp(choices.len(), MOST_FLOODS) {
+    let fewest = if best.finish_us <= bound_us * NEAR_ENOUGH { 1 } else { choices.len() };
+    for attempt in 1..(EFFORT / best.effort.max(1)).clamp(fewest, MOST_FLOODS) {
         if meets(&best, bound_us) {
             break;
         }
-        let flood = flood::run(
-            &choices[attempt % choices.len()],
-            &origins,
-            (attempt / choices.len()) as u64,
-        );
+        let (hops, seed) = (&choices[attempt % choices.len()], attempt / choices.len());
+        let flood = flood::run(hops, &origins, seed as u64);
         if flood.finish_us < best.finish_us {
             best = flood;
         }

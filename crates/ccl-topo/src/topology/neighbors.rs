@@ -161,3 +161,23 @@ impl FromIterator<(Direction, Rank)> for Neighbors {
         map
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        Rank,
+        topology::{MAX_AXES, Topology},
+    };
+
+    #[test]
+    fn the_largest_maps_stay_off_the_heap() {
+        for (topology, world, neighbors) in [
+            (Topology::Torus(vec![2; MAX_AXES]), 1 << MAX_AXES, 2 * MAX_AXES),
+            (Topology::Hypercube, 1 << 31, 31),
+            (Topology::FullyConnected, 1 << 20, (1 << 20) - 1),
+        ] {
+            let map = topology.neighbors(Rank(5), world).unwrap();
+            assert_eq!((map.len(), map.listed.spilled()), (neighbors, false));
+        }
+    }
+}

@@ -32,7 +32,7 @@ pub fn timeline(timeline: &Timeline, network: &Network) -> Result<f64, Error> {
         let duration = network.speed(&route).time_us(bytes);
         // Times may have been printed to a nanosecond, but the slack must stay small beside a hop.
         let slack = duration.min(1.0) * 1e-3 + start_us * 1e-12;
-        for link in route {
+        for &link in &route {
             if start_us < free_at[link.index()] {
                 return Err(Fault::LinkBusy { chunk, src, dst, start_us }.into());
             }
