@@ -4,7 +4,7 @@
 //! use ccl_topo::machine::{Machine, PathKind};
 //!
 //! let gpu = |rank: u32| format!(
-//!     r#"<pci busid="0000:0{rank}:00.0" class="0x030200" link_speed="16.0 GT/s PCIe" link_width="16">
+//!     r#"<pci busid="0000:0{rank}:00.0" class="0x030200" link_speed="16 GT/s" link_width="16">
 //!          <gpu dev="{rank}" sm="80" rank="{rank}"><nvlink count="12" tclass="0x068000"/></gpu>
 //!        </pci>"#
 //! );

@@ -97,7 +97,7 @@ impl Hops {
             Hop { src, dst, transit: Time::lasting(network.speed(route).time_us(bytes)), shared }
         };
         let mut all: Vec<Hop> = routes.iter().map(hop).collect();
-        // Among equals, all ranks prefer the same offset, so they ask for different ports of a switch.
+        // Among equals, all ranks prefer the same offset, so they ask for different ports.
         all.sort_unstable_by_key(|hop| (hop.dst, hop.transit, hop.src > hop.dst, !hop.src.0));
         let first = |rank| all.partition_point(|hop| hop.dst.0 < rank) as u32;
         let mut out_of = vec![Vec::new(); ranks as usize];

@@ -30,7 +30,8 @@ pub enum Fault {
     Deadlock { waits: Vec<(Site, Stall)>, is_cycle: bool },
     #[error("race: nothing orders {first} and {second}, which both touch {place}, one to write it")]
     Race { first: Site, second: Site, place: Place },
-    #[error("race: blocks {} and {} of rank {rank} share a queue with rank {peer}", .blocks[0], .blocks[1])]
+    #[error("race: blocks {} and {} of rank {rank} share a queue with rank {peer}",
+        .blocks[0], .blocks[1])]
     SharedQueue { rank: Rank, blocks: [u32; 2], peer: Rank },
     #[error("{site} touches {place}, outside the buffer")]
     OutsideBuffer { site: Site, place: Place },

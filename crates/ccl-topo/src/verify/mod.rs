@@ -58,15 +58,22 @@ impl Proof {
 ///
 /// The loader's limits are for [`Runtime::check`](crate::program::Runtime::check).
 pub fn program(program: &Program, placement: Placement) -> Proof {
-    let mut proof = Proof { fault: None, fifo_slots_needed: None, overwrites_input: false };
-    proof.fault = prove(program, placement, &mut proof).err();
-    proof
+    Liveness::of(program).proof(program, placement)
+}
+
+/// A proof for each placement that the program claims.
+pub fn each_placement(program: &Program) -> impl Iterator<Item = (Placement, Proof)> {
+    let liveness = Liveness::of(program);
+    program
+        .header()
+        .placements
+        .iter()
+        .map(move |&placement| (placement, liveness.proof(program, placement)))
 }
 
 /// The first fault in any placement that the program claims.
 pub fn all_placements(program: &Program) -> Result<(), Fault> {
-    let placements = &program.header().placements;
-    placements.iter().try_for_each(|&placement| self::program(program, placement).into_result())
+    each_placement(program).try_for_each(|(_, proof)| proof.into_result())
 }
 
 /// One complete run of the program, with queues of any length.
@@ -74,23 +81,47 @@ pub(crate) fn trace(program: &Program) -> Result<Trace<'_>, Fault> {
     Wiring::new(program)?.trace()
 }
 
-fn prove(program: &Program, placement: Placement, proof: &mut Proof) -> Result<(), Fault> {
-    let trace = trace(program)?;
-    let finishes = |&messages: &u32| trace.wiring.run(Queues { messages, chunks: 1 }).is_ok();
-    proof.fifo_slots_needed = (0..u32::BITS).map(|log| 1 << log).find(finishes);
+/// Whether a program finishes, which does not depend on the placement.
+struct Liveness<'p> {
+    run: Result<Trace<'p>, Fault>,
+    fifo_slots_needed: Option<u32>,
+}
 
-    let header = program.header();
-    let collective = header.shape.collective();
-    let messages = header.protocol.queue_messages(collective);
-    if proof.fifo_slots_needed > Some(messages) {
+impl<'p> Liveness<'p> {
+    fn of(program: &'p Program) -> Self {
+        let trace = match trace(program) {
+            Ok(trace) => trace,
+            run => return Self { run, fifo_slots_needed: None },
+        };
+        let finishes = |&messages: &u32| trace.wiring.run(Queues { messages, chunks: 1 }).is_ok();
+        let fifo_slots_needed = (0..u32::BITS).map(|log| 1 << log).find(finishes);
+
+        let header = program.header();
+        let collective = header.shape.collective();
+        let messages = header.protocol.queue_messages(collective);
+        if fifo_slots_needed <= Some(messages) {
+            return Self { run: Ok(trace), fifo_slots_needed };
+        }
         // Steps are cut into messages only as finely as the largest size served demands.
         let largest = header.max_bytes.unwrap_or(u64::MAX).max(1);
         let chunk_bytes = largest.div_ceil(header.shape.buffer_chunks().into());
         let chunks = (header.protocol.message_bytes(collective) / chunk_bytes).max(1) as u32;
-        trace.wiring.run(Queues { messages, chunks })?;
+        Self {
+            run: trace.wiring.run(Queues { messages, chunks }).map(|()| trace),
+            fifo_slots_needed,
+        }
     }
-    let cells = races::Cells::new(program, placement);
-    races::check(&trace, &cells)?;
-    proof.overwrites_input = placement == Placement::OutOfPlace && results::writes_input(program);
-    results::check(&trace, &cells, header.shape)
+
+    fn proof(&self, program: &Program, placement: Placement) -> Proof {
+        let outcome = self.run.as_ref().map_err(Fault::clone).and_then(|trace| {
+            let cells = races::Cells::new(program, placement);
+            races::check(trace, &cells)?;
+            results::check(trace, &cells, program.header().shape)
+        });
+        Proof {
+            fault: outcome.err(),
+            fifo_slots_needed: self.fifo_slots_needed,
+            overwrites_input: placement == Placement::OutOfPlace && results::writes_input(program),
+        }
+    }
 }

@@ -119,7 +119,7 @@ impl<'p> Trace<'p> {
 struct Progress {
     step: u32,
     part: u32,
-    /// The chunks that it has sent and that are not yet received, each with whether it ends a message.
+    /// Its chunks that are not yet received, each with whether it ends a message.
     queue: VecDeque<(u32, bool)>,
     queued_messages: u32,
     /// The steps that it has published, with their last events.

@@ -35,7 +35,8 @@ pub(crate) struct Args {
     /// Instead, write here the best MSCCL file for each range of sizes. Without --collective, for
     /// the four that have no root
     #[arg(long, value_name = "DIR", conflicts_with_all = [
-        "output", "algorithm", "steps", "chunks", "chunk_bytes", "protocol", "placement", "instances", "ignore_limits",
+        "output", "algorithm", "steps", "chunks", "chunk_bytes", "protocol", "placement",
+        "instances", "ignore_limits",
     ])]
     out_dir: Option<PathBuf>,
     /// Use a classic algorithm: ring, tree, double-tree, halving-doubling, all-pairs or

@@ -61,8 +61,7 @@ impl Args {
         let mut report =
             Report::new(&["placement", "verdict", "fifo_slots_needed", "loads_in", "detail"]);
         let mut passed = refusals.is_none();
-        for &placement in &program.header().placements {
-            let proof = verify::program(program, placement);
+        for (placement, proof) in verify::each_placement(program) {
             passed &= proof.fault.is_none();
             let mut details: Vec<_> = proof.fault.iter().map(ToString::to_string).collect();
             details.extend(refusals.iter().flatten().map(ToString::to_string));
