@@ -22,17 +22,17 @@ pub(crate) enum Command {
     /// List each rank's neighbours in a built-in topology
     Neighbors(topo::Neighbors),
     /// List a machine's GPU-to-GPU paths, or check a network
-    Topo(topo::Topo),
+    Topo(Box<topo::Topo>),
     /// Make a proved schedule, an MSCCL file, or the best files for all sizes
-    Synth(synth::Args),
+    Synth(Box<synth::Args>),
     /// Prove an MSCCL file or a timed schedule
-    Verify(verify::Args),
+    Verify(Box<verify::Args>),
     /// Time an MSCCL file in the cost model, or find the best algorithm for each size
-    Cost(cost::Args),
+    Cost(Box<cost::Args>),
     /// Run an MSCCL file on real buffers and check the result
     Run(run::Args),
     /// Draw a network, or a schedule over time
-    Show(show::Args),
+    Show(Box<show::Args>),
 }
 
 impl Command {
