@@ -10,10 +10,15 @@ use crate::{
 /// What bulk and vector accesses need of addresses and strides, in bytes.
 pub(crate) const VECTOR_BYTES: u64 = 16;
 
+/// The rows of 16-bit elements after which any alignment repeats.
+pub(crate) const CLASSES: u32 = 8;
+
 /// `output[row, col] = formula(products, addends)`, where a product sums `left[row, k] * right[col, k]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Command {
     pub(crate) depth: u64,
+    /// The rows of one matrix of the result, before they were [interleaved](Self::interleaved).
+    pub(crate) all_rows: u64,
     /// The left and the right operands, with axes (row or column, k, batch).
     pub(crate) factors: [Vec<View>; 2],
     /// Positions in `factors`.
@@ -97,7 +102,15 @@ impl Command {
             _ => leaf,
         });
         let output = view(Source::Output, inputs.len(), Role::Matrix, &problem.d);
-        let command = Self { depth: *depth, factors, products, addends, output, formula };
+        let command = Self {
+            depth: *depth,
+            all_rows: output.sizes[0],
+            factors,
+            products,
+            addends,
+            output,
+            formula,
+        };
         let is_run = |axis: usize| output.strides[axis] == output.element_bytes();
         if is_run(0) && !is_run(1) { command.transposed() } else { command }
     }
@@ -105,6 +118,18 @@ impl Command {
     /// All that it reads.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &View> {
         self.factors.iter().flatten().chain(self.addends.iter().map(|(_, view)| view))
+    }
+
+    /// One matrix's work as a batch of [`CLASSES`], each of every eighth row. The left factor's view
+    /// stays as it is, and the later classes may have one row less than the views say.
+    pub(crate) fn interleaved(mut self) -> Self {
+        let classes = u64::from(CLASSES);
+        let by_row = self.addends.iter_mut().filter(|(varies, _)| varies[0]).map(|(_, view)| view);
+        for View { sizes, strides, .. } in by_row.chain([&mut self.output]) {
+            *sizes = [sizes[0].div_ceil(classes), sizes[1], classes];
+            *strides = [strides[0] * classes, strides[1], strides[0]];
+        }
+        self
     }
 
     /// The same work with rows and columns exchanged.
@@ -115,7 +140,7 @@ impl Command {
             varies.reverse();
             *view = view.transposed();
         }
-        Self { output: self.output.transposed(), ..self }
+        Self { output: self.output.transposed(), all_rows: self.output.sizes[1], ..self }
     }
 }
 

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Config {
     /// The result's contiguous axis is the tile's rows, so that a short other axis can be its columns.
     pub swap: bool,
+    /// A tile takes every eighth row, so that an unaligned left operand is read without a copy.
+    pub interleave: bool,
     /// The rows and columns that one team computes at a time.
     pub tile: [u32; 2],
     /// A team's waves, down and across its tile.
@@ -76,6 +78,7 @@ impl Config {
     /// The smallest kernel of one matrix group, with nothing optional.
     pub const PLAIN: Self = Self {
         swap: false,
+        interleave: false,
         tile: [64, 16],
         waves: [4, 1],
         teams: 1,
@@ -98,7 +101,7 @@ impl Config {
             (teams, 2),
             (self.lines, 4),
             (self.stages, 32),
-            (self.occupancy, 4),
+            (self.occupancy, 2),
         ];
         if !limits.into_iter().all(|(value, most)| (1..=most).contains(&value))
             || rows % (16 * down) != 0
@@ -109,7 +112,11 @@ impl Config {
             Store::Direct => true,
             Store::Shifted => !self.swap,
             Store::Bulk(buffers) => {
-                is_asynchronous && !self.swap && cols % 16 == 0 && (1..=8).contains(&buffers)
+                is_asynchronous
+                    && !self.swap
+                    && !self.interleave
+                    && cols % 16 == 0
+                    && (1..=8).contains(&buffers)
             }
         };
         let schedule_suits = match cluster {
@@ -155,7 +162,12 @@ impl Config {
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tile: [rows, cols], waves: [down, across], .. } = self;
-        write!(f, "{rows}x{cols}{}_w{down}", if self.swap { "t" } else { "" })?;
+        write!(
+            f,
+            "{rows}x{cols}{}{}_w{down}",
+            if self.swap { "t" } else { "" },
+            if self.interleave { "i" } else { "" }
+        )?;
         let counts = [
             ("x", *across),
             ("_teams", self.teams),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{GemmSpec, accumulators::FRAGMENT_COLS};
-use crate::{Cluster, Config, Store};
+use crate::{Cluster, Config, Store, command::CLASSES};
 
 /// The bytes along k that one row of a tile has in shared memory: the widest swizzle.
 pub(crate) const LINE_BYTES: u32 = 128;
@@ -30,6 +30,8 @@ pub(crate) struct Geometry {
     pub(crate) accumulators: u32,
     /// Elements along k in one stage.
     pub(crate) step: u32,
+    /// The most elements before k = 0 at which a tile starts.
+    pub(super) lead: u32,
     pub(crate) stage_bytes: u32,
     pub(crate) stages: u32,
     /// What a bulk store moves at a time: column ranges of the tile.
@@ -119,6 +121,7 @@ impl Geometry {
             fits_registers,
             accumulators,
             step: config.lines * LINE_BYTES / spec.element().bytes(),
+            lead: if config.interleave { CLASSES - 1 } else { 0 },
             stage_bytes,
             stages,
             parcel_stages: parcels.last().map_or(0, |parcel| parcel.stage + 1),
@@ -136,7 +139,7 @@ impl Geometry {
 
     /// A whole tile's steps.
     pub(crate) fn steps(&self, depth: u64) -> u64 {
-        depth.div_ceil(self.step.into()).max(1)
+        (depth + u64::from(self.lead)).div_ceil(self.step.into()).max(1)
     }
 }
 

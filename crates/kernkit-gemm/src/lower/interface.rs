@@ -39,7 +39,8 @@ pub(crate) enum Argument {
     Band,
     StreamedTiles,
     PrefetchSteps,
-    ReleaseEarly,
+    /// Of an interleaved result.
+    AllRows,
 }
 
 /// The meaning of a graph's parameters and global buffers, in their order.
@@ -73,11 +74,12 @@ impl<'b> Declarations<'b> {
             let (ty, range) = match argument {
                 Argument::Stride(..) => (Type::I64, 0..=MAX_TENSOR_BYTES as i64),
                 Argument::Skew(_) => (Type::I32, 0..=VECTOR_BYTES as i64 - 1),
-                Argument::ReleaseEarly => (Type::Bool, 0..=1),
                 Argument::StreamedTiles | Argument::PrefetchSteps => (Type::I32, 0..=1 << 16),
-                Argument::Size(..) | Argument::Depth | Argument::Workers | Argument::Band => {
-                    (Type::I32, 1..=MAX_SIZE as i64)
-                }
+                Argument::Size(..)
+                | Argument::AllRows
+                | Argument::Depth
+                | Argument::Workers
+                | Argument::Band => (Type::I32, 1..=MAX_SIZE as i64),
             };
             self.k.param(&argument.to_string(), ty, range)
         })
@@ -115,7 +117,7 @@ impl<'b> Declarations<'b> {
         along: usize,
         tile: [u32; 2],
     ) -> TensorMapId {
-        let map = TensorMap {
+        self.map(TensorMap {
             buffer: self.buffer(slot).buffer(),
             element,
             sizes: [sizes[along], sizes[1 - along], self.size(slot, 2)].map(Value::id).into(),
@@ -125,7 +127,10 @@ impl<'b> Declarations<'b> {
                 .into(),
             tile: vec![tile[along], tile[1 - along], 1],
             swizzle: swizzle(tile[along] * element.bytes()),
-        };
+        })
+    }
+
+    pub(super) fn map(&self, map: TensorMap) -> TensorMapId {
         self.k.edit(|graph| {
             let maps = &mut graph.signature.tensor_maps;
             let known = maps.iter().find(|(_, known)| **known == map).map(|(id, _)| id);
@@ -185,7 +190,7 @@ impl fmt::Display for Argument {
             Self::Band => f.write_str("band"),
             Self::StreamedTiles => f.write_str("streamed_tiles"),
             Self::PrefetchSteps => f.write_str("prefetch_steps"),
-            Self::ReleaseEarly => f.write_str("release_early"),
+            Self::AllRows => f.write_str("all_rows"),
         }
     }
 }

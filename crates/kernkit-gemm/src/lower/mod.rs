@@ -15,7 +15,7 @@ mod work;
 
 pub(crate) use geometry::{Geometry, LINE_BYTES};
 pub(crate) use interface::{Argument, Interface, Slot};
-use kgraph::{Builder, passes::Pipeline};
+use kgraph::{Builder, Op, passes::Pipeline};
 pub(crate) use spec::{GemmSpec, Pack, Spec};
 
 use self::{epilogue::Epilogue, interface::Declarations, shared::Shared, work::Work};
@@ -30,6 +30,14 @@ struct Context<'b> {
     declared: &'b Declarations<'b>,
     shared: Shared<'b>,
     work: Work<'b>,
+}
+
+impl Context<'_> {
+    /// A barrier of the waves that share this one's copy of the vectors: on Hopper, its matrix group.
+    fn meet_crew(&self) {
+        let (k, waves) = (self.k, self.geometry.crew);
+        k.push(Op::Barrier { id: (k.wave() / waves + 1).id(), waves });
+    }
 }
 
 /// The checked kernel.

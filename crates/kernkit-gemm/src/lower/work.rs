@@ -3,10 +3,11 @@
 use kgraph::{Builder, Value, coordinates::DimensionKind};
 
 use super::{Argument, Declarations, GemmSpec, Geometry, Slot};
-use crate::{Cluster, Config};
+use crate::{Cluster, Config, command::CLASSES};
 
 pub(super) struct Work<'b> {
     k: &'b Builder,
+    declared: &'b Declarations<'b>,
     config: Config,
     /// The result's rows and columns.
     pub(super) extent: [Value<'b>; 2],
@@ -27,6 +28,8 @@ pub(super) struct Segment<'b> {
     pub(super) tile: Value<'b>,
     /// This workgroup's first row and column.
     pub(super) origin: [Value<'b>; 2],
+    /// The rows and columns of its matrix.
+    pub(super) extent: [Value<'b>; 2],
     pub(super) batch: Value<'b>,
     pub(super) first_step: Value<'b>,
     pub(super) end_step: Value<'b>,
@@ -37,7 +40,7 @@ impl<'b> Work<'b> {
         spec: &GemmSpec,
         config: Config,
         geometry: &Geometry,
-        declared: &Declarations<'b>,
+        declared: &'b Declarations<'b>,
     ) -> Self {
         let k = declared.k;
         let [rows, cols, batch] = [0, 1, 2].map(|axis| declared.size(Slot::Output, axis));
@@ -48,7 +51,7 @@ impl<'b> Work<'b> {
         let mut steps = if spec.products.is_empty() {
             k.value(1)
         } else {
-            declared.argument(Argument::Depth).div_ceil(geometry.step)
+            (declared.argument(Argument::Depth) + geometry.lead).div_ceil(geometry.step)
         };
         let (workers, streamed) = match config.cluster {
             Cluster::Split(parts) => {
@@ -73,6 +76,7 @@ impl<'b> Work<'b> {
             (k.workgroup() / config.cluster.size(), declared.argument(Argument::Band).min(down));
         Self {
             k,
+            declared,
             config,
             extent: [rows, cols],
             steps,
@@ -175,6 +179,14 @@ impl<'b> Work<'b> {
             let tiles = self.config.cluster.tiles()[axis];
             k.keep("origin", ([row, col][axis] * tiles + k.rank() % tiles) * self.config.tile[axis])
         });
-        Segment { tile, origin, batch: k.keep("batch", batch), first_step, end_step }
+        let batch = k.keep("batch", batch);
+        let rows =
+            if self.config.interleave { class_rows(self.declared, batch) } else { self.extent[0] };
+        Segment { tile, origin, extent: [rows, self.extent[1]], batch, first_step, end_step }
     }
+}
+
+/// The rows in one class of an interleaved result.
+pub(super) fn class_rows<'b>(declared: &Declarations<'b>, class: Value<'b>) -> Value<'b> {
+    (declared.argument(Argument::AllRows) + (CLASSES - 1) - class) / CLASSES
 }

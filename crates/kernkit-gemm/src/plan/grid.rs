@@ -18,8 +18,6 @@ pub struct Grid {
     pub streamed_tiles: u32,
     /// The steps that each worker asks the cache for before the previous launch has ended.
     pub prefetch_steps: u32,
-    /// The next launch may start at once, and not only after this one's last load.
-    pub release_early: bool,
 }
 
 impl Grid {
@@ -35,7 +33,7 @@ impl Grid {
         let slots = u64::from((hardware.multiprocessors / size).max(1));
         let (workers, streamed) = match config.cluster {
             Cluster::Split(_) => (tiles, 0),
-            _ if !config.stream => (tiles.min(slots * u64::from(config.occupancy.min(2))), 0),
+            _ if !config.stream => (tiles.min(slots * u64::from(config.occupancy)), 0),
             _ if tiles >= slots => {
                 let rest = tiles % slots;
                 (
@@ -65,7 +63,6 @@ impl Grid {
             band: band as u32,
             streamed_tiles: streamed as u32,
             prefetch_steps: PREFETCH_BYTES.checked_div(in_flight).unwrap_or(0).clamp(1, 64) as u32,
-            release_early: false,
         }
     }
 }

@@ -11,7 +11,7 @@ pub(crate) use staged::Staged;
 use crate::{
     Config, Error, Hardware, Kernel,
     command::{Source, View},
-    lower::{Argument, GemmSpec, Geometry, Pack, Slot, Spec},
+    lower::{Argument, Geometry, Pack, Slot, Spec},
 };
 
 /// What computes one problem.
@@ -31,14 +31,15 @@ pub struct Step {
     /// How a product's tiles are dealt.
     pub grid: Grid,
     pub(crate) depth: u64,
+    all_rows: u64,
     views: Vec<(Slot, View)>,
 }
 
 impl Plan {
     /// For a configuration that suits the command.
     pub(crate) fn new(staged: &Staged, hardware: &Hardware, config: Config) -> Result<Self, Error> {
-        let (command, mut allocator) = (staged.command(config.swap), staged.allocator.clone());
-        let spec = GemmSpec::new(hardware.target, command);
+        let (command, spec, mut allocator) =
+            (&staged.command, staged.spec.clone(), staged.allocator.clone());
         let geometry = Geometry::new(&spec, &config);
         let grid = Grid::new(hardware, &config, &geometry, command);
 
@@ -71,7 +72,13 @@ impl Plan {
             );
         }
 
-        let product = Step { spec: Spec::Gemm(spec, config), grid, depth: command.depth, views };
+        let product = Step {
+            spec: Spec::Gemm(spec, config),
+            grid,
+            depth: command.depth,
+            all_rows: command.all_rows,
+            views,
+        };
         let [plain, zeroed] = ScratchPolicy::ALL.map(|policy| allocator.bytes(policy, |_| None));
         let steps = Step::pack(staged, hardware).into_iter().chain([product]).collect();
         Ok(Self { steps, scratch_bytes: [plain?, zeroed?] })
@@ -111,6 +118,7 @@ impl Step {
             spec,
             grid: Grid::default(),
             depth: 0,
+            all_rows: 0,
             views: views.collect(),
         })
     }
@@ -131,7 +139,7 @@ impl Step {
             Argument::Band => self.grid.band.into(),
             Argument::StreamedTiles => self.grid.streamed_tiles.into(),
             Argument::PrefetchSteps => self.grid.prefetch_steps.into(),
-            Argument::ReleaseEarly => self.grid.release_early.into(),
+            Argument::AllRows => self.all_rows,
         };
         let params = kernel.graph.signature.params.values().iter().zip(&kernel.interface.arguments);
         params

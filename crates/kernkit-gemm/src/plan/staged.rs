@@ -1,10 +1,12 @@
 //! A command whose factors the matrix units can all read, after any copies.
 
+use kgraph::{Feature, Target};
 use scratch::{AllocError, Allocator, ScratchPolicy};
 
 use crate::{
-    Error, Hardware, Problem,
-    command::{Command, Source, View},
+    Error,
+    command::{CLASSES, Command, Major, Source, View},
+    lower::GemmSpec,
 };
 
 /// A shorter factor is copied with k contiguous, which leaves tiles of any width open to it.
@@ -14,71 +16,84 @@ const MOST_VECTORS: u64 = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Staged {
-    /// As it is, and swapped.
-    commands: [Command; 2],
+    pub(crate) command: Command,
+    pub(crate) spec: GemmSpec,
     /// From where to where, with axes (line, element, batch).
     pub(crate) copies: Vec<(View, View)>,
     pub(super) allocator: Allocator,
 }
 
 impl Staged {
-    /// `None` for a problem without a result. `skews` are the addresses modulo 16 of the inputs and
-    /// then the result; those left out are 0.
-    pub(crate) fn new(
-        problem: &Problem,
-        skews: &[u8],
-        hardware: &Hardware,
-    ) -> Result<Option<Self>, Error> {
-        problem.validate()?;
-        for (position, (name, _, tensor)) in problem.tensors().enumerate() {
-            let (element, target) = (tensor.element, &hardware.target);
-            if element.bytes() == 1 && !target.has(kgraph::Feature::Float8) {
-                return Err(Error::Unsupported { target: target.name, element });
-            }
-            if skews
-                .get(position)
-                .is_some_and(|&skew| skew >= 16 || u32::from(skew) % element.bytes() != 0)
-            {
-                return Err(Error::Misaligned(name.into()));
-            }
-        }
-        if problem.output_bytes() == 0 {
-            return Ok(None);
-        }
-        let (mut command, mut copies, mut allocator) =
-            (Command::new(problem, skews), Vec::new(), Allocator::new());
-        for factor in command.factors.iter_mut().flatten().filter(|factor| factor.major().is_none())
-        {
-            let stays_outer = factor.element_bytes() == 2
+    /// Copies each factor that cannot be read where it lies.
+    pub(crate) fn new(target: Target, command: Command) -> Result<Self, Error> {
+        Self::copying(target, command, |_, factor| {
+            let is_long_run = factor.element_bytes() == 2
                 && factor.is_contiguous(0)
                 && factor.sizes[0] >= LEAST_OUTER_RUN;
-            let orient = |view: View| if stays_outer { view.transposed() } else { view };
-            let from = orient(*factor);
-            let [lines, length, batch] = from.sizes;
-            // Long lines start on cache lines; short ones on sectors.
-            let line_bytes = length * from.element_bytes();
-            let pitch = line_bytes.next_multiple_of(if line_bytes >= 512 { 128 } else { 32 });
-            let bytes = pitch.saturating_mul(lines).saturating_mul(batch);
-            if bytes / 16 > MOST_VECTORS {
-                return Err(Error::CopyTooLarge(bytes));
-            }
-            let source =
-                Source::Scratch(allocate(&mut allocator, ScratchPolicy::None, bytes as i64)?);
-            let to = View {
-                source,
-                strides: [pitch, from.element_bytes(), if batch > 1 { pitch * lines } else { 0 }],
-                skew: 0,
-                ..from
-            };
-            copies.push((from, to));
-            *factor = orient(to);
-        }
-        Ok(Some(Self { commands: [command.clone(), command.transposed()], copies, allocator }))
+            factor.major().is_none().then_some(if is_long_run {
+                Major::Outer
+            } else {
+                Major::Depth
+            })
+        })
     }
 
-    pub(crate) fn command(&self, swap: bool) -> &Command {
-        &self.commands[usize::from(swap)]
+    /// Reads an unaligned left factor where it lies, if it is one that [`Command::interleaved`] suits.
+    /// The right factors must then be free to start at any k, so k is not their contiguous axis.
+    pub(crate) fn interleaved(target: Target, command: Command) -> Option<Self> {
+        let [left] = command.factors[0][..] else { return None };
+        let is_unaligned_along_k =
+            left.major().is_none() && left.element_bytes() == 2 && left.is_contiguous(1);
+        let [rows, depth, _] = left.sizes;
+        let spans_fit =
+            (2 * depth..1 << 27).contains(&left.strides[0]) && rows >= CLASSES.into() && depth > 1;
+        if !(is_unaligned_along_k
+            && spans_fit
+            && command.output.sizes[2] == 1
+            && target.has(Feature::TensorCopy))
+        {
+            return None;
+        }
+        let copy_as = |side, factor: &View| {
+            (side == 1 && factor.major() != Some(Major::Outer)).then_some(Major::Outer)
+        };
+        Self::copying(target, command.interleaved(), copy_as).ok()
     }
+
+    /// `copy_as` says, by side, how a factor's copy is contiguous if it needs one.
+    fn copying(
+        target: Target,
+        mut command: Command,
+        copy_as: impl Fn(usize, &View) -> Option<Major>,
+    ) -> Result<Self, Error> {
+        let (mut copies, mut allocator) = (Vec::new(), Allocator::new());
+        for (side, factors) in command.factors.iter_mut().enumerate() {
+            for factor in factors {
+                let Some(major) = copy_as(side, factor) else { continue };
+                let orient =
+                    |view: View| if major == Major::Outer { view.transposed() } else { view };
+                let from = orient(*factor);
+                let to = copy_of(from, &mut allocator)?;
+                copies.push((from, to));
+                *factor = orient(to);
+            }
+        }
+        Ok(Self { spec: GemmSpec::new(target, &command), command, copies, allocator })
+    }
+}
+
+fn copy_of(from: View, allocator: &mut Allocator) -> Result<View, Error> {
+    let [lines, length, batch] = from.sizes;
+    // Long lines start on cache lines; short ones on sectors.
+    let line_bytes = length * from.element_bytes();
+    let pitch = line_bytes.next_multiple_of(if line_bytes >= 512 { 128 } else { 32 });
+    let bytes = pitch.saturating_mul(lines).saturating_mul(batch);
+    if bytes / 16 > MOST_VECTORS {
+        return Err(Error::CopyTooLarge(bytes));
+    }
+    let source = Source::Scratch(allocate(allocator, ScratchPolicy::None, bytes as i64)?);
+    let strides = [pitch, from.element_bytes(), if batch > 1 { pitch * lines } else { 0 }];
+    Ok(View { source, strides, skew: 0, ..from })
 }
 
 pub(super) fn allocate(

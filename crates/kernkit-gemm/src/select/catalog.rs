@@ -4,14 +4,17 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use predicate_lib::Library;
 
-use super::needs::{Request, Solution, guard};
+use super::{
+    needs::{Solution, guard},
+    request::Request,
+};
 use crate::{Cluster, Config, Store};
 
 pub(super) fn of(request: &Request) -> &'static Library<Solution> {
     static ASYNCHRONOUS: LazyLock<Library<Solution>> =
-        LazyLock::new(|| library(true, [wide(), narrow()].concat()));
+        LazyLock::new(|| library(true, interleaving([wide(), narrow()].concat())));
     static PORTABLE: LazyLock<Library<Solution>> = LazyLock::new(|| library(false, portable()));
-    if request.is_asynchronous() { &ASYNCHRONOUS } else { &PORTABLE }
+    if request.is_asynchronous { &ASYNCHRONOUS } else { &PORTABLE }
 }
 
 /// Each need that fails first for some configurations, with their number.
@@ -46,6 +49,17 @@ fn vary<T: Copy>(
         .collect()
 }
 
+/// Adds the interleaved form of those whose right factors can be contiguous along columns.
+fn interleaving(configs: Vec<Config>) -> Vec<Config> {
+    let suits = |config: &Config| {
+        !config.interleave || config.tile[1] == 16 || config.tile[1].is_multiple_of(32)
+    };
+    vary(configs, &[false, true], |config, interleave| Config { interleave, ..config })
+        .into_iter()
+        .filter(suits)
+        .collect()
+}
+
 fn shaped(config: Config, (rows, down, teams): (u32, u32, u32)) -> Config {
     Config { tile: [rows, config.tile[1]], waves: [down, 1], teams, ..config }
 }
@@ -71,6 +85,9 @@ fn wide() -> Vec<Config> {
     let streamed =
         configs.iter().filter(|config| config.waves[0] == 8 && config.tile[1].is_multiple_of(64));
     configs.extend(streamed.map(|&config| Config { stream: true, ..config }).collect::<Vec<_>>());
+    let small =
+        configs.iter().filter(|config| config.tile[0] + config.tile[1] <= 192 && !config.stream);
+    configs.extend(small.map(|&config| Config { lines: 2, ..config }).collect::<Vec<_>>());
     configs
 }
 
@@ -82,7 +99,7 @@ fn narrow() -> Vec<Config> {
         shaped,
     );
     let configs = vary(configs, &[false, true], |config, swap| Config { swap, ..config });
-    let configs = vary(configs, &[(1, 2), (2, 1), (2, 2), (4, 1)], |config, (occupancy, lines)| {
+    let configs = vary(configs, &[(1, 2), (2, 1), (2, 2), (1, 4)], |config, (occupancy, lines)| {
         Config { occupancy, lines, ..config }
     });
     let splits = vary(configs.clone(), &[2, 3, 4, 6, 8], |config, parts| Config {

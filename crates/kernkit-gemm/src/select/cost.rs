@@ -1,88 +1,291 @@
-//! The cost model.
+//! The cost model: what a launch takes, from the resources that it leans on.
+//!
+//! Four things overlap, so the estimate is a norm of their times, near the largest: the busiest
+//! multiprocessor's steps, device memory's bytes, its latency, and the energy that holds the clock
+//! down. Starting, the last tile's store and the meeting of partial sums come on top.
 
-use super::{Candidate, catalog, needs::Request};
-use crate::{Cluster, Config, Grid, Store, lower::Geometry};
+use super::{Candidate, catalog, rates::*, request::Request};
+use crate::{
+    Cluster, Config, Grid, Hardware, Store,
+    command::{Command, Major},
+    expression::{Function, Node},
+    lower::{GemmSpec, Geometry, LINE_BYTES},
+};
 
-/// What a launch is expected to take, in microseconds.
+/// What a problem is expected to take, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
-    /// All of it.
+    /// All of it, any copy of the factors included.
     pub total_us: f64,
-    /// The busiest multiprocessor's steps along k.
+    /// The busiest multiprocessor's tiles.
     pub multiply_us: f64,
-    /// Moving each byte once through device memory, which overlaps the rest.
+    /// The traffic of device memory, which overlaps that.
     pub memory_us: f64,
-    /// Storing tiles and adding partial sums, where that is not hidden.
+    /// Storing the last tile and adding partial sums.
     pub finish_us: f64,
 }
 
 pub(super) fn candidates(request: &Request) -> impl Iterator<Item = Candidate> {
-    let legal = catalog::of(request).all(request).into_iter();
-    legal.map(|solution| Candidate {
-        config: solution.value,
-        estimate: estimate(request, solution.value),
-    })
+    let legal = catalog::of(request).all(request).into_iter().map(|solution| solution.value);
+    legal.filter_map(|config| Some(Candidate { config, estimate: estimate(request, config)? }))
 }
 
-fn estimate(request: &Request, config: Config) -> Estimate {
-    let (spec, command, hardware) =
-        (request.spec(config.swap), request.staged.command(config.swap), &request.hardware);
-    let geometry = Geometry::new(spec, &config);
-    let grid = Grid::new(hardware, &config, &geometry, command);
-    let (tiles, steps, workers) = (
-        config.tiles(command.output.sizes) as f64,
-        geometry.steps(command.depth) as f64,
-        f64::from(grid.workers),
-    );
-    let [rows, cols] = config.tile.map(f64::from);
-    let (products, lines) = (spec.products.len() as f64, f64::from(config.lines));
-    let (own_steps, own_tiles) = match config.cluster {
-        Cluster::Split(parts) => ((steps / f64::from(parts)).ceil(), 1.0),
-        _ if config.stream => ((tiles * steps / workers).ceil(), (tiles / workers).ceil()),
-        _ => ((tiles / workers).ceil() * steps, (tiles / workers).ceil()),
-    };
-    let size = f64::from(config.cluster.size());
-    let usable = f64::from(hardware.multiprocessors) * if size > 2.0 { 0.91 } else { 1.0 };
-    let rounds = (workers / (usable / size).floor().max(1.0)).ceil();
-    let tensor = rows * cols * products * lines / 32.0;
-    let shared = rows / 64.0 * (64.0 + cols * products) * lines;
-    let [down, across] = config.cluster.tiles().map(f64::from);
-    let loads = (rows / across + cols * products / down) * lines * 128.0 / 40.0;
-    let step = tensor.max(shared).max(loads).max(150.0) + 0.05 * loads;
-    let multiply_us = rounds * own_steps * step / 1650.0;
-    let views = command
-        .factors
+fn estimate(request: &Request, config: Config) -> Option<Estimate> {
+    let (staged, hardware) = (request.staged(&config)?, &request.hardware);
+    let launch = Launch::new(hardware, &staged.spec, &staged.command, config);
+    let bandwidth = hardware.bandwidth as f64 / 1e6;
+    let (multiply_us, device_bytes) = (launch.multiply_us(), launch.device_bytes());
+    let vacancy = launch.vacancy();
+    let memory_us = (MEMORY_SHARE * device_bytes + SHARED_READ * launch.shared_reads()) / bandwidth
+        * (1.0 + VACANCY_SHARE * vacancy);
+    let overlapped = [multiply_us, memory_us, launch.latency_us(), launch.energy_us(device_bytes)];
+    let finish_us = launch.store_us() + launch.meeting_us();
+    let start_us = START_US * (1.0 + launch.rounds) / 2.0 + VACANCY_US * vacancy;
+    let copied: f64 = staged
+        .copies
         .iter()
-        .flatten()
-        .chain(command.addends.iter().map(|(_, view)| view))
-        .chain([&command.output]);
-    let memory_us =
-        1e6 * views.map(|view| view.dense_bytes() as f64).sum::<f64>() / hardware.bandwidth as f64;
-    let per_element = match config.store {
-        Store::Bulk(_) => 0.04,
-        Store::Shifted => 0.08,
-        Store::Direct => 0.2,
-    };
-    let store = rows * cols * per_element / 1650.0;
-    let finish_us = if config.occupancy > 1 { -0.3 } else { 0.0 }
-        + match config.cluster {
-            Cluster::Split(parts) => 0.6 + store / f64::from(parts),
-            _ if config.teams > 1 => store,
-            _ => {
-                store * own_tiles
-                    + if config.stream {
-                        1.5 + rows * cols * 4.0 / 60e3 * (workers / tiles).max(1.0)
-                    } else {
-                        0.0
-                    }
-            }
-        };
-    Estimate {
-        total_us: 2.0
-            + multiply_us.hypot(memory_us * 0.3).max(memory_us + 0.1 * multiply_us)
-            + finish_us,
-        multiply_us,
-        memory_us,
-        finish_us,
+        .map(|(from, _)| {
+            from.dense_bytes() as f64 * if from.is_contiguous(1) { COPY } else { GATHER }
+        })
+        .sum();
+    let copy_us = if staged.copies.is_empty() { 0.0 } else { COPY_US + copied / bandwidth };
+    let total_us =
+        overlapped.map(|time| time.powf(OVERLAP)).iter().sum::<f64>().powf(OVERLAP.recip())
+            + finish_us
+            + start_us
+            + copy_us;
+    Some(Estimate { total_us, multiply_us, memory_us, finish_us })
+}
+
+/// A launch in the model's terms.
+struct Launch<'l> {
+    spec: &'l GemmSpec,
+    command: &'l Command,
+    config: Config,
+    geometry: Geometry,
+    grid: Grid,
+    multiprocessors: f64,
+    /// The clusters that fit at one workgroup a multiprocessor.
+    slots: f64,
+    workers: f64,
+    /// The workgroups of the busiest multiprocessor, and in how many turns they run.
+    load: f64,
+    rounds: f64,
+    tiles: f64,
+    steps: f64,
+    /// By side: one stage's bytes, the factors' bytes, and a cluster's tiles along the other side.
+    stage_bytes: [f64; 2],
+    factor_bytes: [f64; 2],
+    sharers: [f64; 2],
+}
+
+impl<'l> Launch<'l> {
+    fn new(hardware: &Hardware, spec: &'l GemmSpec, command: &'l Command, config: Config) -> Self {
+        let geometry = Geometry::new(spec, &config);
+        let grid = Grid::new(hardware, &config, &geometry, command);
+        let (multiprocessors, size) = (f64::from(hardware.multiprocessors), config.cluster.size());
+        let slots = (multiprocessors * usable_share(size) / f64::from(size)).floor().max(1.0);
+        let load = (f64::from(grid.workers) / slots).ceil();
+        Self {
+            multiprocessors,
+            slots,
+            workers: grid.workers.into(),
+            load,
+            rounds: (load / f64::from(config.occupancy)).ceil(),
+            tiles: config.tiles(command.output.sizes) as f64,
+            steps: geometry.steps(command.depth) as f64,
+            stage_bytes: [0, 1].map(|side| {
+                f64::from(config.tile[side] * LINE_BYTES * config.lines)
+                    * spec.factors[side].len() as f64
+            }),
+            factor_bytes: command
+                .factors
+                .each_ref()
+                .map(|views| views.iter().map(|view| view.dense_bytes() as f64).sum()),
+            sharers: [1, 0].map(|other| config.cluster.tiles()[other].into()),
+            spec,
+            command,
+            config,
+            geometry,
+            grid,
+        }
     }
+
+    /// The elements of a tile, over all products.
+    fn sums(&self) -> f64 {
+        f64::from(self.config.tile[0] * self.config.tile[1]) * self.spec.products.len() as f64
+    }
+
+    /// The steps of all workgroups together.
+    fn all_steps(&self) -> f64 {
+        self.tiles * self.steps * self.sharers[0] * self.sharers[1]
+    }
+
+    /// The cycles that one step keeps the matrix units busy, and shared memory.
+    fn unit_cycles(&self) -> [f64; 2] {
+        let (lines, [rows, cols]) = (f64::from(self.config.lines), self.config.tile.map(f64::from));
+        if self.spec.is_asynchronous() {
+            return [self.sums() / 32.0 * lines, (rows + self.sums() / 64.0) * lines];
+        }
+        let [down, across] = self.config.waves.map(f64::from);
+        [self.sums() / 16.0, rows * (across + 1.0) + cols * (down + 1.0)]
+    }
+
+    fn step_cycles(&self) -> f64 {
+        let ([matrix, shared], cols) = (self.unit_cycles(), f64::from(self.config.tile[1]));
+        let lone_group = if self.config.team_waves() == 4 { 3.0 } else { 1.0 };
+        let promotion = if self.spec.element().bytes() == 1 {
+            PROMOTION * 128.0 / cols * lone_group
+        } else {
+            0.0
+        };
+        let received = [0, 1].map(|side| {
+            let Some((view, &(_, major))) =
+                self.command.factors[side].first().zip(self.spec.factors[side].first())
+            else {
+                return 0.0;
+            };
+            let panels = if major == Major::Outer {
+                64 >> self.config.tile[side].trailing_zeros().min(6)
+            } else {
+                1
+            };
+            let straddles = !view.is_aligned(major as usize, LINE_BYTES.into());
+            self.stage_bytes[side]
+                * (1.0 + STRADDLING * f64::from(straddles) + NARROW_PANELS * f64::from(panels - 1))
+        });
+        let busy =
+            [matrix * (1.0 + promotion), shared, (received[0] + received[1]) / RECEIVED_BYTES]
+                .map(|cycles| cycles * self.load);
+        let waiting = [STEP_CYCLES, LOAD_CYCLES / f64::from(self.geometry.stages - 1)]
+            .map(|cycles| cycles * self.rounds);
+        near_largest(busy.into_iter().chain(waiting))
+    }
+
+    fn multiply_us(&self) -> f64 {
+        let streamed = f64::from(self.grid.streamed_tiles);
+        let whole = ((self.tiles - streamed) / self.workers).ceil();
+        let steps = match self.config.cluster {
+            Cluster::Split(parts) => (self.steps / f64::from(parts)).ceil(),
+            _ => whole * self.steps + (streamed * self.steps / self.workers).ceil(),
+        };
+        let (multiplying, tiles) =
+            (steps * self.step_cycles() / CLOCK, whole + (streamed / self.workers).ceil());
+        if self.config.teams == 1 {
+            return multiplying + (tiles * self.rounds - 1.0) * self.store_us();
+        }
+        let each = multiplying / tiles;
+        near_largest([
+            multiplying,
+            each + (tiles - 1.0) * (each + SLOWED_STORE * self.store_us()) / 2.0,
+        ])
+    }
+
+    fn store_us(&self) -> f64 {
+        let operations = self.spec.formula.nodes().iter().map(|node| match node {
+            Node::Function(Function::Neg | Function::Abs | Function::Relu, _)
+            | Node::Arithmetic(..) => 1.0,
+            Node::Function(..) => 8.0,
+            _ => 0.0,
+        });
+        let matrices =
+            self.spec.addends.iter().filter(|addend| addend.varies == [true; 2]).count() as f64;
+        let store = match self.config.store {
+            Store::Bulk(_) => BULK_STORE,
+            Store::Shifted => SHIFTED_STORE,
+            Store::Direct => DIRECT_STORE,
+        };
+        let addend = if self.geometry.parcel_stages > 0 { DELIVERED_ADDEND } else { LOADED_ADDEND };
+        let each = (store + OPERATION * operations.sum::<f64>() + addend * matrices)
+            * if self.config.team_waves() == 4 { 1.5 } else { 1.0 };
+        let parts = if let Cluster::Split(parts) = self.config.cluster { parts } else { 1 };
+        (TILE_CYCLES + each * f64::from(self.config.tile[0] * self.config.tile[1] / parts)) / CLOCK
+    }
+
+    fn meeting_us(&self) -> f64 {
+        match (self.config.cluster, f64::from(self.grid.streamed_tiles)) {
+            (Cluster::Split(_), _) => SPLIT_US + SPLIT_SUM * self.sums() * self.load / CLOCK,
+            (_, 0.0) => 0.0,
+            (_, streamed) => {
+                STREAM_US
+                    + PARKED_SUM * self.sums() * (1.0 + (self.workers / streamed).ceil()) / CLOCK
+            }
+        }
+    }
+
+    /// Each tensor once, and again where the cache cannot hold a factor until its next use.
+    fn device_bytes(&self) -> f64 {
+        let ([left, right], batch) = (self.factor_bytes, self.command.output.sizes[2] as f64);
+        let evicted = |bytes: f64| (bytes / CACHE_BYTES - 1.0).clamp(0.0, 1.0);
+        let bands = self.config.tile_counts(self.command.output.sizes)[0]
+            .div_ceil(self.grid.band.into()) as f64;
+        let waves = self.tiles / batch / self.workers;
+        let band_waves = (waves / bands).max(1.0);
+        let left_again =
+            evicted((left / bands + right / band_waves) / batch) * (band_waves - 1.0) * left;
+        let right_again =
+            evicted((left + right) / batch) * (bands - 1.0) * right * f64::from(waves > 1.0);
+        let written = self
+            .command
+            .addends
+            .iter()
+            .map(|(_, view)| view)
+            .chain([&self.command.output])
+            .map(|view| view.dense_bytes() as f64);
+        left + right
+            + left_again
+            + right_again
+            + self.drifted_bytes()
+            + RESULT_SHARE * written.sum::<f64>()
+    }
+
+    /// Workers with uneven shares of streamed tiles are at different k, so they share less.
+    fn drifted_bytes(&self) -> f64 {
+        let streamed = self.grid.streamed_tiles;
+        if streamed == 0 || self.grid.workers.is_multiple_of(streamed) {
+            return 0.0;
+        }
+        let cluster_stage =
+            self.stage_bytes[0] * self.sharers[1] + self.stage_bytes[1] * self.sharers[0];
+        let distinct =
+            f64::from(streamed) / self.tiles * (self.factor_bytes[0] + self.factor_bytes[1]);
+        DRIFT
+            * (f64::from(streamed) * self.steps * cluster_stage - distinct).max(0.0)
+            * (distinct / (3.0 * CACHE_BYTES)).min(1.0)
+    }
+
+    /// The bytes that several clusters read, which must then reach both halves of the cache.
+    fn shared_reads(&self) -> f64 {
+        let [down, across] =
+            self.config.tile_counts(self.command.output.sizes).map(|count| count as f64);
+        self.factor_bytes[0] * (1.0 - across.recip()) + self.factor_bytes[1] * (1.0 - down.recip())
+    }
+
+    /// The round trips that the stages in flight need for all steps.
+    fn latency_us(&self) -> f64 {
+        let resident = (self.workers * f64::from(self.config.cluster.size()))
+            .min(self.multiprocessors * f64::from(self.config.occupancy));
+        ROUND_TRIP_US * self.all_steps() / (resident * f64::from(self.geometry.stages))
+    }
+
+    fn energy_us(&self, device_bytes: f64) -> f64 {
+        let [matrix, shared] = self.unit_cycles();
+        let cached_lines = (self.stage_bytes[0] / self.sharers[0]
+            + self.stage_bytes[1] / self.sharers[1])
+            / f64::from(LINE_BYTES);
+        let each_step = matrix + SHARED_ENERGY * shared + CACHE_ENERGY * cached_lines;
+        (self.all_steps() * each_step + DEVICE_ENERGY * device_bytes / f64::from(LINE_BYTES))
+            / self.multiprocessors
+            / POWER
+    }
+
+    /// The share of places left free, if they hold only a part of the next launch.
+    fn vacancy(&self) -> f64 {
+        let taken = self.workers / (self.slots * f64::from(self.config.occupancy));
+        if taken > 0.5 { (1.0 - taken).max(0.0) } else { 0.0 }
+    }
+}
+
+fn near_largest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().map(|value| value.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
 }

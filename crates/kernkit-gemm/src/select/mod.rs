@@ -3,14 +3,16 @@
 mod catalog;
 mod cost;
 mod needs;
+mod rates;
+mod request;
 mod tuned;
 
 pub use cost::Estimate;
 use predicate_lib::Solution;
 pub use tuned::{LibraryError, TunedLibrary};
 
-use self::needs::Request;
-use crate::{Config, Error, Hardware, Plan, Problem, plan::Staged};
+use self::request::Request;
+use crate::{Config, Error, Hardware, Plan, Problem};
 
 /// Chooses among the legal configurations: the tuned one if a library has it, else the one that the
 /// cost model expects to be fastest.
@@ -62,7 +64,7 @@ impl Selector {
     /// The plan for a problem. `skews` are the addresses modulo 16 of its inputs and then its result;
     /// those left out are 0.
     pub fn plan(&self, problem: &Problem, skews: &[u8]) -> Result<Plan, Error> {
-        let Some(request) = self.request(problem, skews)? else { return Ok(Plan::default()) };
+        let Some(request) = Request::new(self, problem, skews)? else { return Ok(Plan::default()) };
         let fastest = || {
             cost::candidates(&request).min_by(Candidate::by_time).map(|candidate| candidate.config)
         };
@@ -71,7 +73,7 @@ impl Selector {
             .choice(&request)
             .or_else(fastest)
             .ok_or(Error::NoKernel(self.hardware.target.name))?;
-        Plan::new(&request.staged, &self.hardware, config)
+        self.plan_for(&request, config)
     }
 
     /// The plan that uses `config`, if that suits the problem.
@@ -81,16 +83,16 @@ impl Selector {
         skews: &[u8],
         config: Config,
     ) -> Result<Plan, Error> {
-        let Some(request) = self.request(problem, skews)? else { return Ok(Plan::default()) };
+        let Some(request) = Request::new(self, problem, skews)? else { return Ok(Plan::default()) };
         match needs::guard(config).ruled_out_by(&request) {
             Some(need) => Err(Error::Illegal { config, need: need.to_string() }),
-            None => Plan::new(&request.staged, &self.hardware, config),
+            None => self.plan_for(&request, config),
         }
     }
 
     /// All that [`plan`](Self::plan) weighs.
     pub fn explain(&self, problem: &Problem, skews: &[u8]) -> Result<Explanation, Error> {
-        let Some(request) = self.request(problem, skews)? else {
+        let Some(request) = Request::new(self, problem, skews)? else {
             return Ok(Explanation::default());
         };
         let mut ranked: Vec<_> = cost::candidates(&request).collect();
@@ -102,9 +104,9 @@ impl Selector {
         })
     }
 
-    fn request(&self, problem: &Problem, skews: &[u8]) -> Result<Option<Request>, Error> {
-        let staged = Staged::new(problem, skews, &self.hardware)?;
-        Ok(staged.map(|staged| Request::new(problem, staged, self.hardware, self.batch_invariant)))
+    fn plan_for(&self, request: &Request, config: Config) -> Result<Plan, Error> {
+        let staged = request.staged(&config).ok_or(Error::NoKernel(self.hardware.target.name))?;
+        Plan::new(staged, &self.hardware, config)
     }
 }
 

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use predicate_lib::{Distance, Entry, Library, Map, Table};
 use serde::{Deserialize, Serialize};
 
-use super::needs::{Key, Request, Solution, guard};
+use super::{
+    needs::{Key, Solution, guard},
+    request::Request,
+};
 use crate::{Config, Error, Problem, Selector};
 
 const FORMAT: &str = "kernkit-gemm-library";
@@ -55,7 +58,7 @@ impl TunedLibrary {
     ) -> Result<Self, Error> {
         let choice =
             |request: Request| Choice { class: request.class, size: request.size, config, time_us };
-        Ok(Self::from_choices(selector.request(problem, &[])?.map(choice)))
+        Ok(Self::from_choices(Request::new(selector, problem, &[])?.map(choice)))
     }
 
     /// All the libraries' choices, whatever their order. Where two differ, the faster one is tried first.

@@ -117,7 +117,8 @@ fn plan(
 ) -> Result<Plan, Error> {
     let mut configs: Vec<_> =
         selector.explain(problem, skews)?.ranked.iter().map(|candidate| candidate.config).collect();
-    let traits: [fn(&kernkit_gemm::Config) -> String; 3] = [
+    let traits: [fn(&kernkit_gemm::Config) -> String; 4] = [
+        |config| config.interleave.to_string(),
         |config| format!("{:?}", std::mem::discriminant(&config.store)),
         |config| format!("{:?}", std::mem::discriminant(&config.cluster)),
         |config| format!("{} {}", config.teams, config.stream),

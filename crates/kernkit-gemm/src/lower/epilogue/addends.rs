@@ -1,6 +1,6 @@
 //! Scalar and vector addends: loaded early, and read back from shared memory as `f32`.
 
-use kgraph::{Op, Place, Type, Value};
+use kgraph::{Place, Type, Value};
 
 use super::{Spot, math};
 use crate::lower::{Argument, Context, Slot, accumulators::Pair, work::Segment};
@@ -51,7 +51,7 @@ impl<'b> Addends<'b> {
                     index,
                     load(
                         declared.stride(slot, axis) * at,
-                        index.lt(length) & at.lt(context.work.extent[axis]),
+                        index.lt(length) & at.lt(segment.extent[axis]),
                     ),
                 )
             };
@@ -64,14 +64,11 @@ impl<'b> Addends<'b> {
 
     /// Replaces the previous tile's vectors by this one's.
     pub(super) fn publish(&self, context: &Context<'b>) {
-        let Context { k, config, geometry, .. } = context;
+        let Context { config, geometry, .. } = context;
         if geometry.crew_vector_bytes == 0 {
             return;
         }
-        let meet = || {
-            k.push(Op::Barrier { id: (k.wave() / geometry.crew + 2).id(), waves: geometry.crew })
-        };
-        meet();
+        context.meet_crew();
         for fetched in &self.0 {
             if let Fetched::Vector { axis, copy, own } = fetched {
                 own.iter().for_each(|&(index, value)| {
@@ -79,7 +76,7 @@ impl<'b> Addends<'b> {
                 });
             }
         }
-        meet();
+        context.meet_crew();
     }
 
     pub(super) fn pair(&self, context: &Context<'b>, addend: usize, spot: Spot<'b>) -> Pair<'b> {

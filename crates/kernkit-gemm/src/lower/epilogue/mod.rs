@@ -162,7 +162,7 @@ impl<'c, 'b> Epilogue<'c, 'b> {
 
     /// The result's rows or columns from a place in the tile on; not positive past the edge.
     fn remaining(&self, axis: usize, from: Value<'b>) -> Value<'b> {
-        self.context.work.extent[axis] - self.segment.origin[axis] - from
+        self.segment.extent[axis] - self.segment.origin[axis] - from
     }
 
     fn global_offset(

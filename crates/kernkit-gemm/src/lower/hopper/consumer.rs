@@ -8,6 +8,7 @@ use kgraph::{
 
 use super::{
     factors::Factors,
+    interleave,
     ring::{Cursor, Ring, arrive, wait},
 };
 use crate::{
@@ -64,6 +65,11 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
             wait(ring.turn(team), k.value(turn));
             k.set(turn, k.value(turn) ^ 1);
         }
+        k.when(segment.first_step.equals(0) & config.interleave, || {
+            consumer.cursor.await_full();
+            let rows = ring.data(consumer.cursor.stage()) + group_row * LINE_BYTES;
+            interleave::clear_lead(context, segment.batch, rows, blocks * block_pitch);
+        });
         let has_parcels = geometry.parcel_stages > 0;
         consumer.multiply(segment, || {
             if !has_parcels {

@@ -6,6 +6,7 @@ use kgraph::{
     signature::TensorMapId,
 };
 
+use super::interleave;
 use crate::{
     command::Major,
     lower::{
@@ -23,6 +24,8 @@ pub(super) struct Factors<'c, 'b> {
 
 /// One bulk copy.
 pub(super) struct Transfer<'b> {
+    /// It is made only where this holds.
+    pub(super) applies: Value<'b>,
     pub(super) tile: Tile,
     pub(super) offset: Value<'b>,
     /// A bit for each rank that gets it, if that is not this one alone.
@@ -35,10 +38,9 @@ impl<'c, 'b> Factors<'c, 'b> {
     }
 
     pub(super) fn prefetch_maps(&self) {
-        self.sides
-            .iter()
-            .flatten()
-            .for_each(|factor| _ = self.context.k.push(Op::PrefetchMap(self.map(factor))));
+        for map in self.sides.iter().flatten().flat_map(|factor| self.maps(factor)) {
+            self.context.k.push(Op::PrefetchMap(map));
+        }
     }
 
     pub(super) fn line_bytes(&self) -> u32 {
@@ -50,26 +52,34 @@ impl<'c, 'b> Factors<'c, 'b> {
         let Context { k, config, geometry, declared, .. } = self.context;
         let mut transfers = Vec::new();
         for factor in self.sides.iter().flatten() {
-            let (along, sharers, map) =
-                (factor.major as usize, self.sharers(factor), self.map(factor));
+            let (along, sharers, maps) =
+                (factor.major as usize, self.sharers(factor), self.maps(factor));
             let (share, receivers) =
                 (k.rank() % sharers, (sharers > 1).then(|| k.value((1 << sharers) - 1)));
+            let (first_k, matrix) = match (config.interleave, factor.side) {
+                (false, _) => (k.value(0), declared.batch_index(factor.slot, segment.batch)),
+                (true, 0) => (interleave::first_left_k(self.context, segment.batch), k.value(0)),
+                (true, _) => (-interleave::lead(self.context, segment.batch), k.value(0)),
+            };
             for line in 0..config.lines {
                 for first in (0..factor.extent).step_by(factor.panel[0] as usize) {
                     let at = [
                         segment.origin[factor.side] + first,
-                        step * geometry.step + line * factor.panel[1],
+                        first_k + step * geometry.step + line * factor.panel[1],
                     ];
                     let across = at[1 - along] + share * (factor.panel[1 - along] / sharers);
-                    let origin =
-                        [at[along], across, declared.batch_index(factor.slot, segment.batch)];
+                    let origin = [at[along], across, matrix].map(Value::id);
                     let start = line * self.line_bytes() + factor.offset + first * LINE_BYTES;
                     let offset = share * (factor.panel[0] * LINE_BYTES / sharers) + start;
-                    transfers.push(Transfer {
-                        tile: Tile { map, origin: origin.map(Value::id).into() },
-                        offset,
-                        receivers,
-                    });
+                    transfers.extend((0..).zip(&maps).map(|(class, &map): (u32, _)| {
+                        let applies = segment.batch.equals(class) | (maps.len() == 1);
+                        Transfer {
+                            applies,
+                            tile: Tile { map, origin: origin.into() },
+                            offset,
+                            receivers,
+                        }
+                    }));
                 }
             }
         }
@@ -81,12 +91,16 @@ impl<'c, 'b> Factors<'c, 'b> {
         self.context.config.cluster.tiles()[1 - factor.side]
     }
 
-    fn map(&self, factor: &Panels) -> TensorMapId {
-        let Context { declared, work, .. } = self.context;
+    /// One, or one for each class of interleaved rows.
+    fn maps(&self, factor: &Panels) -> Vec<TensorMapId> {
+        let Context { config, declared, work, .. } = self.context;
         let (along, mut share) = (factor.major as usize, factor.panel);
         share[1 - along] /= self.sharers(factor);
+        if config.interleave && factor.side == 0 {
+            return interleave::maps(self.context, factor, share[0]);
+        }
         let sizes = [work.extent[factor.side], declared.argument(Argument::Depth)];
-        declared.tensor_map(factor.slot, factor.element, sizes, along, share)
+        vec![declared.tensor_map(factor.slot, factor.element, sizes, along, share)]
     }
 }
 

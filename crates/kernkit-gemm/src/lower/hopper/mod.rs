@@ -2,6 +2,7 @@
 
 mod consumer;
 mod factors;
+mod interleave;
 mod producer;
 mod ring;
 

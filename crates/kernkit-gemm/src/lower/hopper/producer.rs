@@ -16,13 +16,11 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
     let end = (first.first_step + declared.argument(Argument::PrefetchSteps)).min(first.end_step);
     k.for_range(first.first_step, end, 1, |step| {
         k.when(k.elected(), || {
-            factors
-                .transfers(first, step)
-                .into_iter()
-                .for_each(|transfer| _ = k.push(Op::PrefetchTile(transfer.tile)))
+            for Transfer { applies, tile, .. } in factors.transfers(first, step) {
+                k.when(applies, || _ = k.push(Op::PrefetchTile(tile)));
+            }
         });
     });
-    k.when(declared.argument(Argument::ReleaseEarly), || _ = k.push(Op::ReleaseLaunches));
     k.push(Op::AwaitLaunches);
 
     let cursor = ring.cursor();
@@ -35,6 +33,7 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
             fill(context, ring, cursor, bytes, transfers);
         }
     });
+    // Any sooner, and the next launch would take memory and places from this one.
     k.push(Op::ReleaseLaunches);
 
     if ring.is_shared() {
@@ -58,14 +57,10 @@ fn fill<'b>(
     cursor.await_empty();
     k.when(k.elected(), || {
         k.push(Op::PhaseArrive { barrier, expect_bytes: Some(k.value(bytes).id()) });
-        for Transfer { tile, offset, receivers } in transfers {
-            let multicast = receivers.map(Value::id);
-            k.push(Op::TensorLoad {
-                to: (ring.data(cursor.stage()) + offset).address(),
-                from: tile,
-                barrier,
-                multicast,
-            });
+        for Transfer { applies, tile, offset, receivers } in transfers {
+            let (to, multicast) =
+                ((ring.data(cursor.stage()) + offset).address(), receivers.map(Value::id));
+            k.when(applies, || _ = k.push(Op::TensorLoad { to, from: tile, barrier, multicast }));
         }
     });
     // No lane may still be at the wait when the stage comes round again.
@@ -92,7 +87,7 @@ fn parcels<'b>(
         let batch = context.declared.batch_index(Slot::Addend(parcel.addend), segment.batch);
         let origin = [col + context.geometry.chunks[parcel.chunk].start, row, batch];
         let tile = Tile { map: parcel_map(context, parcel), origin: origin.map(Value::id).into() };
-        Transfer { tile, offset: k.value(parcel.offset), receivers }
+        Transfer { applies: k.value(true), tile, offset: k.value(parcel.offset), receivers }
     });
     (parcels.map(|parcel| parcel.bytes).sum(), transfers.collect())
 }
