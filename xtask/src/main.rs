@@ -1,13 +1,18 @@
-//! `cargo xtask`: tests, benchmarks and conformance of the workspace.
+//! `cargo xtask`: tests, benchmarks, checks and packaging of the workspace.
 
-use std::path::{Path, PathBuf};
+mod dist;
+mod examples;
+mod installs;
+mod ptxas;
+mod workspace;
+
+use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use xshell::{Shell, cmd};
+use xshell::cmd;
 
-/// The crates with a `conformance` example, which checks the keys in the folder of the same name.
-const KEYED_CRATES: [&str; 5] = ["layout", "scratch", "kgraph", "predicate-lib", "ccl-topo"];
+use crate::workspace::{LIBRARIES, Workspace};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -21,24 +26,40 @@ enum Task {
     },
     /// Check the answer keys under DIR
     Conformance { dir: PathBuf },
+    /// Assemble a problem list's kernels with the `ptxas` on PATH; a spill or a warning fails
+    Ptxas { problems: PathBuf },
+    /// Run every `sh` block of README.md and docs/
+    Examples,
+    /// Build each of the five libraries alone, without and with its default features
+    Features,
+    /// Pack the binary, licence, shell completions and samples into target/dist
+    Dist,
+    /// Use the archive, and the last commit by its git URL, outside the checkout
+    Installs,
 }
 
 fn main() -> Result<()> {
     let task = Task::parse();
-    let sh = Shell::new()?;
-    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let workspace = Workspace::open()?;
+    let sh = &workspace.sh;
     match task {
-        Task::Test => cmd!(sh, "cargo test --workspace --locked").run()?,
+        Task::Test => cmd!(sh, "cargo test --workspace --locked --no-fail-fast").run()?,
         Task::Bench { package: Some(package) } => cmd!(sh, "cargo bench -p {package}").run()?,
-        Task::Bench { package: None } => cmd!(sh, "cargo bench --workspace").run()?,
-        Task::Conformance { dir } => conformance(&sh, &std::path::absolute(dir)?)?,
+        Task::Bench { package: None } => cmd!(sh, "cargo bench --workspace --bench *").run()?,
+        Task::Conformance { dir } => conformance(&workspace, &absolute(dir)?)?,
+        Task::Ptxas { problems } => ptxas::check(&workspace, &absolute(problems)?)?,
+        Task::Examples => examples::run(&workspace)?,
+        Task::Features => features(&workspace)?,
+        Task::Dist => println!("{}", dist::pack(&workspace)?.display()),
+        Task::Installs => installs::check(&workspace)?,
     }
     Ok(())
 }
 
-fn conformance(sh: &Shell, dir: &Path) -> Result<()> {
+/// Each library's `conformance` example checks the keys in the folder of the same name.
+fn conformance(Workspace { sh, .. }: &Workspace, dir: &Path) -> Result<()> {
     ensure!(dir.is_dir(), "{} is not a folder", dir.display());
-    let failed: Vec<_> = KEYED_CRATES
+    let failed: Vec<_> = LIBRARIES
         .into_iter()
         .filter(|package| {
             let keys = dir.join(package);
@@ -48,5 +69,13 @@ fn conformance(sh: &Shell, dir: &Path) -> Result<()> {
         })
         .collect();
     ensure!(failed.is_empty(), "keys failed for {}", failed.join(", "));
+    Ok(())
+}
+
+fn features(Workspace { sh, .. }: &Workspace) -> Result<()> {
+    for package in LIBRARIES {
+        cmd!(sh, "cargo build --locked -p {package} --no-default-features").run()?;
+        cmd!(sh, "cargo build --locked -p {package}").run()?;
+    }
     Ok(())
 }

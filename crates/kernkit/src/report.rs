@@ -26,7 +26,6 @@ pub(crate) struct Report {
 macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$(serde_json::Value::from($cell)),*] };
 }
-#[cfg_attr(not(feature = "default"), allow(unused_imports))]
 pub(crate) use row;
 
 /// `value` to so many significant digits; an empty cell if it is not finite.

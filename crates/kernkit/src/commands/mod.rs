@@ -15,10 +15,12 @@ mod layout;
 #[cfg(feature = "library")]
 mod library;
 
+mod samples;
+
 #[cfg(feature = "scratch")]
 mod scratch;
 
-use std::io::Write;
+use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
 use clap::{CommandFactory, Subcommand};
@@ -54,12 +56,13 @@ pub(crate) enum Command {
     /// Say which device and target will be used, and why
     #[cfg(feature = "gemm")]
     Doctor,
+    /// Write the sample inputs into a folder
+    Samples { dir: PathBuf },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
-    #[cfg_attr(not(feature = "default"), allow(unused_variables))]
     pub(crate) fn run(self, format: Format) -> Result<Verdict> {
         match self {
             #[cfg(feature = "gemm")]
@@ -76,6 +79,7 @@ impl Command {
             Self::Ccl(command) => command.run(format),
             #[cfg(feature = "gemm")]
             Self::Doctor => gemm::doctor::run(format),
+            Self::Samples { dir } => samples::run(&dir, format),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kernkit", &mut script);
