@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 /// Work is counted in units of about a nanosecond, never measured, so it is the same on every run.
 pub(super) type Work = u64;
 
-const FULL_BUDGET: Work = 1_200_000_000;
-const BUDGET_PER_BUFFER: Work = 12_000;
 const BUDGET_PER_PAIR: Work = 150_000;
+const FULL_BUDGET: Work = 2_000_000_000;
+/// Beyond this many buffers the caches overflow and a unit takes longer, so there are fewer.
+const CACHED_BUFFERS: Work = 20_000;
+const UNCACHED_BUDGET: Work = 1_200_000_000;
+const BUDGET_PER_BUFFER: Work = 8_000;
 
 /// A budget of work, a deadline, or both.
 #[derive(Debug)]
@@ -21,8 +24,10 @@ impl Effort {
     /// Without a time limit, small inputs get little work and huge ones get work in proportion.
     pub(super) fn new(buffers: usize, time_limit: Option<Duration>) -> Self {
         let buffers = buffers as Work;
-        let small = BUDGET_PER_PAIR.saturating_mul(buffers * buffers);
-        let default = small.min(FULL_BUDGET).max(BUDGET_PER_BUFFER * buffers);
+        let default = match buffers {
+            ..=CACHED_BUFFERS => FULL_BUDGET.min(BUDGET_PER_PAIR * buffers * buffers),
+            _ => UNCACHED_BUDGET.max(BUDGET_PER_BUFFER * buffers),
+        };
         Self {
             budget: if time_limit.is_some() { Work::MAX } else { default },
             spent: 0,

@@ -118,7 +118,7 @@ fn place_fused(
         }
         None => fusion.insert(Fusion::new(instance, turn.rng, turn.effort).into()),
     };
-    let (blocks, homes) = fusion.fused(instance, turn.rng.u8(..4) > 0, turn.effort);
+    let (blocks, homes) = fusion.fused(instance, turn.rng.u8(..3) > 0, turn.effort);
     let mut blocks = Placer::new(blocks, turn);
     blocks.sweep(work / 16, turn);
     blocks.search(best.peak, work / 2, turn);

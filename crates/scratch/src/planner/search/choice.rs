@@ -13,7 +13,6 @@ enum Focus {
     LowestTightest,
     /// The fewest choices for the most failures.
     Troubled,
-    First,
 }
 
 /// How often each section was where a branch failed, recent failures counting most.
@@ -56,8 +55,8 @@ pub(super) struct Chooser {
 impl Chooser {
     pub(super) fn new(instance: &Instance, rng: &mut Rng) -> Self {
         use Focus::*;
-        let foci = [LowestFirst, LowestLast, LowestTightest, Troubled, First];
-        let (size_power, noise) = (rng.f64(), [0.1, 0.5, 5.0][rng.usize(..3)]);
+        let foci = [LowestFirst, LowestLast, LowestTightest, Troubled];
+        let (size_power, noise) = (rng.f64(), [0.1, 0.5, 5.0, 20.0][rng.usize(..4)]);
         let priorities = instance.items.iter().map(|item| {
             let area = item.span.sections().len() as f64 * (item.size as f64).powf(size_power);
             area * (1.0 + noise * rng.f64())
@@ -95,7 +94,6 @@ impl Chooser {
                     let choices = self.choices[section] + u16::from(room > floor);
                     ((f64::from(choices) / trouble.at(section)).to_bits(), 0)
                 }
-                Focus::First => (0, 0),
             }
         })?;
         let covering = ready.iter().filter(|&&index| spans(index).any(|s| s.contains(&section)));

@@ -24,7 +24,7 @@ const MAX_PIECES: usize = 2048;
 /// Leaves room to add sizes in signed arithmetic without checks.
 const MAX_CAPACITY: u64 = 1 << 60;
 const MAX_DEAD_ENDS: usize = 1 << 20;
-const FAILURES_PER_RESTART: u64 = 50;
+const FAILURES_PER_RESTART: u64 = 25;
 
 pub(super) enum Outcome {
     Found(Vec<u64>),
