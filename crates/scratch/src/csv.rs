@@ -41,10 +41,17 @@ impl<'a> BufferFile<'a> {
         let (mut table, columns) = Columns::open(text)?;
         let mut file =
             Self { text, buffers: Vec::new(), ids: Default::default(), lines: Vec::new() };
-        let mut count = 0;
+        let (mut count, mut total) = (0, 0u64);
         while let Some(row) = table.next_row()? {
             let buffer = columns.buffer(row, MAX_BUFFERS - count)?;
+            let is_total = row.text(columns.id).eq_ignore_ascii_case("total");
+            if is_total && count > 1 && buffer.size == total {
+                return Err(
+                    row.error(columns.id, "this row adds up the others; delete or rename it")
+                );
+            }
             count += 1 + buffer.gaps.len();
+            total = total.saturating_add(buffer.size);
             file.buffers.push(buffer);
             file.ids.push_field(row.text(columns.id));
             file.lines.push(row.line());

@@ -164,7 +164,8 @@ impl Instance {
         Self { items, walls, grain, loads: loads.collect() }
     }
 
-    /// A peak that no plan is below: the busiest section, less the padding of its topmost piece.
+    /// A peak that no plan is below: the highest wall, or the busiest section less the padding of
+    /// its topmost piece.
     pub(super) fn lower_bound(&self) -> u64 {
         let Some((busiest, &load)) = (0u32..).zip(&self.loads).max_by_key(|(_, load)| **load)
         else {
@@ -173,7 +174,7 @@ impl Instance {
         let pieces = self.items.iter().flat_map(Item::pieces).chain(self.walls.iter().copied());
         let live = pieces.filter(|piece| piece.span.sections().contains(&(busiest as usize)));
         let padding = live.map(|piece| round_up(piece.high, self.grain) - piece.high).max();
-        load - padding.unwrap_or(0)
+        self.peak(&[]).max(load - padding.unwrap_or(0))
     }
 
     /// The top of the highest item or wall.

@@ -1,7 +1,7 @@
 //! Static planning: an offset for every buffer.
 //!
 //! Each policy gets an [`arena`], which falls into parts that do not meet in time. The highest part
-//! is lowered by a [`portfolio`] of three methods: [`sweep`], [`fusion`] and [`search`].
+//! is lowered by a [`portfolio`] of methods built on [`sweep`], [`fusion`] and [`search`].
 
 mod arena;
 mod bound;

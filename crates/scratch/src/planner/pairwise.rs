@@ -3,8 +3,6 @@
 //! It suits only a handful of buffers, but unlike [`search`](super::search) it also finds plans
 //! whose windows interlock, or whose policies alternate to fill the holes that alignment leaves.
 
-use std::ops::Range;
-
 use super::{effort::Effort, instance::round_up};
 use crate::Buffer;
 
@@ -36,7 +34,7 @@ pub(super) fn lower(
     effort: &mut Effort,
 ) -> bool {
     let pieces = (0..).zip(buffers).flat_map(|(index, b)| b.pieces().map(move |p| (index, p)));
-    let pieces: Vec<(usize, (Range<i64>, Range<u64>))> = pieces.collect();
+    let pieces: Vec<(usize, _)> = pieces.collect();
     let mut rivals = Vec::new();
     for (place, (a, (a_time, a_bytes))) in pieces.iter().enumerate() {
         for (b, (b_time, b_bytes)) in pieces[..place].iter().filter(|(b, _)| b != a) {

@@ -76,6 +76,7 @@ fn errors_name_the_line_and_the_cause() {
         "id,lower,upper,size,gaps\na,0,9,8,1-4 3-6",
         "id,lower,upper,size,gaps\na,0,9,8,3-6@0:9",
         "id,lower,upper,size,policy\na,0,9,8,zero",
+        "id,lower,upper,size\na,0,1,8\nb,0,1,8\nTotal,0,2,16",
         &wide,
         &crowded,
     ];
@@ -92,6 +93,7 @@ fn errors_name_the_line_and_the_cause() {
     line 2: the gap 3-6 runs backwards, leaves the lifetime or overlaps an earlier gap
     line 2: the gap's window 0:9 runs backwards or leaves the buffer
     line 2, column `policy`: `zero` is not a policy; use None or ZeroedBeforeAndAfter
+    line 4, column `id`: this row adds up the others; delete or rename it
     line 1: more than 256 columns
     line 2: more than 8388608 buffers and gaps
     ");

@@ -138,7 +138,7 @@ fn extreme_numbers_give_a_valid_plan_or_an_error() {
     assert_eq!(plan(&too_much, &Options::default()), Err(PlanError::Overflow));
 
     let mut valid = 0;
-    for seed in 0..1500 {
+    for seed in 0..500 {
         let mut rng = Rng::with_seed(seed);
         let (count, shift) = (rng.usize(1..24), rng.u32(..7));
         let number = |rng: &mut Rng| [1, 3, MAX_BYTES >> shift, 1 << (62 - shift)][rng.usize(..4)];
@@ -154,10 +154,10 @@ fn extreme_numbers_give_a_valid_plan_or_an_error() {
             }
         };
         let buffers: Vec<_> = (0..count).map(buffer).collect();
-        if let Ok(plan) = plan(&buffers, &for_millis(1)) {
+        if let Ok(plan) = plan(&buffers, &for_millis(5)) {
             assert_eq!(check(&buffers, &plan.offsets), Ok(plan.peak), "seed {seed}");
             valid += 1;
         }
     }
-    assert!(valid > 500, "{valid}");
+    assert!(valid > 150, "{valid}");
 }

@@ -57,15 +57,15 @@ impl Command {
         let (Self::Plan { input: path, .. }
         | Self::Check { plan: path, .. }
         | Self::Show { plan: path, .. }) = &self;
-        let spinner = progress::spinner("reading");
-        let text = files::read_text(path)?;
-        let file = BufferFile::parse(&text).in_file(path)?;
-        drop(spinner);
+        let text = while_showing("reading", || files::read_text(path))?;
+        let file = while_showing("reading", || BufferFile::parse(&text)).in_file(path)?;
         match &self {
             &Self::Plan { ref output, capacity, time_limit, .. } => {
                 let plan = make_plan(&file, &Options { capacity, time_limit }).in_file(path)?;
                 if let Some(output) = output {
-                    files::write_with(output, |out| Ok(file.write(&plan.offsets, out)?))?;
+                    let write =
+                        || files::write_with(output, |out| Ok(file.write(&plan.offsets, out)?));
+                    while_showing("writing", write)?;
                 }
                 report_plan(&file, &plan, format)
             }
@@ -75,6 +75,11 @@ impl Command {
             Self::Show { output, .. } => show(&file, path, output),
         }
     }
+}
+
+fn while_showing<T>(label: &str, job: impl FnOnce() -> T) -> T {
+    let _spinner = progress::spinner(label);
+    job()
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -128,7 +133,7 @@ fn check(
     capacity: Option<u64>,
     format: Format,
 ) -> Result<Verdict> {
-    let outcome = scratch::check(file.buffers(), offsets);
+    let outcome = while_showing("checking", || scratch::check(file.buffers(), offsets));
     let fault = match (&outcome, capacity) {
         (Err(violation), _) => Some(violation.describe(|index| file.label(index))),
         (&Ok(peak), Some(capacity)) if peak > capacity => {
@@ -148,8 +153,9 @@ fn show(file: &BufferFile<'_>, input: &Path, output: &Path) -> Result<Verdict> {
         Ok(offsets) => offsets,
         Err(_) => make_plan(file, &Options::default()).in_file(input)?.offsets,
     };
-    files::write(output, scratch::picture(file.buffers(), &offsets, |index| file.id(index)))?;
-    let violation = scratch::check(file.buffers(), &offsets).err();
+    let draw = || scratch::picture(file.buffers(), &offsets, |index| file.id(index));
+    files::write(output, while_showing("drawing", draw))?;
+    let violation = while_showing("checking", || scratch::check(file.buffers(), &offsets)).err();
     if let Some(violation) = &violation {
         progress::note(violation.describe(|index| file.label(index)));
     }

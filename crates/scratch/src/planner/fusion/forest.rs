@@ -175,7 +175,7 @@ impl Forest {
         let mut roots = self.roots.clone();
         roots.sort_unstable_by_key(|&root| (self.span(root), root));
         let (mut items, mut homes) = (Vec::new(), vec![(0, 0); original.items.len()]);
-        let mut pending = Vec::new();
+        let (mut pending, bytes) = (Vec::new(), |units: u64| units.saturating_mul(self.alignment));
         for peers in roots.chunk_by(|&a, &b| stack && self.span(a) == self.span(b)) {
             pending.push((peers, 0));
             while let Some((blocks, bottom)) = pending.pop() {
@@ -183,7 +183,7 @@ impl Forest {
                     let mut offset = bottom;
                     for &id in stack {
                         match homes.get_mut(id as usize) {
-                            Some(home) => *home = (items.len(), offset * self.alignment),
+                            Some(home) => *home = (items.len(), bytes(offset)),
                             None => pending.push((&self.blocks[id as usize].children, offset)),
                         }
                         offset += self.size(id);
@@ -191,7 +191,7 @@ impl Forest {
                 }
             }
             let size: u64 = peers.iter().map(|&root| self.size(root)).sum();
-            items.push(Item::solid(self.span(peers[0]), size * self.alignment, self.alignment));
+            items.push(Item::solid(self.span(peers[0]), bytes(size), self.alignment));
         }
         for &id in &self.loose {
             homes[id] = (items.len(), 0);
