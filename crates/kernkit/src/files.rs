@@ -39,14 +39,21 @@ pub(crate) fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write_with(path, |out| Ok(out.write_all(contents.as_ref())?))
 }
 
-/// Replaces `path` by what `fill` writes, or leaves it as it was.
+/// Replaces `path` by what `fill` writes, or leaves it as it was. A `.gz` file is compressed.
 pub(crate) fn write_with(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     let fill = |file: &File| -> Result<()> {
         let mut out = BufWriter::with_capacity(1 << 16, file);
-        fill(&mut out)?;
+        if has_extension(path, "gz") {
+            let packer = flate2::write::GzEncoder::new(&mut out, flate2::Compression::fast());
+            let mut packer = BufWriter::new(packer);
+            fill(&mut packer)?;
+            packer.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
+        } else {
+            fill(&mut out)?;
+        }
         Ok(out.flush()?)
     };
     let replace = || {
