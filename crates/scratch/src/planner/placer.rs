@@ -11,6 +11,7 @@ use super::{
 
 /// The fewest and the most items that are taken as the largest.
 const LARGEST: [f64; 2] = [8.0, 256.0];
+const WORK_PER_ITEM: Work = 300;
 
 /// The best plan so far.
 pub(super) struct Best {
@@ -109,6 +110,7 @@ impl Placer {
             if best.meets(turn.goal) || items.len() < 2 {
                 return false;
             }
+            turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
             let (length_power, [fewest, most]) = (turn.rng.f64(), LARGEST);
             let count = (fewest * (most / fewest).powf(turn.rng.f64())) as usize;
             let mut order: Vec<usize> = (0..items.len()).collect();
