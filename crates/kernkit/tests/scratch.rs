@@ -60,7 +60,7 @@ fn a_plan_is_written_checked_and_drawn() {
 #[test]
 fn too_small_a_capacity_names_the_instant_and_the_buffers() {
     let folder = Folder::with(SAMPLE);
-    assert_snapshot!(folder.run("plan in.csv -o out.csv --capacity 65536 --time-limit 5"), @r"
+    assert_snapshot!(folder.run("plan in.csv -o out.csv.gz --capacity 65536 --time-limit 5"), @r"
     exit 1
     peak,lower_bound,optimal,buffers,status
     86544,86544,true,11,cannot fit
@@ -69,7 +69,7 @@ fn too_small_a_capacity_names_the_instant_and_the_buffers() {
       `weights` (line 2): 24576 bytes
       `residual` (line 5): 16384 bytes
     ");
-    assert!(folder.run("check out.csv").starts_with("exit 0"));
+    assert!(folder.run("check out.csv.gz").starts_with("exit 0"));
 }
 
 #[test]

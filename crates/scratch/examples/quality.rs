@@ -17,7 +17,7 @@ use scratch::{Options, check, plan};
 use crate::workloads::{WORKLOADS, greedy_peak};
 
 /// The greedy planner takes quadratic time.
-const MAX_GREEDY: usize = 100_000;
+const MAX_GREEDY: usize = 150_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
     writeln!(stdout(), "workload,buffers,percent_over,seconds,greedy_percent_over,greedy_seconds")?;

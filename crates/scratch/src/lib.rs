@@ -27,3 +27,7 @@ pub use picture::picture;
 pub use planner::{Blame, Fit, Options, Plan, PlanError, plan, plan_with_progress};
 pub use policy::{ScratchPolicy, UnknownPolicy};
 pub use pool::{Lease, Memory, Pool};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/scratch.md")]
+struct Manual;

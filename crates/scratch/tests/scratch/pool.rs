@@ -70,7 +70,7 @@ fn launches_on_many_threads_always_start_from_zero() {
         let mut lease = pool.lease(64).unwrap();
         assert_eq!(lease.region(), &[0; 64]);
         lease.region_mut().fill(1);
-        if turn % 7 > 0 {
+        if !turn.is_multiple_of(7) {
             lease.region_mut().fill(0);
             lease.finish();
         }
