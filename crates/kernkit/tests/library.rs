@@ -34,7 +34,7 @@ fn transcript(commands: &[&str]) -> String {
 #[test]
 fn building_and_selecting() {
     insta::assert_snapshot!(transcript(&[
-        "build logic -o OUT/lib.dat",
+        "build logic -o OUT/lib.dat --format csv",
         "select OUT/lib.dat library-problems.csv --format csv",
         "explain OUT/lib.dat library-problems.csv --line 5",
         "explain OUT/lib.dat library-problems.csv --line 7",
@@ -46,7 +46,7 @@ fn building_and_selecting() {
 #[test]
 fn maintaining_logic() {
     insta::assert_snapshot!(transcript(&[
-        "merge-logic logic tuned -o OUT/merged",
+        "merge-logic logic tuned -o OUT/merged --format csv",
         &format!("diff logic/gfx942/{FILE} OUT/merged --check --format csv"),
         "diff logic logic rocblas.log --check",
         "lint logic",

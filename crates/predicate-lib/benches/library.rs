@@ -8,6 +8,8 @@ use predicate_lib::{
     tensile::{self, BuildOptions, Device, MergeOptions, Problem, Source},
 };
 
+type Lookup<'a> = &'a dyn Fn(&Problem);
+
 const SOLUTIONS: u64 = 500;
 const SIZES: usize = 5000;
 const PROBLEMS: usize = 2000;
@@ -68,7 +70,7 @@ fn main() {
     let device = Device { arch: "gfx942".parse().unwrap(), ..Device::default() };
     let problem = |sizes| Problem::new(device, [Transpose::N; 2], [F16; 2], sizes);
     let problems: Vec<_> = sizes(3).take(PROBLEMS).map(problem).collect();
-    let lookups: [(&str, &dyn Fn(&Problem)); 4] = [
+    let lookups: [(&str, Lookup); 4] = [
         ("best", &|it| _ = black_box(library.best(it))),
         ("cached", &|it| _ = black_box(cached.best(it))),
         ("top 4", &|it| _ = black_box(library.top(it, 4))),

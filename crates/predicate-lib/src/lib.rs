@@ -1,7 +1,8 @@
 //! Kernel selection by predicate libraries.
 //!
 //! A [`Library`] is a tree that leads from a problem to a solution. You bring the three types: a
-//! problem, a [`Predicate`] on it and a [`Solution`] that predicates guard.
+//! problem, a [`Predicate`] on it and a [`Solution`] that predicates guard. The `tensile` module
+//! brings them for the libraries of rocBLAS and hipBLASLt, and `log` reads those libraries' logs.
 //!
 //! ```
 //! use predicate_lib::{Distance, Entry, Guarded, Library, Predicate, Property, Table};
@@ -42,6 +43,10 @@
 //! assert_eq!((ruled_out.value, by), ("wide", &Needs::KMultipleOf(64)));
 //! # Ok::<(), predicate_lib::ShapeError>(())
 //! ```
+
+#[cfg(all(doctest, feature = "tensile"))]
+#[doc = include_str!("../../../docs/predicate-lib.md")]
+struct Manual;
 
 mod cache;
 mod explain;

@@ -4,35 +4,49 @@ use std::str::FromStr;
 
 use super::{Api, LogError};
 
-/// More members than a logged grouped GEMM has. It bounds the work that one line can cause.
-const MAX_GROUP: usize = 4096;
+/// A name's length and its first letters in lower case: enough to tell the known names apart.
+type Name = (usize, u128);
+
+fn name(text: &str) -> Name {
+    let letters = text.bytes().take(16).map(|byte| u128::from(byte.to_ascii_lowercase()));
+    (text.len(), letters.fold(0, |all, letter| all << 8 | letter))
+}
 
 /// The options of a bench command, or the keys of a profile entry.
 pub(super) struct Fields<'a> {
     pub(super) api: Api,
     pub(super) line: u64,
-    /// A flag has an empty value.
-    values: Vec<(&'a str, &'a str)>,
+    /// By name, and then in the line's order. A flag has an empty value.
+    values: Vec<(Name, &'a str)>,
 }
 
 impl<'a> Fields<'a> {
     pub(super) fn parse(record: &'a str, line: u64) -> Option<Self> {
         let (api, values) = bench_options(record).or_else(|| profile_keys(record))?;
+        let mut values: Vec<_> =
+            values.into_iter().map(|(key, value)| (name(key), value)).collect();
+        values.sort_by_key(|&(name, _)| name);
         Some(Self { api, line, values })
     }
 
     /// A grouped GEMM repeats its sizes, once for each member.
     pub(super) fn group_size(&self) -> usize {
         let is_grouped = self.member(0).flag(&["grouped_gemm"]);
-        if is_grouped { self.named(&["m", "sizem"]).count().clamp(1, MAX_GROUP) } else { 1 }
+        if is_grouped { self.named(&["m", "sizem"]).len().max(1) } else { 1 }
     }
 
     pub(super) fn member(&self, index: usize) -> Member<'_, 'a> {
         Member { fields: self, index }
     }
 
-    fn named(&self, names: &[&str]) -> impl Iterator<Item = &(&'a str, &'a str)> {
-        self.values.iter().filter(|(key, _)| names.iter().any(|it| it.eq_ignore_ascii_case(key)))
+    /// The values under the first of the names that has any.
+    fn named(&self, names: &[&str]) -> &[(Name, &'a str)] {
+        let under = |wanted: Name| {
+            let rest = &self.values[self.values.partition_point(|&(name, _)| name < wanted)..];
+            let is_there = rest.first().is_some_and(|&(name, _)| name == wanted);
+            is_there.then(|| &rest[..rest.partition_point(|&(name, _)| name == wanted)])
+        };
+        names.iter().find_map(|text| under(name(text))).unwrap_or_default()
     }
 }
 
@@ -45,7 +59,8 @@ pub(super) struct Member<'f, 'a> {
 
 impl<'a> Member<'_, 'a> {
     pub(super) fn text(self, names: &[&str]) -> Option<&'a str> {
-        self.fields.named(names).take(self.index + 1).last().map(|&(_, value)| value)
+        let values = self.fields.named(names);
+        values.get(self.index).or(values.last()).map(|&(_, value)| value)
     }
 
     /// Whether a switch is there and not turned off.

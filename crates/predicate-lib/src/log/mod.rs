@@ -22,6 +22,9 @@ mod fields;
 pub use call::{Api, Call, Matrix, Transpose};
 pub use element::ElementType;
 
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
 use self::fields::Fields;
 
 /// Why a line that logs a GEMM cannot be read.
@@ -36,47 +39,59 @@ pub struct LogError {
     pub cause: String,
 }
 
+/// How many different lines are remembered, so that their repeats need no parsing.
+const REMEMBERED: usize = 1 << 16;
+
 /// Whether any line is a bench command or a profile entry, of a GEMM or of another function.
 pub fn is_log(text: &str) -> bool {
-    records(text).next().is_some()
+    records(text).any(|(line, record)| Fields::parse(record, line).is_some())
 }
 
 /// The GEMM calls of a log, in order. Other functions and other lines are skipped.
 pub fn read(text: &str) -> Result<Vec<Call>, LogError> {
-    let mut calls = Vec::new();
-    for fields in records(text) {
-        for member in 0..fields.group_size() {
-            calls.extend(Call::from_fields(&fields, member)?);
-        }
-    }
-    Ok(calls)
+    calls(text).collect()
 }
 
-fn records(text: &str) -> impl Iterator<Item = Fields<'_>> {
-    let (mut rest, mut line) = (text, 1);
-    std::iter::from_fn(move || {
-        while !rest.is_empty() {
-            let (record, after) = rest.split_at(record_length(rest));
-            let fields = Fields::parse(record, line);
-            line += record.matches('\n').count().max(1) as u64;
-            rest = after;
-            if fields.is_some() {
-                return fields;
-            }
+/// What [`read`] gives, a call at a time.
+pub fn calls(text: &str) -> impl Iterator<Item = Result<Call, LogError>> {
+    // A bench log repeats a few lines millions of times.
+    let mut known = FxHashMap::<&str, Call>::default();
+    records(text).flat_map(move |(line, record)| {
+        if let Some(call) = known.get(record) {
+            return smallvec![Ok(Call { line, ..call.clone() })];
         }
-        None
+        let Some(fields) = Fields::parse(record, line) else { return SmallVec::new() };
+        let members = 0..fields.group_size();
+        let calls: SmallVec<[_; 1]> =
+            members.filter_map(|it| Call::from_fields(&fields, it).transpose()).collect();
+        if let ([Ok(call)], true) = (&calls[..], known.len() < REMEMBERED) {
+            known.insert(record, call.clone());
+        }
+        calls
     })
 }
 
-/// The length of the first line, with the lines that a closing backslash joins to it.
-fn record_length(text: &str) -> usize {
-    let mut length = 0;
-    while let Some(end) = text[length..].find(['\n', '\r']) {
+/// Each line and its number.
+fn records(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    let (mut rest, mut next) = (text, 1);
+    std::iter::from_fn(move || {
+        let (length, lines) = first_record(rest);
+        let (record, line) = (&rest[..length], next);
+        (rest, next) = (&rest[length..], next + lines);
+        (length > 0).then_some((line, record))
+    })
+}
+
+/// The bytes and lines of the first line, with those that a closing backslash joins to it.
+fn first_record(text: &str) -> (usize, u64) {
+    let (mut length, mut lines) = (0, 1);
+    while let Some(end) = memchr::memchr2(b'\n', b'\r', &text.as_bytes()[length..]) {
         let is_continued = text[length..length + end].trim_end().ends_with('\\');
         length += end + if text[length + end..].starts_with("\r\n") { 2 } else { 1 };
         if !is_continued {
-            return length;
+            return (length, lines);
         }
+        lines += 1;
     }
-    text.len()
+    (text.len(), lines)
 }

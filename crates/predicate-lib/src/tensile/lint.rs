@@ -24,10 +24,12 @@ pub enum Fault {
     MissingFallback,
     /// No problem enters a predicate row.
     UnreachableRow,
-    /// A tuned size is never selected.
+    /// An entry of a table of exact sizes is never selected.
     UnreachableSize,
     /// Nothing in the library leads to a solution.
     UnusedSolution,
+    /// Entries of a table of nearest sizes lose to faster ones with the same key.
+    ShadowedSizes,
 }
 
 /// One fault of a library.
@@ -56,7 +58,10 @@ pub fn lint(catalog: &Catalog) -> Vec<Finding> {
                 if let (Library::Table(table), Some(reaching)) =
                     (leaf, place.problem(witness::plain()))
                 {
-                    findings.extend(unreachable_sizes(table, &reaching));
+                    match table.distance() {
+                        Distance::Equality => findings.extend(unreachable_sizes(table, &reaching)),
+                        _ => findings.extend(shadowed_sizes(table, &reaching)),
+                    }
                 }
             }
         }
@@ -170,30 +175,37 @@ fn follows<'a>(wanted: impl IntoIterator<Item = &'a Predicate>, given: &[&Predic
 }
 
 fn unreachable_sizes(table: &Table<Arc<Kernel>>, reaching: &Problem) -> Vec<Finding> {
-    let is_exact = table.distance() == Distance::Equality;
-    let why = |faster: &[Entry<Arc<Kernel>>], entry: &Entry<Arc<Kernel>>| {
-        let given: Vec<_> = entry.solution.requirements().iter().collect();
-        let covers = |other: &&Entry<Arc<Kernel>>| is_exact || serves(&other.solution, &given);
-        if let Some(other) = faster.iter().take(LOOK_BACK).find(covers) {
-            return Some(format!(
-                "solution {} comes first at the same size",
-                other.solution.index()
-            ));
-        }
-        let problem = is_exact.then(|| witness::tuned_for(entry, table, reaching))?;
-        let by = entry.solution.ruled_out_by(&Problem { workspace: u64::MAX, ..problem })?;
-        Some(format!("its own solution needs {by}"))
+    let finding = |(first, entry): (&Entry<Arc<Kernel>>, &Entry<Arc<Kernel>>)| {
+        let problem = Problem { workspace: u64::MAX, ..witness::tuned_for(entry, table, reaching) };
+        let detail = match std::ptr::eq(first, entry) {
+            true => format!("its own solution needs {}", entry.solution.ruled_out_by(&problem)?),
+            false => format!("only solution {} is tried at this size", first.solution.index()),
+        };
+        let (place, index) = (problem.to_string(), Some(entry.solution.index()));
+        Some(Finding { fault: Fault::UnreachableSize, place, index, detail })
     };
-    let mut findings = Vec::new();
-    for same_size in table.entries().chunk_by(|a, b| a.key == b.key) {
-        for (position, entry) in same_size.iter().enumerate() {
-            findings.extend(why(&same_size[..position], entry).map(|detail| Finding {
-                fault: Fault::UnreachableSize,
-                place: witness::tuned_for(entry, table, reaching).to_string(),
-                index: Some(entry.solution.index()),
-                detail,
-            }));
-        }
-    }
-    findings
+    let groups = table.entries().chunk_by(|a, b| a.key == b.key);
+    groups.flat_map(|same| same.iter().map(|entry| (&same[0], entry))).filter_map(finding).collect()
+}
+
+/// One finding for a whole table: a key with no batch makes thousands of these.
+fn shadowed_sizes(table: &Table<Arc<Kernel>>, reaching: &Problem) -> Option<Finding> {
+    let groups = table.entries().chunk_by(|a, b| a.key == b.key);
+    let mut shadowed = groups.flat_map(|same| {
+        same[1..].iter().filter(|entry| {
+            let given: Vec<_> = entry.solution.requirements().iter().collect();
+            let mut faster = same.iter().take(LOOK_BACK).take_while(|it| it.speed > entry.speed);
+            faster.any(|it| it.solution != entry.solution && serves(&it.solution, &given))
+        })
+    });
+    let first = shadowed.next()?;
+    let (count, all) = (1 + shadowed.count(), table.entries().len());
+    Some(Finding {
+        fault: Fault::ShadowedSizes,
+        place: witness::tuned_for(first, table, reaching).to_string(),
+        index: Some(first.solution.index()),
+        detail: format!(
+            "{count} of {all} entries have a faster, no more restricted one at their key"
+        ),
+    })
 }

@@ -15,10 +15,13 @@ use super::{
     Error, Problem, Property,
     condition::Condition,
     document::{Node, Read, Value, map, msgpack, yaml},
-    error::Result,
+    error::{Cause, Result},
     meaning,
 };
 use crate::log::ElementType;
+
+/// Each level of a predicate keeps its own copy of those below. Real ones are under 2 KiB.
+const MAX_BYTES: usize = 64 << 10;
 
 /// One of Tensile's predicates. It is cheap to clone.
 ///
@@ -99,6 +102,10 @@ impl Predicate {
 
 impl Read<'_, '_> for Predicate {
     fn read(node: &Node) -> Result<Self> {
+        let form = msgpack::pack(node);
+        if form.len() > MAX_BYTES {
+            return Err(Error::at(node.line, Cause::Limit("64 KiB a predicate")));
+        }
         let node = node.opened(msgpack::WHOLE)?;
         let (name, index): (&str, Option<i64>) = (node.field("type")?, node.optional("index")?);
         let operands = Self::operands(&node, name)?;
@@ -134,7 +141,7 @@ impl Read<'_, '_> for Predicate {
             index,
             value: operands.map_or_else(|| Term::of(&value.unwrap_or_default()), Term::Predicates),
         };
-        let (hash, form) = (FxBuildHasher.hash_one(&text), msgpack::pack(&node));
+        let hash = FxBuildHasher.hash_one(&text);
         Ok(Self(Arc::new(Compiled { condition, hash, text, form, conjuncts, order })))
     }
 }

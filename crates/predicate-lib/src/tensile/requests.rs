@@ -52,12 +52,17 @@ impl Default for Assumptions {
     }
 }
 
-/// The problems of a log or of a CSV table, in order. A table needs the columns `m`, `n` and `k`.
+/// The problems of a log or of a CSV table, in order.
+///
+/// A table needs the columns `m`, `n`, `k` and `ab_type`.
 pub fn read_requests(text: &str, assumed: Assumptions) -> Result<Vec<Request>, RequestError> {
     if log::is_log(text) {
-        return log::read(text)?.iter().map(|call| from_call(call, assumed)).collect();
+        return log::calls(text).map(|call| from_call(&call?, assumed)).collect();
     }
-    let mut table = Table::open(text, &[&["m"], &["n"], &["k"]])?;
+    let mut table = Table::open(
+        text,
+        &[Field::M, Field::N, Field::K, Field::AbType].map(|it| NAMES[it as usize]),
+    )?;
     let columns = NAMES.iter().map(|names| table.optional(names)).collect::<Result<Vec<_>, _>>()?;
     let mut requests = Vec::new();
     while let Some(row) = table.next_row()? {
@@ -91,7 +96,7 @@ fields!(
     IsApu: ["is_apu"],
     TransA: ["trans_a", "transpose_a"],
     TransB: ["trans_b", "transpose_b"],
-    AbType: ["ab_type", "a_type"],
+    AbType: ["ab_type", "a_type", "dtype"],
     BType: ["b_type"],
     CdType: ["cd_type", "c_type"],
     ComputeType: ["compute_type"],
@@ -135,7 +140,7 @@ struct Cells<'t> {
     columns: &'t [Option<Column>],
 }
 
-impl Cells<'_> {
+impl<'t> Cells<'t> {
     fn request(&self, assumed: Assumptions) -> Result<Request, RequestError> {
         use Field::*;
         let (line, known) = (self.row.line(), assumed.device.unwrap_or_default());
@@ -147,12 +152,11 @@ impl Cells<'_> {
         };
         let transposes =
             [self.word(TransA)?.unwrap_or_default(), self.word(TransB)?.unwrap_or_default()];
-        let a = self.word(AbType)?.unwrap_or(ElementType::F32);
+        let a: ElementType = self.row.parse(self.required(AbType))?;
         let b = self.word(BType)?;
         let input = b.map_or(a, |b| a.multiplied_with(b));
         let output = self.word(CdType)?.unwrap_or(input);
-        let size =
-            |field: Field| self.row.integer(self.columns[field as usize].unwrap_or(Column(0)));
+        let size = |field: Field| self.row.integer(self.required(field));
         let sizes = [size(M)?, size(N)?, self.integer(Batch)?.unwrap_or(1), size(K)?];
         let mut plain = Problem::new(device, transposes, [input, output], sizes);
         if let Some(b) = b {
@@ -194,9 +198,12 @@ impl Cells<'_> {
         };
         Ok(Request { line, count: self.integer(Count)?.unwrap_or(1), problem })
     }
-}
 
-impl<'t> Cells<'t> {
+    /// The column of a field that the header was found by.
+    fn required(&self, field: Field) -> Column {
+        self.columns[field as usize].unwrap_or(Column(0))
+    }
+
     fn read<T>(
         &self,
         field: Field,

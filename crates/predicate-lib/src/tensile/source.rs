@@ -92,11 +92,7 @@ impl Source {
     pub fn devices(&self) -> Result<Vec<Device>> {
         let mut devices = Vec::new();
         for master in &self.masters {
-            let rows = with_root(&master.bytes, 4, |root| {
-                let rows = root.field::<&Node>("library")?.optional::<&[Node]>("rows")?;
-                rows.into_iter().flatten().map(|row| row.opened(1)?.field("predicate")).collect()
-            });
-            let rows: Vec<Predicate> = rows.in_file(&master.path)?;
+            let rows = first_rows(&master.bytes).in_file(&master.path)?;
             let named = rows.iter().filter(|row| row.name() == "AMDGPU");
             devices.extend(named.map(|row| witness::passing(witness::plain(), [row]).device));
         }
@@ -178,16 +174,25 @@ fn is_logic(bytes: &[u8]) -> bool {
     !msgpack::is_map(bytes) && decode(bytes).contains("MinimumRequiredVersion")
 }
 
-fn with_root<T>(bytes: &[u8], levels: usize, read: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
-    if msgpack::is_map(bytes) {
-        return read(&msgpack::parse(bytes, levels)?);
-    }
-    let text = decode(bytes);
-    match yaml::parse(&text) {
-        Ok(root @ Node { value: Value::Map(_), .. }) => read(&root),
+fn yaml_root(text: &str) -> Result<Node<'_>> {
+    match yaml::parse(text) {
+        Ok(root @ Node { value: Value::Map(_), .. }) => Ok(root),
         Err(error) if !text.contains('\0') => Err(error),
         _ => Err(Cause::Syntax("neither a Tensile library nor a logic file".into()).into()),
     }
+}
+
+/// The predicates of a library's first level of rows.
+fn first_rows(bytes: &[u8]) -> Result<Vec<Predicate>> {
+    let text;
+    let root = if msgpack::is_map(bytes) {
+        msgpack::parse(bytes, 2)?
+    } else {
+        text = decode(bytes);
+        yaml_root(&text)?
+    };
+    let Some(rows) = root.field::<&Node>("library")?.get("rows") else { return Ok(Vec::new()) };
+    rows.opened(2)?.read::<&[Node]>()?.iter().map(|row| row.field("predicate")).collect()
 }
 
 fn load_part(stem: &Path) -> Result<Catalog> {
@@ -202,26 +207,31 @@ fn load_file(
     folder: Option<(&Path, &mut Parts)>,
 ) -> Result<Catalog> {
     let mut reader = KernelReader::default();
-    let finish = |root: &Node, mut reader: KernelReader| {
-        match root.get("format_version") {
-            Some(Node { value: Value::Int(2), .. }) => {
-                let mut slices = indexed_solutions(root)?.into_iter();
-                slices.try_for_each(|slice| reader.read(&mut Cursor::new(slice)))?;
-            }
-            None | Some(Node { value: Value::Int(1), .. }) => {
-                root.field::<&Node>("solutions")?.each(|solution| reader.read(solution))?;
-            }
-            Some(other) => return Err(other.unknown("format version", other.to_string())),
-        }
-        let kernels = reader.into_kernels();
-        let by_index = kernels.iter().map(|kernel| (kernel.index(), kernel)).collect();
-        let library = tree::read(root.field("library")?, wanted, &mut File { by_index, folder })?;
-        Ok(Catalog { library, kernels })
+    let text;
+    let root = if msgpack::is_map(bytes) {
+        packed_root(bytes, &mut reader)?
+    } else {
+        text = decode(bytes);
+        yaml_root(&text)?
     };
-    if !msgpack::is_map(bytes) {
-        return with_root(bytes, 0, |root| finish(root, reader));
+    match root.get("format_version") {
+        Some(Node { value: Value::Int(2), .. }) => {
+            let mut slices = indexed_solutions(&root)?.into_iter();
+            slices.try_for_each(|slice| reader.read(&mut Cursor::new(slice)))?;
+        }
+        None | Some(Node { value: Value::Int(1), .. }) => {
+            root.field::<&Node>("solutions")?.each(|solution| reader.read(solution))?;
+        }
+        Some(other) => return Err(other.unknown("format version", other.to_string())),
     }
-    // The solutions are most of the file, so they are read in passing, and leave an empty list.
+    let kernels = reader.into_kernels();
+    let by_index = kernels.iter().map(|kernel| (kernel.index(), kernel)).collect();
+    let library = tree::read(root.field("library")?, wanted, &mut File { by_index, folder })?;
+    Ok(Catalog { library, kernels })
+}
+
+/// The solutions are most of the file, so they are read in passing, and leave an empty list.
+fn packed_root<'a>(bytes: &'a [u8], reader: &mut KernelReader) -> Result<Node<'a>> {
     let (mut cursor, mut fields) = (Cursor::new(bytes), Vec::new());
     cursor.fields(|key, value| {
         let value = match key {
@@ -231,8 +241,7 @@ fn load_file(
         fields.push((String::from_utf8_lossy(key).into_owned(), value));
         Ok(())
     })?;
-    cursor.end()?;
-    finish(&Node::map(fields), reader)
+    cursor.end().map(|()| Node::map(fields))
 }
 
 /// The solutions of format 2: slices of one blob, each listed by its index, offset and length.

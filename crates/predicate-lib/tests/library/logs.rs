@@ -71,6 +71,8 @@ fn logs_as_people_keep_them_read_alike() {
     ] {
         assert_eq!(only(&text), Call { line, count, ..plain.clone() }, "{text}");
     }
+    let repeated = log::read(&format!("{STRIDED}\n").repeat(3)).unwrap();
+    assert_eq!(repeated, [1, 2, 3].map(|line| Call { line, ..plain.clone() }));
     assert!(log::is_log("rocblas-bench -f axpy -n 4") && !log::is_log("m,n,k\n1,2,3"));
 }
 

@@ -30,25 +30,18 @@ impl Explain {
             requests.retain(|request| request.line == line);
             ensure!(!requests.is_empty(), "line {line} holds no problem");
         }
-        let mut report = Report::new(&["line", "step", "index", "subject", "failed"]);
+        let mut report = Report::new(&["line", "step", "index", "subject", "failed", "name"]);
         for Request { line, problem, .. } in &requests {
-            let mut push = |Line { step, index, subject, failed }| {
-                report.push(row![*line, step, index, subject, failed]);
+            let mut push = |Line { step, index, subject, failed }, name: Option<&str>| {
+                report.push(row![*line, step, index, subject, failed, name]);
             };
-            push(Line::new("problem", problem));
+            push(Line::new("problem", problem), None);
             let explanation = library.explain(problem);
-            explanation
-                .steps
-                .iter()
-                .filter_map(|step| describe(&step.event, problem))
-                .for_each(&mut push);
-            push(match explanation.chosen() {
-                Some(kernel) => Line {
-                    index: Some(kernel.index().into()),
-                    ..Line::new("answer", kernel.name())
-                },
-                None => Line { index: Some(-1), ..Line::new("answer", "no kernel") },
-            });
+            let steps = explanation.steps.iter().filter_map(|step| describe(&step.event, problem));
+            steps.for_each(|line| push(line, None));
+            let kernel = explanation.chosen();
+            let index = Some(kernel.map_or(-1, |kernel| kernel.index().into()));
+            push(Line { index, ..Line::new("answer", "") }, kernel.map(|kernel| kernel.name()));
         }
         report.print(format)?;
         Ok(Verdict::Passed)

@@ -76,7 +76,8 @@ impl Diff {
 pub(crate) struct Lint {
     /// A library file, a folder of them, or logic files to build first
     library: PathBuf,
-    /// Leave out missing-fallback, unreachable-row, unreachable-size or unused-solution
+    /// Leave out missing-fallback, unreachable-row, unreachable-size, unused-solution or
+    /// shadowed-sizes
     #[arg(long, value_name = "FAULT", value_delimiter = ',')]
     allow: Vec<Fault>,
 }

@@ -17,7 +17,8 @@ use crate::{
 pub(crate) struct Query {
     /// A library file (.dat, .dat.zlib, .yaml), a folder of them, or logic files to build first
     library: PathBuf,
-    /// A rocBLAS or hipBLASLt log, or a CSV table with the columns m, n and k; - for standard input
+    /// A rocBLAS or hipBLASLt log, or a CSV table with the columns m, n, k and ab_type; - for
+    /// standard input
     problems: PathBuf,
     #[command(flatten)]
     assumed: Assumed,

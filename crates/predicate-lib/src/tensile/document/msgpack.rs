@@ -272,11 +272,10 @@ pub(in crate::tensile) fn join_maps(first: &Node, second: &[u8]) -> Result<Vec<u
     let mut cursor = Cursor::new(second);
     let Some(Token::Map(length)) = cursor.token() else { return Err(cut_short()) };
     let fields: &[(Node, Node)] = first.read()?;
-    let mut out = encode::ByteBuf::with_capacity(2 * second.len());
+    let mut out = encode::ByteBuf::new();
     _ = encode::write_map_len(&mut out, (fields.len() + length) as u32);
     fields.iter().flat_map(|(key, value)| [key, value]).for_each(|node| write(node, &mut out));
-    out.as_mut_vec().extend_from_slice(cursor.rest);
-    Ok(out.into_vec())
+    Ok([out.as_slice(), cursor.rest].concat())
 }
 
 /// Writing to memory cannot fail, and the limit on a file's size keeps lengths within 32 bits.

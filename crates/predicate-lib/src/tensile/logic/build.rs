@@ -88,12 +88,12 @@ pub fn build(paths: &[PathBuf], options: BuildOptions) -> Result<Built> {
     }
     let library = merge(&parts, paths)?;
     let indices = number(&parts);
-    let drafts: Vec<_> = parts.iter().flat_map(|part| &part.drafts).collect();
+    let drafts: Vec<_> = parts.into_iter().flat_map(|part| part.drafts).collect();
     let naming = Naming::over(dialect, drafts.iter().map(|draft| &draft.traits));
-    let flat_indices = indices.concat();
-    let finish = |(draft, &index): (&&Draft, _)| draft.finish(&naming, dialect, index);
+    let custom = drafts.iter().filter(|draft| matches!(draft.traits, Traits::Custom(_))).count();
+    let finish = |(draft, index): (Draft, _)| draft.finish(&naming, dialect, index);
     let (records, tree) = rayon::join(
-        || drafts.par_iter().zip(&flat_indices).map(finish).collect::<Result<Vec<_>>>(),
+        || drafts.into_par_iter().zip(indices.concat()).map(finish).collect::<Result<Vec<_>>>(),
         || msgpack::pack(&tree::write(&library, true, &|it| indices[it.file][it.position])),
     );
     let records = records?;
@@ -106,16 +106,11 @@ pub fn build(paths: &[PathBuf], options: BuildOptions) -> Result<Built> {
         Library::Table(table) => Some(table.entries().len()),
         _ => None,
     });
-    let custom = drafts.iter().filter(|draft| matches!(draft.traits, Traits::Custom(_)));
     Ok(Built {
         dat: msgpack::pack(&root),
         solutions: records.len(),
         sizes: tables.sum(),
-        unconfigured_custom_kernels: if options.custom_kernels.is_some() {
-            0
-        } else {
-            custom.count()
-        },
+        unconfigured_custom_kernels: if options.custom_kernels.is_some() { 0 } else { custom },
     })
 }
 
@@ -168,11 +163,11 @@ struct Part {
 struct Draft {
     stated_index: Option<u32>,
     traits: Traits,
-    record: Vec<u8>,
+    record: Box<[u8]>,
 }
 
 impl Draft {
-    fn finish(&self, naming: &Naming, dialect: Dialect, index: i64) -> Result<Vec<u8>> {
+    fn finish(self, naming: &Naming, dialect: Dialect, index: i64) -> Result<Vec<u8>> {
         let mut fields = vec![("name", naming.solution_name(&self.traits).into())];
         if dialect == Dialect::Lite {
             fields.push(("kernelName", naming.kernel_name(&self.traits).into()));
@@ -202,7 +197,7 @@ impl Part {
                     .optional::<i64>("SolutionIndex")?
                     .and_then(|it| it.try_into().ok()),
                 traits: Traits::of(&settings, &tile, &name)?,
-                record: recorder.record(&settings, &tile)?,
+                record: recorder.record(&settings, &tile)?.into(),
             })
         };
         let numbered = logic.solutions.par_iter().enumerate().with_min_len(64);

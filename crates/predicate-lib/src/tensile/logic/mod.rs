@@ -166,6 +166,13 @@ impl Dialect {
     }
 }
 
+/// A key with a no-break space in it would pass for an unknown one, and its default be taken.
+fn check_keys(map: &Node) -> Result<()> {
+    let mut keys = map.read::<&[(Node, Node)]>()?.iter().map(|(key, _)| key);
+    let foreign = keys.find(|key| key.as_text().is_some_and(|text| !text.is_ascii()));
+    foreign.map_or(Ok(()), |key| Err(key.unexpected("a key of ASCII letters")))
+}
+
 fn arch(name: &Node) -> Result<Option<Arch>> {
     (name.as_text() != Some("fallback")).then(|| name.read()).transpose()
 }

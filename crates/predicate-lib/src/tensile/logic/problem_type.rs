@@ -1,6 +1,6 @@
 //! The `ProblemType` of a logic file: the contraction, its types and its epilogue.
 
-use super::Dialect;
+use super::{Dialect, check_keys};
 use crate::{
     log::ElementType::{self, *},
     tensile::{
@@ -72,6 +72,7 @@ impl ProblemType {
     }
 
     fn read_fields(node: &Node, dialect: Dialect) -> Result<Self> {
+        check_keys(node)?;
         // These would need predicates that neither library format written here has.
         for key in ["SwizzleTensorA", "SwizzleTensorB", "MXBlockA", "MXBlockB"] {
             if flag(node, key, false)? {
@@ -306,8 +307,8 @@ pub(super) fn usual_bias_types(types: [ElementType; 3]) -> Vec<ElementType> {
 }
 
 fn flag(node: &Node, key: &str, default: bool) -> Result<bool> {
-    // Some of rocBLAS's files say `True,`, which is text, and so true to Python.
-    if node.get(key).and_then(Node::as_text).is_some_and(|it| it.eq_ignore_ascii_case("true,")) {
+    // Some of rocBLAS's files say `True,` or `False,`. Both are text, and so true to Tensile.
+    if node.get(key).and_then(Node::as_text).is_some_and(|text| text.ends_with(',')) {
         return Ok(true);
     }
     Ok(node.optional(key)?.unwrap_or(default))

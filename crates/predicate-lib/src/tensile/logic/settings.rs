@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::RangeInclusive, sync::LazyLock};
 
 use rustc_hash::FxHashMap;
 
-use super::{Dialect, Logic, lite, problem_type::ProblemType, tensile};
+use super::{Dialect, Logic, check_keys, lite, problem_type::ProblemType, tensile};
 use crate::tensile::{
     Arch,
     document::{Node, Read, Value, yaml},
@@ -14,6 +14,11 @@ use crate::tensile::{
 /// Bounds on tile parameters, far above any kernel's, within which their products cannot overflow.
 const FACTORS: RangeInclusive<i64> = 1..=1 << 10;
 const EXTENTS: RangeInclusive<i64> = 1..=1 << 16;
+
+const CHOICES: [(&str, &[&str]); 2] = [
+    ("KernelLanguage", &["Assembly", "Source"]),
+    ("GlobalSplitUAlgorithm", &["SingleBuffer", "MultipleBuffer", lite::SINGLE_KERNEL]),
+];
 
 type Defaults = FxHashMap<String, Node<'static>>;
 
@@ -66,6 +71,7 @@ impl<'n> Settings<'n> {
         let (dialect, problem, line) = (logic.dialect, &logic.problem_type, solution.line);
         let mut settings =
             Self { dialect, problem, arch: Arch::default(), is_assembly: false, values, line };
+        check_keys(solution)?;
         settings.check(fields)?;
         settings.is_assembly = settings.get::<&str>("KernelLanguage")? == "Assembly";
         settings.arch = logic.arch.filter(|_| settings.is_assembly).unwrap_or_default();
@@ -84,6 +90,13 @@ impl<'n> Settings<'n> {
         {
             let cause = "its `ProblemType` has other indices or types than the file's";
             return Err(Error::at(own.line, Cause::Conflict(cause.into())));
+        }
+        for (key, choices) in CHOICES {
+            if let Some(value) =
+                self.node(key).filter(|it| !it.as_text().is_some_and(|it| choices.contains(&it)))
+            {
+                return Err(value.unknown(key, value.to_string()));
+            }
         }
         let is_unknown = |key: &&str| key.starts_with("Assert") && !TENSILE.contains_key(*key);
         let unknown =

@@ -33,9 +33,8 @@ pub(super) fn derive(s: &mut Settings) -> Result<Tile> {
     strides(s)?;
     code_options(s)?;
     vector_widths(s)?;
-    for side in 0..2 {
-        let width = load_width(s, &tile, side)?;
-        s.set(LOAD_WIDTHS[side], width);
+    for (side, key) in LOAD_WIDTHS.into_iter().enumerate() {
+        s.set(key, load_width(s, &tile, side)?);
         lds_layout(s, &tile, side)?;
     }
     Ok(tile)

@@ -130,7 +130,9 @@ fn a_hand_written_kernel_takes_its_parameters_from_its_assembly() {
 #[test]
 fn faults_name_their_line_and_cause() {
     let manhattan = format!("{NEAREST}- null\n- Manhattan\n");
-    let cases: [&[&str]; 11] = [
+    let cases: [&[&str]; 13] = [
+        &[&NEAREST.replace("Assembly", "assembly")],
+        &[&NEAREST.replace(" TransposeA", "\u{a0}TransposeA")],
         &[&NEAREST.replace("DepthU: 64", "DepthU: deep")],
         &[&NEAREST.replace("DepthU: 64", "DepthU: 0")],
         &[&NEAREST.replace("GlobalSplitU: 8", "AssertLuck: 8")],

@@ -105,9 +105,9 @@ fn tables_and_logs_give_the_same_problems() {
     );
 
     let error = |text| read_requests(text, Assumptions::default()).unwrap_err().to_string();
-    assert_eq!(error("m,n,k\n1,1,1"), "line 2: no architecture is given");
+    assert_eq!(error("m,n,k,dtype\n1,1,1,f16"), "line 2: no architecture is given");
     assert_eq!(
-        error("arch,m,n,k\nsm_90,1,1,1"),
+        error("arch,m,n,k,dtype\nsm_90,1,1,1,f16"),
         "line 2, column `arch`: `sm_90` is not a known value"
     );
 }

@@ -84,7 +84,7 @@ fn lint_finds_each_fault_and_none_in_a_sound_library() {
     let unused = NEAREST.replace("[2, 48000.0]", "[1, 48000.0]");
     assert_eq!(faults(&catalog(&[&unused])), [(Fault::UnusedSolution, Some(2))]);
     let shadowed = NEAREST.replace("[4096, 16, 1, 14336]", "[512, 512, 1, 512]");
-    assert_eq!(faults(&catalog(&[&shadowed])), [(Fault::UnreachableSize, Some(2))]);
+    assert_eq!(faults(&catalog(&[&shadowed])), [(Fault::ShadowedSizes, Some(2))]);
     let odd = EQUALITY.replace("AssertBetaValue: 1", "AssertFree0ElementMultiple: 5");
     assert_eq!(faults(&catalog(&[FALLBACK, &odd])), [(Fault::UnreachableSize, Some(1))]);
 
