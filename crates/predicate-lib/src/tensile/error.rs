@@ -106,6 +106,11 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
+/// The value of a key that must be there.
+pub(super) fn required<T>(value: Option<T>, key: &str) -> Result<T> {
+    value.ok_or_else(|| Cause::Missing(key.into()).into())
+}
+
 /// Adds the whereabouts to an error on its way out. The innermost file and line stay.
 pub(super) trait Locate<T>: Sized {
     fn located(self, add: impl FnOnce(&mut Error)) -> Result<T>;

@@ -13,7 +13,7 @@ use super::{
         Node, map,
         msgpack::{self, Cursor},
     },
-    error::{Cause, Locate, Result},
+    error::{Locate, Result, required},
 };
 
 /// How `{type: And, value: [...]}` starts, up to its list.
@@ -76,15 +76,14 @@ impl KernelReader {
             }
             Ok(())
         })?;
-        let missing = |key: &str| Cause::Missing(key.into());
-        is_guarded.then_some(()).ok_or_else(|| missing("problemPredicate"))?;
-        let launch = launch.ok_or_else(|| missing("sizeMapping"))?;
+        required(is_guarded.then_some(()), "problemPredicate")?;
+        let launch = required(launch, "sizeMapping")?;
         if needs_workspace {
             self.require(&mut Cursor::new(&workspace_check(launch)?))?;
         }
         Ok(Kernel {
-            index: index.ok_or_else(|| missing("index"))?,
-            name: name.ok_or_else(|| missing("name"))?,
+            index: required(index, "index")?,
+            name: required(name, "name")?,
             requirements: self.requirements.drain(..).collect(),
             launch: launch.into(),
         })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Predicate, Problem, Property,
     document::{Node, Read, map},
-    error::{Cause, Locate, Result},
+    error::{Locate, Result, required},
 };
 use crate::{
     Branch, Distance, Entry, Forest, Key, Library, Map, Predicate as _, Property as _, Row,
@@ -75,10 +75,7 @@ pub(super) fn read<C: Context>(
         "DecisionTree" => {
             let trees = node.field::<&[Node]>("trees")?.iter().map(|tree| {
                 let solution = context.solution(single(tree.field("value")?)?)?;
-                let mut splits = Vec::new();
-                tree.field::<&Node>("tree")?
-                    .each(|split| split.outline()?.read().map(|it| splits.push(it)))?;
-                Ok(Tree { splits, solution })
+                Ok(Tree { splits: splits(tree)?, solution })
             });
             let trees = trees.collect::<Result<_>>()?;
             let fallback = node.get("nullValue").map(|it| optional(single(it)?, context));
@@ -111,8 +108,7 @@ fn entries<C: Context>(node: &Node, context: &C) -> Result<Vec<Entry<C::Solution
             }
             Ok(())
         })?;
-        let solution = solution.ok_or_else(|| Cause::Missing("index".into()))?;
-        entries.push(Entry { key, solution, speed });
+        entries.push(Entry { key, solution: required(solution, "index")?, speed });
         Ok(())
     })?;
     Ok(entries)
@@ -197,20 +193,36 @@ impl Read<'_, '_> for Distance {
     }
 }
 
-impl Read<'_, '_> for Split {
-    fn read(node: &Node) -> Result<Self> {
-        let branch = |key| match node.field(key)? {
-            NO => Ok(Branch::Answer(false)),
-            YES => Ok(Branch::Answer(true)),
-            _ => node.field(key).map(Branch::Split),
-        };
-        Ok(Self {
-            feature: node.field("featureIdx")?,
-            threshold: node.field::<f64>("threshold")? as f32,
-            at_most: branch("nextIdxLTE")?,
-            above: branch("nextIdxGT")?,
-        })
-    }
+/// The splits under a node's key `tree`.
+pub(super) fn splits(node: &Node) -> Result<Vec<Split>> {
+    let branch = |next: Node| match next.read()? {
+        NO => Ok(Branch::Answer(false)),
+        YES => Ok(Branch::Answer(true)),
+        _ => next.read().map(Branch::Split),
+    };
+    let mut splits = Vec::new();
+    node.field::<&Node>("tree")?.each(|split| {
+        let (mut feature, mut threshold, mut at_most, mut above) = (None, None, None, None);
+        split.fields(|name, value| {
+            let value = value.outline()?;
+            match name {
+                b"featureIdx" => feature = Some(value.read()?),
+                b"threshold" => threshold = Some(value.read::<f64>()? as f32),
+                b"nextIdxLTE" => at_most = Some(branch(value)?),
+                b"nextIdxGT" => above = Some(branch(value)?),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        splits.push(Split {
+            feature: required(feature, "featureIdx")?,
+            threshold: required(threshold, "threshold")?,
+            at_most: required(at_most, "nextIdxLTE")?,
+            above: required(above, "nextIdxGT")?,
+        });
+        Ok(())
+    })?;
+    Ok(splits)
 }
 
 impl From<&Split> for Node<'_> {

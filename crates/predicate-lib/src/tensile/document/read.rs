@@ -4,7 +4,7 @@ use super::{
     Node, Value,
     msgpack::{self, Cursor},
 };
-use crate::tensile::error::{Cause, Error, Locate, Result};
+use crate::tensile::error::{Locate, Result, required};
 
 /// What a node can be read as.
 pub(in crate::tensile) trait Read<'n, 'a>: Sized {
@@ -27,7 +27,7 @@ impl<'a> Node<'a> {
 
     /// The value under a key of this map.
     pub(in crate::tensile) fn field<'n, T: Read<'n, 'a>>(&'n self, key: &str) -> Result<T> {
-        self.optional(key)?.ok_or_else(|| Error::at(self.line, Cause::Missing(key.into())))
+        required(self.optional(key)?, key).on_line(self.line)
     }
 }
 

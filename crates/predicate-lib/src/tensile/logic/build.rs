@@ -257,7 +257,7 @@ fn selection(logic: &Logic, file: usize) -> Result<Library<Slot>> {
             let row = |forest: &Node| {
                 let trees = forest.field::<&[Node]>("trees")?.iter().map(|tree| {
                     Ok(Tree {
-                        splits: tree.field("tree")?,
+                        splits: tree::splits(tree)?,
                         solution: logic.position(tree.field("solution")?).map(slot)?,
                     })
                 });

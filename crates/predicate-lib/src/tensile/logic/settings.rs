@@ -8,7 +8,7 @@ use super::{Dialect, Logic, check_keys, lite, problem_type::ProblemType, tensile
 use crate::tensile::{
     Arch,
     document::{Node, Read, Value, yaml},
-    error::{Cause, Error, Locate, Result},
+    error::{Cause, Error, Locate, Result, required},
 };
 
 /// Bounds on tile parameters, far above any kernel's, within which their products cannot overflow.
@@ -114,7 +114,7 @@ impl<'n> Settings<'n> {
     }
 
     pub(super) fn get<'s, T: Read<'s, 'n>>(&'s self, key: &str) -> Result<T> {
-        self.optional(key)?.ok_or_else(|| Error::at(self.line, Cause::Missing(key.into())))
+        required(self.optional(key)?, key).on_line(self.line)
     }
 
     /// A parameter within 32 bits; 0 if the dialect has no such parameter.
