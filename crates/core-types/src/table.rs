@@ -1,7 +1,8 @@
 //! The front door of every CSV reader: tables as people save or type them.
 //!
 //! Commas, semicolons, tabs and bars, a byte-order mark, any line ending, header case, spaces
-//! round values, blank rows, `#` comment lines and title lines all read like the clean file.
+//! round values, blank rows, `#` comment lines, title lines, Markdown fences and unquoted commas
+//! inside brackets all read like the clean file.
 //!
 //! ```
 //! use core_types::table::{Table, decode};
@@ -131,6 +132,9 @@ impl<'a> Table<'a> {
     /// The next row that is not blank, a comment or the header again.
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>, TableError> {
         while self.records.advance() {
+            if self.records.record.len() > self.header.len() {
+                self.records.rejoin_brackets();
+            }
             let records = &self.records;
             if records.is_comment() || records.cells().eq(self.header.iter().map(String::as_str)) {
                 continue;
@@ -201,6 +205,7 @@ impl<'t> Row<'t> {
 /// The non-blank records of a text, with their line numbers.
 struct Records<'a> {
     text: &'a [u8],
+    separator: u8,
     reader: csv::Reader<&'a [u8]>,
     record: csv::StringRecord,
     line: u64,
@@ -213,7 +218,8 @@ impl<'a> Records<'a> {
         let mut builder = csv::ReaderBuilder::new();
         let reader =
             builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text);
-        Self { text, reader, record: csv::StringRecord::new(), line: 1, counted_bytes: 0 }
+        let record = csv::StringRecord::new();
+        Self { text, separator, reader, record, line: 1, counted_bytes: 0 }
     }
 
     fn advance(&mut self) -> bool {
@@ -240,6 +246,26 @@ impl<'a> Records<'a> {
         self.counted_bytes = start;
     }
 
+    /// Joins the cells that a separator inside brackets split, as in `max(a@b, c[m,n])`, unless a
+    /// bracket stays open.
+    fn rejoin_brackets(&mut self) {
+        let (mut joined, mut cell, mut open) = (csv::StringRecord::new(), String::new(), 0usize);
+        for piece in &self.record {
+            cell += piece;
+            open += piece.matches(['(', '[']).count();
+            open = open.saturating_sub(piece.matches([')', ']']).count());
+            if open == 0 {
+                joined.push_field(&cell);
+                cell.clear();
+            } else {
+                cell.push(self.separator.into());
+            }
+        }
+        if open == 0 {
+            self.record = joined;
+        }
+    }
+
     fn cells(&self) -> impl Iterator<Item = &str> {
         self.record.iter().map(clean)
     }
@@ -247,7 +273,8 @@ impl<'a> Records<'a> {
     /// A name may start with `#`, so a comment is a line that fills no second column.
     fn is_comment(&self) -> bool {
         let mut cells = self.cells();
-        cells.next().is_some_and(|first| first.starts_with('#')) && cells.all(str::is_empty)
+        cells.next().is_some_and(|first| first.starts_with('#') || first.starts_with("```"))
+            && cells.all(str::is_empty)
     }
 }
 
@@ -330,9 +357,26 @@ mod tests {
             ("name,size\na,4096", 2),
             ("\u{feff}Name;SIZE\r\n\r\n;\r\na;4096,0\r\n", 4),
             ("Sizes, by name\n\nname\t bytes \n# note\na\t 4.096e3", 5),
+            ("```csv\nname,size\na,4096\n```\n", 3),
             ("name,size\r\ra, \"4 096\"\rname,size\r", 3),
         ] {
             assert_eq!(sizes(text), Ok(vec![(line, 4096)]), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_separator_inside_brackets_needs_no_quotes() {
+        for (row, cells) in [
+            ("x,a@b + c[m,n],1", ["x", "a@b + c[m,n]", "1"]),
+            ("x,c[m,n],", ["x", "c[m,n]", ""]),
+            ("x,1, max(a@b, c[m,n])", ["x", "1", "max(a@b, c[m,n])"]),
+            ("x, \"c[m,n]\", 1", ["x", "c[m,n]", "1"]),
+            ("(x,y),1", ["(x", "y)", "1"]),
+        ] {
+            let text = format!("a,b,c\n{row}\n");
+            let mut table = Table::open(&text, &[&["a"]]).unwrap();
+            let row = table.next_row().unwrap().unwrap();
+            assert_eq!([0, 1, 2].map(|at| row.text(Column(at))), cells);
         }
     }
 
@@ -341,6 +385,7 @@ mod tests {
         for (text, message) in [
             ("name;size\na;4.096", "line 2, column `size`: `4.096` is ambiguous"),
             ("name,size\na,4,096", "line 2: 3 values under 2 columns"),
+            ("name,size\n(a,b,4", "line 2: 3 values under 2 columns"),
             ("name,size\na,1.5", "line 2, column `size`: `1.5` is not a whole number"),
             ("name,size\na,-1", "line 2, column `size`: `-1` is out of range"),
             ("title\nname,length\n", "line 2: the header lacks the column `size`"),
