@@ -85,3 +85,18 @@ impl<T, E: Into<anyhow::Error>> InFile<T> for Result<T, E> {
         self.map_err(Into::into).with_context(|| path.display().to_string())
     }
 }
+
+#[test]
+fn a_write_that_fails_leaves_the_old_file_and_no_draft() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("plan.csv");
+    write(&path, "old").unwrap();
+    let outcome = write_with(&path, |out| {
+        out.write_all(&vec![b'x'; 1 << 20])?;
+        assert_eq!(read_text(&path)?, "old");
+        anyhow::bail!("interrupted")
+    });
+    assert_eq!(outcome.unwrap_err().root_cause().to_string(), "interrupted");
+    assert_eq!(read_text(&path).unwrap(), "old");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}

@@ -46,10 +46,17 @@ fn main() -> ExitCode {
         Ok(Verdict::Failed) => ExitCode::from(1),
         Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            progress::note(format_args!("error: {error:#}"));
+            progress::note(format_args!("error: {}", describe(&error)));
             ExitCode::from(2)
         }
     }
+}
+
+/// The error and its causes, leaving out a cause that is already quoted.
+fn describe(error: &anyhow::Error) -> String {
+    let mut messages: Vec<_> = error.chain().map(ToString::to_string).collect();
+    messages.dedup_by(|cause, effect| effect.ends_with(cause.as_str()));
+    messages.join(": ")
 }
 
 fn is_closed_pipe(error: &io::Error) -> bool {

@@ -5,7 +5,11 @@ use std::{
     io::{self, BufWriter, Write},
 };
 
+use serde::Serializer;
 use serde_json::{Map, Value};
+
+/// A longer `status` is a fault's text.
+const SHORT_STATUS: usize = 16;
 
 /// How a report is printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -56,11 +60,21 @@ impl Report {
         match format {
             Format::Table => writeln!(out, "{}", self.table().trim_fmt()),
             Format::Csv => out.write_all(&self.csv()?),
-            Format::Json => writeln!(out, "{:#}", self.json()),
+            Format::Json => self.json(out),
         }
     }
 
-    fn table(&self) -> comfy_table::Table {
+    /// One row's fault would push the later columns of every row off the screen.
+    fn move_long_status_last(&mut self) {
+        let Some(at) = self.columns.iter().position(|&name| name == "status") else { return };
+        if self.rows.iter().any(|row| text(&row[at]).len() > SHORT_STATUS) {
+            self.columns[at..].rotate_left(1);
+            self.rows.iter_mut().for_each(|row| row[at..].rotate_left(1));
+        }
+    }
+
+    fn table(mut self) -> comfy_table::Table {
+        self.move_long_status_last();
         let mut table = comfy_table::Table::new();
         table.load_preset(comfy_table::presets::NOTHING).set_header(&self.columns);
         for row in &self.rows {
@@ -90,9 +104,11 @@ impl Report {
         writer.into_inner().map_err(|error| error.into_error())
     }
 
-    fn json(self) -> Value {
+    fn json(self, out: &mut dyn Write) -> io::Result<()> {
         let names = || self.columns.iter().map(|&name| name.to_owned());
-        self.rows.into_iter().map(|row| names().zip(row).collect::<Map<_, _>>()).collect()
+        let objects = self.rows.into_iter().map(|row| names().zip(row).collect::<Map<_, _>>());
+        serde_json::Serializer::pretty(&mut *out).collect_seq(objects)?;
+        writeln!(out)
     }
 }
 
