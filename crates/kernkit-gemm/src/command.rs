@@ -3,7 +3,7 @@
 use core_types::DataType;
 
 use crate::{
-    Problem, Role, Tensor,
+    MAX_SIZE, Problem, Role, Tensor,
     expression::{Formula, Node, position_or_push},
 };
 
@@ -112,7 +112,30 @@ impl Command {
             formula,
         };
         let is_run = |axis: usize| output.strides[axis] == output.element_bytes();
-        if is_run(0) && !is_run(1) { command.transposed() } else { command }
+        if is_run(0) && !is_run(1) { command.transposed() } else { command }.stacked()
+    }
+
+    /// A batch that shares its right factors as one tall matrix, if its rows follow on evenly.
+    fn stacked(self) -> Self {
+        let [rows, _, batch] = self.output.sizes;
+        let stack = |view: &mut View| {
+            let pitch = if rows == 1 { view.strides[2] } else { view.strides[0] };
+            let follows_on = view.sizes[2] == batch && view.strides[2] == rows * pitch;
+            (view.sizes, view.strides) =
+                ([rows * batch, view.sizes[1], 1], [pitch, view.strides[1], 0]);
+            follows_on
+        };
+        let mut stacked = Self { all_rows: rows * batch, ..self.clone() };
+        let [lefts, rights] = &mut stacked.factors;
+        let is_stacked = batch > 1
+            && rows * batch <= MAX_SIZE
+            && rights.iter().all(|view| view.sizes[2] == 1)
+            && lefts.iter_mut().chain([&mut stacked.output]).all(stack)
+            && stacked
+                .addends
+                .iter_mut()
+                .all(|(varies, view)| if varies[0] { stack(view) } else { view.sizes[2] == 1 });
+        if is_stacked { stacked } else { self }
     }
 
     /// All that it reads.

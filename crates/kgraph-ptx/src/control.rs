@@ -168,6 +168,7 @@ impl Printer<'_> {
             }
             Op::TensorStore { ref to, from } => self.tensor_store(to, from),
             Op::PrefetchTile(ref tile) => self.prefetch_tile(tile),
+            Op::Prefetch(at) => self.prefetch(at),
             Op::PrefetchMap(map) => self.prefetch_map(map),
             Op::Commit(queue) => self.commit(queue),
             Op::Wait { queue, pending } => self.wait(queue, pending),

@@ -170,6 +170,11 @@ impl Printer<'_> {
         emit!(self, "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group {to}, {from}");
     }
 
+    pub(crate) fn prefetch(&mut self, at: Address) {
+        let at = self.address(at);
+        emit!(self, "prefetch.global.L2 {at}");
+    }
+
     pub(crate) fn prefetch_tile(&mut self, tile: &Tile) {
         let (rank, tile) = self.tile(tile);
         emit!(self, "cp.async.bulk.prefetch.tensor.{rank}d.L2.global {tile}");

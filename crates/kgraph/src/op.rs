@@ -190,6 +190,8 @@ pub enum Op {
     },
     /// Asks the cache for a tile. It is no access, so it may precede [`AwaitLaunches`](Self::AwaitLaunches).
     PrefetchTile(Tile),
+    /// Asks the cache for the line of a global byte. It is no access either.
+    Prefetch(Address),
     /// Asks the cache for a tensor map itself.
     PrefetchMap(TensorMapId),
 

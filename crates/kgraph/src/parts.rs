@@ -76,6 +76,7 @@ macro_rules! visit {
                 origin.into_iter().for_each($expr);
             }
             Op::PrefetchTile(Tile { origin, .. }) => origin.into_iter().for_each($expr),
+            Op::Prefetch(Address { offset, .. }) => $expr(offset),
             Op::PhaseInit { barrier, .. } => $address(barrier, Access::Phase),
             Op::PhaseArrive { barrier, expect_bytes } => {
                 $address(barrier, Access::Phase);

@@ -17,6 +17,8 @@ pub(super) const SHIFTED_BYTES: u32 = 512;
 const RESERVED_BYTES: u32 = 1024;
 /// Registers that each thread needs beside its accumulators.
 const WORKING_REGISTERS: u32 = 40;
+/// And for the pieces of a matrix addend that are in flight.
+const ADDEND_REGISTERS: u32 = 12;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Geometry {
@@ -48,6 +50,8 @@ pub(crate) struct Geometry {
     pub(super) barrier_bytes: u32,
     /// Whether the store's staging may reuse the pipeline's memory, because they take turns.
     pub(super) staging_overlaps: bool,
+    /// All of the above, with nothing between them.
+    pub(super) shared_bytes: u32,
     pub(crate) fits_shared: bool,
 }
 
@@ -104,8 +108,8 @@ impl Geometry {
         let barrier_bytes = if is_asynchronous { 16 * (config.stages + 1) } else { 0 };
 
         let capacity = (target.shared_bytes + RESERVED_BYTES) / config.occupancy - RESERVED_BYTES;
-        let room = capacity
-            .saturating_sub(crew_vector_bytes * consumers / crew + barrier_bytes + exchange_bytes);
+        let resident_bytes = crew_vector_bytes * consumers / crew + barrier_bytes + exchange_bytes;
+        let room = capacity.saturating_sub(resident_bytes);
         let staging_bytes = wave_staging_bytes * consumers;
         let pipeline_room = if is_asynchronous { room.saturating_sub(staging_bytes) } else { room };
         let stages = pipeline_room
@@ -133,6 +137,12 @@ impl Geometry {
             exchange_bytes,
             barrier_bytes,
             staging_overlaps: !is_asynchronous,
+            shared_bytes: resident_bytes
+                + if is_asynchronous {
+                    stages * stage_bytes + staging_bytes
+                } else {
+                    staging_bytes.max(stages * stage_bytes)
+                },
             fits_shared: stages >= 2 && staging_bytes <= room,
         }
     }
@@ -157,7 +167,9 @@ fn registers(
         return (None, accumulators + 2 * WORKING_REGISTERS <= share(consumers));
     }
     let partial_sums = if spec.element().bytes() == 1 { config.tile[1] / 2 } else { 0 };
-    let needed = accumulators + partial_sums + WORKING_REGISTERS;
+    let matrices = spec.addends.iter().filter(|addend| addend.varies == [true; 2]).count() as u32;
+    let needed =
+        accumulators + partial_sums + WORKING_REGISTERS + ADDEND_REGISTERS * matrices.min(2);
     let budgets = match (consumers / group, config.occupancy) {
         _ if needed + WORKING_REGISTERS / 2 <= share(consumers + 1) => None,
         (2, 1) if config.stream => Some([232, 40]),

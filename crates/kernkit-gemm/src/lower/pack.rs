@@ -9,33 +9,39 @@ const THREADS: u32 = 256;
 const OCCUPANCY: u32 = 4;
 /// Vectors that each thread has in flight when it shifts.
 const SHIFTED_VECTORS: u32 = 4;
-/// Vectors that each thread gathers: one sector of the cache.
-const GATHERED_VECTORS: u32 = 2;
+/// Elements that each thread has in flight when it gathers, and the lines of a workgroup's tile.
+const GATHERED_ELEMENTS: u32 = 16;
+const GATHERED_LINES: u32 = 64;
 
 /// One launch serves all factors, each with its own run of workgroups.
 pub(super) fn lower(name: &str, target: Target, packs: &[Pack]) -> (Builder, Interface) {
     let k = Builder::new(name, target, THREADS);
     k.edit(|graph| graph.signature.occupancy = OCCUPANCY);
     let declared = Declarations::new(&k);
-    if target.has(Feature::EarlyLaunch) {
+    let starts_early = target.has(Feature::EarlyLaunch);
+    if starts_early {
         k.push(Op::ReleaseLaunches);
-        k.push(Op::AwaitLaunches);
     }
     let mut start = k.value(0);
     for (index, pack) in packs.iter().enumerate() {
-        let copy = Copy::new(&declared, index, pack.element_bytes);
-        let (pieces, each) = if pack.is_contiguous {
-            (copy.vectors(1), SHIFTED_VECTORS)
-        } else {
-            (copy.vectors(GATHERED_VECTORS), 1)
+        let from = Slot::Unpacked(index);
+        let sizes = [0, 1, 2].map(|axis| declared.size(from, axis));
+        let copy = Copy {
+            k: &k,
+            declared: &declared,
+            from,
+            to: Slot::Packed(index),
+            element_bytes: pack.element_bytes,
+            sizes,
+            starts_early,
         };
-        let (own, count) = (
-            k.workgroup() - start,
-            (pieces * copy.sizes[0] * copy.sizes[2]).div_ceil(THREADS * each),
-        );
+        let count = match pack.is_contiguous {
+            true => (copy.vectors() * sizes[0] * sizes[2]).div_ceil(THREADS * SHIFTED_VECTORS),
+            false => copy.tile_counts().into_iter().fold(sizes[2], |count, tiles| count * tiles),
+        };
+        let own = k.workgroup() - start;
         k.when(k.value(0).le(own) & own.lt(count), || {
-            let first = own * (THREADS * each) + k.thread();
-            if pack.is_contiguous { copy.shift(first) } else { copy.gather(first) }
+            if pack.is_contiguous { copy.shift(own) } else { copy.gather(own) }
         });
         start = start + count;
     }
@@ -44,78 +50,61 @@ pub(super) fn lower(name: &str, target: Target, packs: &[Pack]) -> (Builder, Int
     (k, interface)
 }
 
+/// A line, a vector of 16 bytes in it, and a matrix.
+type Position<'b> = [Value<'b>; 3];
+
 struct Copy<'b> {
+    k: &'b Builder,
     declared: &'b Declarations<'b>,
     from: Slot,
     to: Slot,
     element_bytes: u32,
     /// Lines, elements in each, and matrices.
     sizes: [Value<'b>; 3],
+    starts_early: bool,
 }
 
 impl<'b> Copy<'b> {
-    fn new(declared: &'b Declarations<'b>, index: usize, element_bytes: u32) -> Self {
-        let from = Slot::Unpacked(index);
-        Self {
-            declared,
-            from,
-            to: Slot::Packed(index),
-            element_bytes,
-            sizes: [0, 1, 2].map(|axis| declared.size(from, axis)),
-        }
-    }
-
-    fn per_vector(&self) -> u32 {
-        16 / self.element_bytes
-    }
-
-    /// How many runs of `together` vectors a line has.
-    fn vectors(&self, together: u32) -> Value<'b> {
-        self.sizes[1].div_ceil(self.per_vector() * together)
-    }
-
     /// Reads the two aligned vectors round each one that it writes, and shifts them.
-    fn shift(&self, first: Value<'b>) {
-        let (k, [lines, length, batch]) = (self.declared.k, self.sizes);
-        let skew = self.declared.argument(Argument::Skew(self.from)).wide();
+    fn shift(&self, workgroup: Value<'b>) {
+        let (k, [lines, length, batch]) = (self.k, self.sizes);
+        let (source, skew) = (self.declared.buffer(self.from), self.skew().wide());
         let end =
             self.line(self.from, lines - 1, batch - 1) + skew + length.wide() * self.element_bytes;
         let locate = |piece: Value<'b>| {
-            let (line, vector) = (piece / self.vectors(1), piece % self.vectors(1));
+            let (line, vector) = (piece / self.vectors(), piece % self.vectors());
             let at = [line % lines, vector, line / lines];
             let offset = self.line(self.from, at[0], at[2]) + skew + vector.wide() * 16;
             (at, offset, at[2].lt(batch), skew.le(offset & -16) & ((offset & -16) + 32).le(end))
         };
-        let mut has_edge = k.value(false);
-        let loaded: Vec<_> = (0..SHIFTED_VECTORS)
-            .map(|trip| {
-                let (at, offset, exists, fits) = locate(first + trip * THREADS);
-                let window = self.declared.buffer(self.from) + (offset & -16);
-                has_edge = has_edge | (exists & !fits);
-                (
-                    at,
-                    offset.cast(Type::I32),
-                    exists & fits,
-                    [0, 16].map(|half| (window + half).load_if(exists & fits, Type::I32, 16)),
-                )
-            })
-            .collect();
-        for (at, offset, is_inside, halves) in loaded {
+        let first = workgroup * (THREADS * SHIFTED_VECTORS) + k.thread();
+        let pieces: Vec<_> =
+            (0..SHIFTED_VECTORS).map(|trip| locate(first + trip * THREADS)).collect();
+        self.await_launches(pieces.iter().map(|&(_, offset, exists, _)| (source + offset, exists)));
+
+        let load = |&(_, offset, exists, fits): &(_, Value<'b>, Value<'b>, _)| {
+            [0, 16]
+                .map(|half| (source + (offset & -16) + half).load_if(exists & fits, Type::I32, 16))
+        };
+        let loaded: Vec<_> = pieces.iter().map(load).collect();
+        for (&(at, offset, exists, fits), halves) in pieces.iter().zip(loaded) {
             let mut words: Vec<_> =
                 halves.into_iter().flat_map(|half| half.iter()).map(|var| k.value(var)).collect();
+            let offset = offset.cast(Type::I32);
             for skip in [2, 1] {
                 let skips = (offset & (4 * skip as i32)).differs(0);
                 words = (0..words.len() - skip)
                     .map(|index| skips.select(words[index + skip], words[index]))
                     .collect();
             }
-            let shifted: Vec<_> = words
+            let shifted = words
                 .windows(2)
-                .map(|pair| pair[0].ternary(Ternary::FunnelShift, pair[1], (offset & 3) * 8))
-                .collect();
-            self.destination(at).store_if(is_inside, &shifted, 16);
+                .map(|pair| pair[0].ternary(Ternary::FunnelShift, pair[1], (offset & 3) * 8));
+            self.destination(at).store_if(exists & fits, &shifted.collect::<Vec<_>>(), 16);
         }
         // At the tensor's two ends the window would reach outside it.
+        let has_edge =
+            pieces.iter().fold(k.value(false), |any, &(.., exists, fits)| any | (exists & !fits));
         k.when(has_edge, || {
             k.for_range(first, first + SHIFTED_VECTORS * THREADS, THREADS, |piece| {
                 let (at, _, exists, fits) = locate(piece);
@@ -126,43 +115,119 @@ impl<'b> Copy<'b> {
         });
     }
 
-    /// Neighbouring threads take neighbouring lines, which are neighbours in a transposed source.
-    fn gather(&self, piece: Value<'b>) {
-        let (k, [lines, _, batch]) = (self.declared.k, self.sizes);
-        let (line, rest, runs) = (piece % lines, piece / lines, self.vectors(GATHERED_VECTORS));
-        k.when((rest / runs).lt(batch), || {
-            let places = (0..GATHERED_VECTORS)
-                .map(|index| [line, rest % runs * GATHERED_VECTORS + index, rest / runs]);
-            let gathered: Vec<_> = places.map(|at| (at, self.elements(at))).collect();
-            gathered
-                .into_iter()
-                .for_each(|(at, words)| self.destination(at).store_if(true, &words, 16));
-        });
+    /// Reads a tile with neighbouring threads on neighbouring lines, which are neighbours in a
+    /// transposed source, and turns it in shared memory so that they write along the lines.
+    fn gather(&self, workgroup: Value<'b>) {
+        let (k, [down, across], width) = (self.k, self.tile_counts(), self.tile_vectors());
+        let (first_line, first_vector) =
+            (workgroup % down * GATHERED_LINES, workgroup / down % across * width);
+        let position =
+            |line, vector| [first_line + line, first_vector + vector, workgroup / down / across];
+        // One vector of padding keeps both directions off each other's banks.
+        let tile = k.shared("tile", GATHERED_LINES * (width + 1) * 16, 16);
+        let pieces = || {
+            (0..GATHERED_LINES * width).step_by(THREADS as usize).map(|first| k.thread() + first)
+        };
+
+        // Each thread asks for a different element's run of lines.
+        let elements = width * self.per_vector();
+        let [line, _, batch] = position(k.thread() / elements * GATHERED_ELEMENTS, k.value(0));
+        self.await_launches([self.element(
+            line,
+            first_vector * self.per_vector() + k.thread() % elements,
+            batch,
+        )]);
+
+        let read = |piece: Value<'b>| {
+            let (line, vector) = (piece % GATHERED_LINES, piece / GATHERED_LINES);
+            (tile + (line * (width + 1) + vector) * 16, self.elements(position(line, vector)))
+        };
+        pieces()
+            .map(read)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|(to, words)| to.store_if(true, &words, 16));
+        k.barrier();
+        for piece in pieces() {
+            let (line, vector) = (piece / width, piece % width);
+            let words = (tile + (line * (width + 1) + vector) * 16).load_if(true, Type::I32, 16);
+            let (at, words) =
+                (position(line, vector), words.iter().map(|var| k.value(var)).collect::<Vec<_>>());
+            self.destination(at).store_if(
+                at[0].lt(self.sizes[0]) & at[1].lt(self.vectors()),
+                &words,
+                16,
+            );
+        }
     }
 
-    /// One vector, an element at a time, with zeros past the line's end.
-    fn elements(&self, [line, vector, batch]: [Value<'b>; 3]) -> Vec<Value<'b>> {
-        let (k, stride, first) =
-            (self.declared.k, self.declared.stride(self.from, 1), vector * self.per_vector());
-        let start =
-            self.line(self.from, line, batch) + self.declared.argument(Argument::Skew(self.from));
-        let mut words = vec![k.value(0); 4];
+    /// Waits for the previous launch, with those of these places that exist on their way to the cache.
+    fn await_launches(&self, places: impl IntoIterator<Item = (Place<'b>, Value<'b>)>) {
+        if self.starts_early {
+            places.into_iter().for_each(|(place, exists)| {
+                self.k.when(exists, || _ = self.k.push(Op::Prefetch(place.address())))
+            });
+            self.k.push(Op::AwaitLaunches);
+        }
+    }
+
+    /// One vector, an element at a time, with zeros outside the tensor.
+    fn elements(&self, [line, vector, batch]: Position<'b>) -> Vec<Value<'b>> {
+        let (k, first) = (self.k, vector * self.per_vector());
+        let (mut at, is_inside) = self.element(line, first, batch);
+        let (remaining, mut words) =
+            (is_inside.select(self.sizes[1] - first, 0), vec![k.value(0); 4]);
         for index in 0..self.per_vector() {
-            let at = self.declared.buffer(self.from) + start + stride * (first + index);
             let bits = k.value(
-                at.load_if((first + index).lt(self.sizes[1]), Type::I32, self.element_bytes).first,
+                at.load_if(k.value(index).lt(remaining), Type::I32, self.element_bytes).first,
             );
             let byte = index * self.element_bytes;
             words[byte as usize / 4] = words[byte as usize / 4] | (bits << (byte % 4 * 8));
+            at = at + self.declared.stride(self.from, 1);
         }
         words
+    }
+
+    /// Where an element of the source is, and whether it exists.
+    fn element(
+        &self,
+        line: Value<'b>,
+        index: Value<'b>,
+        batch: Value<'b>,
+    ) -> (Place<'b>, Value<'b>) {
+        let offset = self.line(self.from, line, batch)
+            + self.skew()
+            + self.declared.stride(self.from, 1) * index;
+        (self.declared.buffer(self.from) + offset, line.lt(self.sizes[0]) & index.lt(self.sizes[1]))
+    }
+
+    fn destination(&self, [line, vector, batch]: Position<'b>) -> Place<'b> {
+        self.declared.buffer(self.to) + self.line(self.to, line, batch) + vector.wide() * 16
     }
 
     fn line(&self, slot: Slot, line: Value<'b>, batch: Value<'b>) -> Value<'b> {
         self.declared.stride(slot, 0) * line + self.declared.stride(slot, 2) * batch
     }
 
-    fn destination(&self, [line, vector, batch]: [Value<'b>; 3]) -> Place<'b> {
-        self.declared.buffer(self.to) + self.line(self.to, line, batch) + vector.wide() * 16
+    fn skew(&self) -> Value<'b> {
+        self.declared.argument(Argument::Skew(self.from))
+    }
+
+    fn per_vector(&self) -> u32 {
+        16 / self.element_bytes
+    }
+
+    /// The vectors in a line.
+    fn vectors(&self) -> Value<'b> {
+        self.sizes[1].div_ceil(self.per_vector())
+    }
+
+    fn tile_vectors(&self) -> u32 {
+        GATHERED_ELEMENTS * THREADS / GATHERED_LINES / self.per_vector()
+    }
+
+    /// Gathered tiles down and across one matrix.
+    fn tile_counts(&self) -> [Value<'b>; 2] {
+        [self.sizes[0].div_ceil(GATHERED_LINES), self.vectors().div_ceil(self.tile_vectors())]
     }
 }

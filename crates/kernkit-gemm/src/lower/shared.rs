@@ -40,7 +40,8 @@ impl<'b> Shared<'b> {
         let buffers = requests.map(|(_, lifetime, bytes, align)| {
             Buffer::new(lifetime.clone(), bytes.into()).aligned(align.into())
         });
-        let offsets = scratch::plan(&buffers, &Options::default())?.offsets;
+        let offsets =
+            scratch::plan(&buffers, &Options::within(geometry.shared_bytes.into()))?.offsets;
         let [ring, staging, exchange, vectors, barriers] = std::array::from_fn(|index| {
             let (name, _, bytes, _) = requests[index];
             k.buffer(name, Memory::Shared { offset: offsets[index] as u32, bytes })

@@ -5,7 +5,7 @@ use scratch::{AllocError, Allocator, ScratchPolicy};
 
 use crate::{
     Error,
-    command::{CLASSES, Command, Major, Source, View},
+    command::{CLASSES, Command, Major, Source, VECTOR_BYTES, View},
     lower::GemmSpec,
 };
 
@@ -30,11 +30,14 @@ impl Staged {
             let is_long_run = factor.element_bytes() == 2
                 && factor.is_contiguous(0)
                 && factor.sizes[0] >= LEAST_OUTER_RUN;
-            factor.major().is_none().then_some(if is_long_run {
-                Major::Outer
-            } else {
-                Major::Depth
-            })
+            // A thread's copy counts as 16 bytes however few it reads, and would pass the tensor's end.
+            let ends_whole = |major: Major| {
+                (factor.sizes[major as usize] * factor.element_bytes()).is_multiple_of(VECTOR_BYTES)
+            };
+            let is_readable = factor
+                .major()
+                .is_some_and(|major| target.has(Feature::TensorCopy) || ends_whole(major));
+            (!is_readable).then_some(if is_long_run { Major::Outer } else { Major::Depth })
         })
     }
 

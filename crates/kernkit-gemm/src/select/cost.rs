@@ -7,9 +7,10 @@
 use super::{Candidate, catalog, rates::*, request::Request};
 use crate::{
     Cluster, Config, Grid, Hardware, Store,
-    command::{Command, Major},
+    command::{CLASSES, Command, Major, View},
     expression::{Function, Node},
     lower::{GemmSpec, Geometry, LINE_BYTES},
+    plan::Staged,
 };
 
 /// What a problem is expected to take, in microseconds.
@@ -40,21 +41,22 @@ fn estimate(request: &Request, config: Config) -> Option<Estimate> {
         * (1.0 + VACANCY_SHARE * vacancy);
     let overlapped = [multiply_us, memory_us, launch.latency_us(), launch.energy_us(device_bytes)];
     let finish_us = launch.store_us() + launch.meeting_us();
-    let start_us = START_US * (1.0 + launch.rounds) / 2.0 + VACANCY_US * vacancy;
-    let copied: f64 = staged
-        .copies
-        .iter()
-        .map(|(from, _)| {
-            from.dense_bytes() as f64 * if from.is_contiguous(1) { COPY } else { GATHER }
-        })
-        .sum();
-    let copy_us = if staged.copies.is_empty() { 0.0 } else { COPY_US + copied / bandwidth };
+    let start_us = START_US * (1.0 + launch.rounds) / 2.0
+        + VACANCY_US * vacancy
+        + CROWDING_US * f64::from(launch.load > 1.0);
+    let overlapped_us =
+        overlapped.map(|time| time.powf(OVERLAP)).iter().sum::<f64>().powf(OVERLAP.recip());
     let total_us =
-        overlapped.map(|time| time.powf(OVERLAP)).iter().sum::<f64>().powf(OVERLAP.recip())
-            + finish_us
-            + start_us
-            + copy_us;
+        copy_us(staged, bandwidth) + start_us + overlapped_us + launch.tail_us() + finish_us;
     Some(Estimate { total_us, multiply_us, memory_us, finish_us })
+}
+
+fn copy_us(staged: &Staged, bandwidth: f64) -> f64 {
+    let traffic =
+        |from: &View| from.dense_bytes() as f64 * if from.is_contiguous(1) { COPY } else { GATHER };
+    let bytes =
+        staged.copies.iter().map(|(from, _)| traffic(from)).reduce(|sum, bytes| sum + bytes);
+    bytes.map_or(0.0, |bytes| COPY_US + bytes / bandwidth)
 }
 
 /// A launch in the model's terms.
@@ -150,27 +152,43 @@ impl<'l> Launch<'l> {
             } else {
                 1
             };
-            let straddles = !view.is_aligned(major as usize, LINE_BYTES.into());
-            self.stage_bytes[side]
-                * (1.0 + STRADDLING * f64::from(straddles) + NARROW_PANELS * f64::from(panels - 1))
+            let straddles = |bytes: u32| f64::from(!view.is_aligned(major as usize, bytes.into()));
+            let straddling =
+                STRADDLED_LINES * straddles(LINE_BYTES) + STRADDLED_SECTORS * straddles(32);
+            self.stage_bytes[side] * (1.0 + straddling + NARROW_PANELS * f64::from(panels - 1))
         });
-        let busy =
-            [matrix * (1.0 + promotion), shared, (received[0] + received[1]) / RECEIVED_BYTES]
-                .map(|cycles| cycles * self.load);
+        let multicast: f64 =
+            (0..2).map(|side| self.stage_bytes[side] * (self.sharers[side] - 1.0)).sum();
+        let receiving = [(received[0] + received[1]) / RECEIVED_BYTES, multicast / MULTICAST_BYTES];
+        let busy = [matrix * (1.0 + promotion), shared, receiving[0], receiving[1]]
+            .map(|cycles| cycles * self.load);
         let waiting = [STEP_CYCLES, LOAD_CYCLES / f64::from(self.geometry.stages - 1)]
             .map(|cycles| cycles * self.rounds);
         near_largest(busy.into_iter().chain(waiting))
     }
 
-    fn multiply_us(&self) -> f64 {
+    /// The busiest worker's tiles and steps.
+    fn longest_share(&self) -> (f64, f64) {
         let streamed = f64::from(self.grid.streamed_tiles);
         let whole = ((self.tiles - streamed) / self.workers).ceil();
-        let steps = match self.config.cluster {
-            Cluster::Split(parts) => (self.steps / f64::from(parts)).ceil(),
-            _ => whole * self.steps + (streamed * self.steps / self.workers).ceil(),
-        };
-        let (multiplying, tiles) =
-            (steps * self.step_cycles() / CLOCK, whole + (streamed / self.workers).ceil());
+        let steps = whole * (self.steps / self.parts()).ceil()
+            + (streamed * self.steps / self.workers).ceil();
+        (whole + (streamed / self.workers).ceil(), steps)
+    }
+
+    /// The workgroups of a cluster that split one tile's steps.
+    fn parts(&self) -> f64 {
+        f64::from(self.config.cluster.size()) / (self.sharers[0] * self.sharers[1])
+    }
+
+    fn tail_us(&self) -> f64 {
+        let average = self.tiles * self.steps / self.parts() / self.workers;
+        TAIL * (self.longest_share().1 - average).max(0.0) * self.step_cycles() / CLOCK
+    }
+
+    fn multiply_us(&self) -> f64 {
+        let (tiles, steps) = self.longest_share();
+        let multiplying = steps * self.step_cycles() / CLOCK;
         if self.config.teams == 1 {
             return multiplying + (tiles * self.rounds - 1.0) * self.store_us();
         }
@@ -196,10 +214,9 @@ impl<'l> Launch<'l> {
             Store::Direct => DIRECT_STORE,
         };
         let addend = if self.geometry.parcel_stages > 0 { DELIVERED_ADDEND } else { LOADED_ADDEND };
-        let each = (store + OPERATION * operations.sum::<f64>() + addend * matrices)
-            * if self.config.team_waves() == 4 { 1.5 } else { 1.0 };
-        let parts = if let Cluster::Split(parts) = self.config.cluster { parts } else { 1 };
-        (TILE_CYCLES + each * f64::from(self.config.tile[0] * self.config.tile[1] / parts)) / CLOCK
+        let each = store + OPERATION * operations.sum::<f64>() + addend * matrices;
+        (TILE_CYCLES + each * f64::from(self.config.tile[0] * self.config.tile[1]) / self.parts())
+            / CLOCK
     }
 
     fn meeting_us(&self) -> f64 {
@@ -258,6 +275,7 @@ impl<'l> Launch<'l> {
     fn shared_reads(&self) -> f64 {
         let [down, across] =
             self.config.tile_counts(self.command.output.sizes).map(|count| count as f64);
+        let down = down * f64::from(if self.config.interleave { CLASSES } else { 1 });
         self.factor_bytes[0] * (1.0 - across.recip()) + self.factor_bytes[1] * (1.0 - down.recip())
     }
 
@@ -282,7 +300,7 @@ impl<'l> Launch<'l> {
     /// The share of places left free, if they hold only a part of the next launch.
     fn vacancy(&self) -> f64 {
         let taken = self.workers / (self.slots * f64::from(self.config.occupancy));
-        if taken > 0.5 { (1.0 - taken).max(0.0) } else { 0.0 }
+        if taken > 0.5 { (1.0 - taken).clamp(0.0, 0.25) } else { 0.0 }
     }
 }
 

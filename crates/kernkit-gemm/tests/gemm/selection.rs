@@ -72,6 +72,24 @@ fn an_edited_library_is_refused_or_gives_a_sound_kernel() {
 }
 
 #[test]
+fn a_batch_that_shares_its_weights_runs_as_one_matrix() {
+    let builder = |m| {
+        Problem::builder([m, 256, 256], DataType::Bf16)
+            .expression("a@b + bias[n] + c[m,n]".parse().unwrap())
+    };
+    let simulator = kernkit_gemm::Simulator::new(Selector::new(Hardware::H100));
+    let plan = |problem: &Problem| {
+        Selector::new(Hardware::H100).plan(problem, &[]).unwrap().steps.remove(0)
+    };
+    for m in [1, 3] {
+        let mut batched = builder(m).batch(40).build().unwrap();
+        batched.inputs[1].batch_stride = 0;
+        assert_eq!(plan(&batched).grid, plan(&builder(40 * m).build().unwrap()).grid);
+        assert!(crate::check(&simulator, &batched).rel_error < 3e-3);
+    }
+}
+
+#[test]
 fn the_portable_target_refuses_eight_bits_and_fits_small_cards() {
     let selector = Selector::new(Hardware::of(Target::SM_80));
     let narrow = Problem::builder([64; 3], DataType::E4m3).build().unwrap();

@@ -190,7 +190,7 @@ impl<'t, 'a> Turn<'t, 'a> {
                 let launches = self.program.grid.actors.launches();
                 self.knowledge().learner(active).local.raise(launches, ALL, 1);
             }
-            Op::PrefetchMap(_) | Op::ReleaseLaunches => {}
+            Op::Prefetch(_) | Op::PrefetchMap(_) | Op::ReleaseLaunches => {}
             // These have actions of their own, or none.
             Op::Kernel | Op::Scope(_) | Op::SetCoordinate { .. } | Op::Nop | Op::Role { .. } => {}
             Op::ForLoop { .. } | Op::DoWhile { .. } | Op::Conditional { .. } => {}

@@ -180,6 +180,7 @@ impl Typed<'_> {
                 self.writable(self.tile(to)?)
             }
             Op::PrefetchTile(ref tile) => self.tile(tile).map(drop),
+            Op::Prefetch(at) => self.address(at, Space::Global, 1).map(drop),
             Op::PrefetchMap(map) => self.map(map).map(drop),
             Op::Barrier { id, waves } => {
                 require!((1..=all_waves).contains(&waves), "{waves} of {all_waves} waves meet");

@@ -78,8 +78,10 @@ fn remove_unused(graph: &mut KernelGraph) -> Result<(), PassError> {
 fn has_effect(op: &Op) -> bool {
     let mut writes = false;
     op.for_each_address(|_, access| writes |= access != Access::Read);
-    let other =
-        matches!(op, Op::Kernel | Op::Assert { .. } | Op::PrefetchTile(_) | Op::PrefetchMap(_));
+    let other = matches!(
+        op,
+        Op::Kernel | Op::Assert { .. } | Op::PrefetchTile(_) | Op::Prefetch(_) | Op::PrefetchMap(_)
+    );
     writes || other || op.synchronises() || op.queue().is_some()
 }
 

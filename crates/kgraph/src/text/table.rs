@@ -105,6 +105,7 @@ enums! {
         TensorLoad { to from barrier multicast }
         TensorStore { to from }
         PrefetchTile(tile)
+        Prefetch(at)
         PrefetchMap(map)
         Commit(queue)
         Wait { queue pending }
