@@ -17,7 +17,7 @@ pub(super) const SHIFTED_BYTES: u32 = 512;
 const RESERVED_BYTES: u32 = 1024;
 /// Registers that each thread needs beside its accumulators.
 const WORKING_REGISTERS: u32 = 40;
-/// And for the pieces of a matrix addend that are in flight.
+/// And for the pieces in flight of a matrix addend, or of parked sums.
 const ADDEND_REGISTERS: u32 = 12;
 
 #[derive(Clone, Debug)]
@@ -147,6 +147,11 @@ impl Geometry {
         }
     }
 
+    /// Whether the accumulators leave few registers for anything else.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.accumulators > 160
+    }
+
     /// A whole tile's steps.
     pub(crate) fn steps(&self, depth: u64) -> u64 {
         (depth + u64::from(self.lead)).div_ceil(self.step.into()).max(1)
@@ -168,8 +173,8 @@ fn registers(
     }
     let partial_sums = if spec.element().bytes() == 1 { config.tile[1] / 2 } else { 0 };
     let matrices = spec.addends.iter().filter(|addend| addend.varies == [true; 2]).count() as u32;
-    let needed =
-        accumulators + partial_sums + WORKING_REGISTERS + ADDEND_REGISTERS * matrices.min(2);
+    let in_flight = ADDEND_REGISTERS * (matrices.min(2) + u32::from(config.stream));
+    let needed = accumulators + partial_sums + WORKING_REGISTERS + in_flight;
     let budgets = match (consumers / group, config.occupancy) {
         _ if needed + WORKING_REGISTERS / 2 <= share(consumers + 1) => None,
         (2, 1) if config.stream => Some([232, 40]),

@@ -37,8 +37,9 @@ fn estimate(request: &Request, config: Config) -> Option<Estimate> {
     let bandwidth = hardware.bandwidth as f64 / 1e6;
     let (multiply_us, device_bytes) = (launch.multiply_us(), launch.device_bytes());
     let vacancy = launch.vacancy();
-    let memory_us = (MEMORY_SHARE * device_bytes + SHARED_READ * launch.shared_reads()) / bandwidth
-        * (1.0 + VACANCY_SHARE * vacancy);
+    let traffic_us =
+        MEMORY_SHARE * device_bytes / bandwidth + launch.shared_reads() / CROSSING_BYTES;
+    let memory_us = traffic_us * (1.0 + VACANCY_SHARE * vacancy);
     let overlapped = [multiply_us, memory_us, launch.latency_us(), launch.energy_us(device_bytes)];
     let finish_us = launch.store_us() + launch.meeting_us();
     let start_us = START_US * (1.0 + launch.rounds) / 2.0

@@ -2,80 +2,81 @@
 //! configurations well but are not the hardware's own figures.
 
 /// Cycles in a microsecond.
-pub(super) const CLOCK: f64 = 2_100.0;
+pub(super) const CLOCK: f64 = 2_290.0;
 
 /// The exponent of the norm over what overlaps.
-pub(super) const OVERLAP: f64 = 2.07;
+pub(super) const OVERLAP: f64 = 1.9;
 
 /// Starting a launch, and sharing a multiprocessor within it.
-pub(super) const START_US: f64 = 1.18;
-pub(super) const CROWDING_US: f64 = 0.0737;
+pub(super) const START_US: f64 = 1.25;
+pub(super) const CROWDING_US: f64 = 0.0813;
 
 /// The share of the busiest worker's lead over the average that nothing overlaps.
-pub(super) const TAIL: f64 = 0.538;
+pub(super) const TAIL: f64 = 0.568;
 
 /// What a launch loses when only some of its workgroups start early: a time, and a share of its
 /// memory time.
-pub(super) const VACANCY_US: f64 = 1.72;
-pub(super) const VACANCY_SHARE: f64 = 1.5;
+pub(super) const VACANCY_US: f64 = 2.38;
+pub(super) const VACANCY_SHARE: f64 = 0.309;
 
 /// The least cycles of a step, and those from asking for a stage to having it.
-pub(super) const STEP_CYCLES: f64 = 187.0;
-pub(super) const LOAD_CYCLES: f64 = 1_900.0;
+pub(super) const STEP_CYCLES: f64 = 211.0;
+pub(super) const LOAD_CYCLES: f64 = 1_910.0;
 
 /// The bytes that a multiprocessor receives in a cycle, and by multicast.
 pub(super) const RECEIVED_BYTES: f64 = 105.0;
-pub(super) const MULTICAST_BYTES: f64 = 52.5;
+pub(super) const MULTICAST_BYTES: f64 = 53.2;
 
 /// The extra share of those when lines straddle cache lines or sectors, and for each extra panel in
 /// 128 bytes.
-pub(super) const STRADDLED_LINES: f64 = 0.162;
-pub(super) const STRADDLED_SECTORS: f64 = 1.97;
-pub(super) const NARROW_PANELS: f64 = 2.93;
+pub(super) const STRADDLED_LINES: f64 = 0.154;
+pub(super) const STRADDLED_SECTORS: f64 = 2.06;
+pub(super) const NARROW_PANELS: f64 = 3.01;
 
 /// The extra share of matrix time for adding up 8-bit products outside the units, at 128 columns.
-pub(super) const PROMOTION: f64 = 0.248;
+pub(super) const PROMOTION: f64 = 0.247;
 
 /// Cycles for each tile that is stored.
-pub(super) const TILE_CYCLES: f64 = 199.0;
+pub(super) const TILE_CYCLES: f64 = 180.0;
 
 /// Cycles for each element: by its store, for each operation of the formula, and for each matrix
 /// addend.
-pub(super) const BULK_STORE: f64 = 0.0691;
-pub(super) const SHIFTED_STORE: f64 = 0.076;
-pub(super) const DIRECT_STORE: f64 = 0.227;
-pub(super) const OPERATION: f64 = 0.0174;
-pub(super) const DELIVERED_ADDEND: f64 = 0.14;
-pub(super) const LOADED_ADDEND: f64 = 0.367;
+pub(super) const BULK_STORE: f64 = 0.0818;
+pub(super) const SHIFTED_STORE: f64 = 0.09;
+pub(super) const DIRECT_STORE: f64 = 0.257;
+pub(super) const OPERATION: f64 = 0.0193;
+pub(super) const DELIVERED_ADDEND: f64 = 0.18;
+pub(super) const LOADED_ADDEND: f64 = 0.428;
 
 /// How much longer a store takes beside the other team's products.
-pub(super) const SLOWED_STORE: f64 = 2.39;
+pub(super) const SLOWED_STORE: f64 = 2.27;
 
 /// Partial sums that meet in a cluster, or in scratch memory: a time, and cycles for each sum.
-pub(super) const SPLIT_US: f64 = 0.0612;
-pub(super) const SPLIT_SUM: f64 = 0.262;
-pub(super) const STREAM_US: f64 = 1.19;
-pub(super) const PARKED_SUM: f64 = 0.109;
+pub(super) const SPLIT_US: f64 = 0.0411;
+pub(super) const SPLIT_SUM: f64 = 0.268;
+pub(super) const STREAM_US: f64 = 1.06;
+pub(super) const PARKED_SUM: f64 = 0.116;
 
-/// The weights of a byte of device memory, of one of the result, and of one that several clusters
-/// read.
-pub(super) const MEMORY_SHARE: f64 = 0.406;
-pub(super) const RESULT_SHARE: f64 = 0.509;
-pub(super) const SHARED_READ: f64 = 0.945;
+/// The weights of a byte of device memory, and of one of the result.
+pub(super) const MEMORY_SHARE: f64 = 0.761;
+pub(super) const RESULT_SHARE: f64 = 0.474;
+
+/// The bytes that cross between the cache's halves in a microsecond.
+pub(super) const CROSSING_BYTES: f64 = 6_660_000.0;
 
 /// The factors that stay in the cache between uses, and the share that drifting workers miss.
-pub(super) const CACHE_BYTES: f64 = 2_930_000.0;
-pub(super) const DRIFT: f64 = 0.316;
+pub(super) const CACHE_BYTES: f64 = 3_710_000.0;
+pub(super) const DRIFT: f64 = 0.307;
 
 /// The weight of a stage's round trip to device memory.
-pub(super) const ROUND_TRIP_US: f64 = 0.0445;
+pub(super) const ROUND_TRIP_US: f64 = 0.0485;
 
 /// Energy, with a cycle of the matrix units as 1: of a microsecond, and of moving a line in each
 /// memory.
-pub(super) const POWER: f64 = 6_480.0;
-pub(super) const SHARED_ENERGY: f64 = 1.08;
-pub(super) const CACHE_ENERGY: f64 = 1.33;
-pub(super) const DEVICE_ENERGY: f64 = 15.9;
+pub(super) const POWER: f64 = 5_820.0;
+pub(super) const SHARED_ENERGY: f64 = 1.19;
+pub(super) const CACHE_ENERGY: f64 = 1.52;
+pub(super) const DEVICE_ENERGY: f64 = 5.86;
 
 /// Copying factors first: a time, and the bytes of traffic that each byte costs, shifted or
 /// gathered.

@@ -61,6 +61,10 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
     k.push(Op::AwaitLaunches);
     work.for_each(team, config.teams, |segment| {
         let epilogue = Epilogue::begin(context, segment);
+        if spec.element().bytes() == 1 || geometry.is_crowded() {
+            // Sums that an instruction might read stay live through the previous tile's epilogue.
+            consumer.acc.clear();
+        }
         if takes_turns {
             wait(ring.turn(team), k.value(turn));
             k.set(turn, k.value(turn) ^ 1);
@@ -110,7 +114,6 @@ impl<'b> Consumer<'_, 'b> {
     fn multiply(&self, segment: Segment<'b>, all_issued: impl FnOnce()) {
         let Self { context: Context { k, spec, config, .. }, ring, .. } = self;
         if spec.element().bytes() == 1 {
-            self.acc.clear();
             let partial = k.vars("partial", Type::F32, self.acc.block(0, 0, 1).len);
             k.for_range(segment.first_step, segment.end_step, 1, |_| self.promoting_step(partial));
             return all_issued();
