@@ -104,11 +104,15 @@ impl<'g> Evaluator<'g> {
         Lanes::uniform(to_bits(Scalar::from_int(ty, self.launch.guess)), source)
     }
 
-    /// A stand-in for data that each lane has of its own: on both sides of the guess.
+    /// A stand-in for the word at an offset, so that waves agree exactly if they read the same one.
+    pub(super) fn guess_at(&self, ty: Type, offset: i64) -> Lanes {
+        Lanes::uniform(near(self.launch.guess, offset as usize / 4, ty), Source::Data)
+    }
+
+    /// A stand-in for data that each lane has of its own.
     pub(super) fn scatter(&mut self, ty: Type, source: Source) -> Lanes {
         self.work += LANEWISE_WORK;
-        let near = |lane: usize| self.launch.guess.wrapping_add([0, 1, -1, 2, 0][lane % 5]);
-        self.patterns.gather(source, |_, lane| to_bits(Scalar::from_int(ty, near(lane))))
+        self.patterns.gather(source, |_, lane| near(self.launch.guess, lane, ty))
     }
 
     /// `inside` in these lanes, and `outside` in the others.
@@ -253,6 +257,11 @@ impl<'g> Evaluator<'g> {
             defined.then_some(value.pattern)
         })
     }
+}
+
+/// The bits of one of a series of values on both sides of `guess`, which is the first.
+fn near(guess: i64, index: usize, ty: Type) -> i64 {
+    to_bits(Scalar::from_int(ty, guess.wrapping_add([0, 1, -1, 2, 0][index % 5])))
 }
 
 /// An operation on two `I32`: by far the commonest, so it skips the dispatch on types.

@@ -33,7 +33,8 @@ use cluster::{Cluster, Explorer, Stop};
 use demands::DemandTable;
 use evaluator::{Evaluator, Launch};
 pub use findings::Rule;
-use program::{Detail, Program, Step};
+use program::{Program, Step};
+use rustc_hash::FxHashSet;
 use slice::{Slice, Writers};
 
 use crate::{
@@ -45,6 +46,9 @@ use crate::{
 const BUDGET: u64 = 200_000;
 /// The steps after which a launch is given up: a fraction of a second.
 const LIMIT: u64 = 6_000_000;
+
+/// The most arguments that a cause names.
+const NAMED_ARGUMENTS: usize = 16;
 
 /// What the safety checks found, and how much of the kernel they saw.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,12 +83,17 @@ fn run(graph: &KernelGraph, schedule: &Schedule) -> Exploration {
     if graph.target.lanes.max(graph.signature.cluster) <= lanes::Mask::BITS {
         let (table, empty) = (DemandTable::new(graph), || Slice::new(graph, schedule, &writers));
         let mut evaluator = Evaluator::new(graph);
-        let merged = Program::protocol(empty(), &table, Detail::Merged);
+        let merged = Program::protocol(empty(), &table, FxHashSet::default());
         let launches = witness::choose(empty(), &merged, &mut evaluator);
-        exploration = follow(&merged, &table, &mut evaluator, &launches, BUDGET);
-        if !exploration.violations.is_empty() && merged.offsets.len() > 1 {
-            let exact = Program::protocol(empty(), &table, Detail::Exact);
-            exploration = follow(&exact, &table, &mut evaluator, &launches, LIMIT);
+        let doubts;
+        (exploration, doubts) = follow(&merged, &table, &mut evaluator, &launches, BUDGET);
+        if !doubts.is_empty() {
+            let finer = Program::protocol(empty(), &table, doubts);
+            let (second, _) = follow(&finer, &table, &mut evaluator, &launches, LIMIT);
+            // It is slower, and may have been given up before it came to all the faults.
+            if second.complete || second.violations.len() >= exploration.violations.len() {
+                exploration = second;
+            }
         }
     }
     let structural = structure::shared_limit(graph)
@@ -94,14 +103,15 @@ fn run(graph: &KernelGraph, schedule: &Schedule) -> Exploration {
     exploration
 }
 
-/// Follows the launches in turn, until it has taken `budget` steps.
+/// Follows the launches in turn, until it has taken `budget` steps. Also returns the merged
+/// accesses that are, or may be, at fault.
 fn follow<'g>(
     program: &Program<'g>,
     table: &DemandTable<'g>,
     evaluator: &mut Evaluator<'g>,
     launches: &[Launch],
     budget: u64,
-) -> Exploration {
+) -> (Exploration, FxHashSet<ControlTag>) {
     let start = evaluator.work;
     let mut explorer = Explorer {
         program,
@@ -109,6 +119,7 @@ fn follow<'g>(
         evaluator,
         areas: Default::default(),
         findings: Default::default(),
+        doubts: FxHashSet::default(),
         reached: vec![false; program.lines.len()],
     };
     let (mut followed, mut complete) = (Vec::new(), true);
@@ -134,19 +145,21 @@ fn follow<'g>(
     let unreached = program.lines.iter().zip(explorer.reached).filter_map(|(line, reached)| {
         (!reached && matches!(line.step, Step::Effect(_))).then_some(line.node)
     });
-    Exploration {
+    let exploration = Exploration {
         violations: explorer.findings.violations,
         complete: complete && !followed.is_empty(),
         launches: followed,
         unreached: unreached.collect(),
         steps: explorer.evaluator.work,
-    }
+    };
+    (exploration, explorer.doubts)
 }
 
 fn describe(slice: &Slice<'_>, launch: &Launch) -> String {
     let signature = &slice.graph.signature;
     let params = signature.params.iter().filter(|&(id, _)| slice.reads(Expr::Param(id)));
     let mut parts: Vec<_> = params
+        .take(NAMED_ARGUMENTS)
         .map(|(id, param)| format!("{} = {}", param.name.escape_debug(), launch.arguments[id]))
         .collect();
     if launch.cluster != 0 && slice.reads(Expr::Hardware(Hardware::Workgroup)) {
@@ -157,3 +170,7 @@ fn describe(slice: &Slice<'_>, launch: &Launch) -> String {
     }
     parts.join(", ")
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/checks.md")]
+struct Manual;

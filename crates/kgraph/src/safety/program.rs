@@ -2,7 +2,7 @@
 
 use std::{mem::discriminant, ops::Range};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     demands::{DemandTable, Demands, LAUNCHES_ENDED, WHOLE_WAVE},
@@ -46,15 +46,6 @@ pub(super) struct Line<'g> {
     pub(super) repeats: u32,
 }
 
-/// Whether neighbouring accesses that differ by a literal offset become one line.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Detail {
-    /// They do, which finds the same faults much sooner.
-    Merged,
-    /// They do not, so each fault has exactly its own nodes.
-    Exact,
-}
-
 pub(super) struct Program<'g> {
     pub(super) lines: Vec<Line<'g>>,
     pub(super) slice: Slice<'g>,
@@ -68,8 +59,13 @@ enum Task<'g> {
 }
 
 impl<'g> Program<'g> {
-    /// All of a kernel that bears on its safety.
-    pub(super) fn protocol(mut slice: Slice<'g>, table: &DemandTable<'_>, detail: Detail) -> Self {
+    /// All of a kernel that bears on its safety. Neighbouring accesses that differ by a literal offset
+    /// become one line, which is much quicker to check, unless the first of them is in `apart`.
+    pub(super) fn protocol(
+        mut slice: Slice<'g>,
+        table: &DemandTable<'_>,
+        apart: FxHashSet<ControlTag>,
+    ) -> Self {
         let (graph, schedule) = (slice.graph, slice.schedule);
         let has_effect = |op: &Op| {
             let mut shared = false;
@@ -113,18 +109,18 @@ impl<'g> Program<'g> {
                 needs[parent].0 |= needs[tag].0;
             }
         }
-        Self::new(slice, detail, |tag| needs[tag])
+        Self::new(slice, apart, |tag| needs[tag])
     }
 
     /// `needs` says whether a node of the slice has or contains an effect, and what it demands.
     pub(super) fn new(
         mut slice: Slice<'g>,
-        detail: Detail,
+        apart: FxHashSet<ControlTag>,
         needs: impl Fn(ControlTag) -> (bool, Demands),
     ) -> Self {
         slice.close();
         let (graph, schedule) = (slice.graph, slice.schedule);
-        let mut writer = Writer::default();
+        let mut writer = Writer { apart, ..Writer::default() };
         let mut tasks = vec![Task::Nodes(&schedule.nodes()[..1])];
         while let Some(task) = tasks.pop() {
             let tag = match task {
@@ -178,7 +174,7 @@ impl<'g> Program<'g> {
                 Op::Assert { condition } => writer.push(tag, Step::Assert(condition)),
                 _ if !op.regions().is_empty() => tasks.push(body),
                 _ => {
-                    if effect && !(detail == Detail::Merged && writer.merge(&graph.exprs, op)) {
+                    if effect && !writer.merge(&graph.exprs, tag, op) {
                         writer.push(tag, Step::Effect(op));
                     }
                     if slice.definitions[tag] {
@@ -225,11 +221,12 @@ struct Writer<'g> {
     demanded: Demands,
     /// The lines that stand for several accesses, with their offsets.
     merged: Vec<(usize, Vec<i64>)>,
+    apart: FxHashSet<ControlTag>,
 }
 
 impl<'g> Writer<'g> {
     /// Adds an access to the last line, if that differs only by a literal offset.
-    fn merge(&mut self, exprs: &Exprs, op: &Op) -> bool {
+    fn merge(&mut self, exprs: &Exprs, tag: ControlTag, op: &Op) -> bool {
         const MOST: usize = 256;
         let parts = |op: &Op| {
             let (Op::Load { from: at, bytes, guard, .. } | Op::Store { to: at, bytes, guard, .. }) =
@@ -240,10 +237,16 @@ impl<'g> Writer<'g> {
             let (moving, literal) = exprs.split_constant(at.offset);
             Some(((discriminant(op), at.buffer, at.rank, moving, bytes, guard), literal))
         };
-        let Some(&Line { step: Step::Effect(first), .. }) = self.lines.last() else { return false };
+        let Some(&Line { step: Step::Effect(first), node, .. }) = self.lines.last() else {
+            return false;
+        };
         let Some((first, this)) = parts(first).zip(parts(op)).filter(|(a, b)| a.0 == b.0) else {
             return false;
         };
+        if self.apart.contains(&node) {
+            self.apart.insert(tag);
+            return false;
+        }
         let (line, offset) = (self.lines.len() - 1, this.1 - first.1);
         match self.merged.last_mut().filter(|(last, _)| *last == line) {
             Some((_, offsets)) if offsets.len() == MOST => return false,

@@ -6,7 +6,7 @@ use super::{
     LIMIT,
     evaluator::{Evaluator, Launch},
     lanes::Source,
-    program::{Detail, Program, Step},
+    program::{Program, Step},
     slice::{Slice, is_shared},
     walker::{Event, Walker},
 };
@@ -91,7 +91,7 @@ impl<'g> Scout<'g> {
             slice.keep(tag);
             slice.need(probe.address.offset);
         }
-        let program = Program::new(slice, Detail::Exact, |tag| {
+        let program = Program::new(slice, FxHashSet::default(), |tag| {
             (probes.contains_key(&tag) || busy_loops.contains(&tag), 0)
         });
         Self { program, probes, waves }
@@ -127,7 +127,7 @@ impl<'g> Scout<'g> {
         let limit =
             evaluator.work + FUEL + (4 * (lines.len() * self.waves.len()) as u64).min(LIMIT / 8);
         evaluator.start(launch);
-        evaluator.work += lines.len() as u64 / 16;
+
         'waves: for &wave in &self.waves {
             let mut walker = Walker::new(0, wave, evaluator.patterns.all);
             evaluator.forget(Time::Start);

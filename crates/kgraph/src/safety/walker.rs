@@ -187,7 +187,7 @@ impl Walker {
                     let value = match evaluator.mirror.get(&place) {
                         _ if a & b != loading => evaluator.scatter(vars[var].ty, Source::Data),
                         Some(&stored) => Lanes::uniform(stored, Source::Data),
-                        None => evaluator.guess(vars[var].ty, Source::Data),
+                        None => evaluator.guess_at(vars[var].ty, place.2),
                     };
                     let value = evaluator.merge(loading, value, Lanes::uniform(0, Source::Data));
                     self.set(var, value, evaluator);

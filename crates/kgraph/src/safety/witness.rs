@@ -25,7 +25,7 @@ const BUDGET: u64 = 70_000;
 /// The steps for which an input is raised further without any gain.
 const PATIENCE: u64 = 5_000;
 /// The most launches that are chosen for their control flow.
-const MOST: usize = 6;
+const MOST: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Input {
@@ -173,40 +173,63 @@ impl<'s, 'g> Search<'s, 'g> {
     /// Raises the inputs, round and round, until none adds to the goals that are not yet `met`.
     /// Returns the best trial.
     fn climb(&mut self, mut from: Launch, met: &Goals) -> usize {
-        let score = |reach: &Reach| {
+        let score = |search: &Self, trial: usize| {
+            let reach = &search.trials[trial].1;
             let gain = if reach.legal { reach.goals.beyond(met) } else { 0 };
             (reach.legal, reach.telling, reach.conditions, gain)
         };
         let (mut best, mut settled) = (self.attempt(&mut from), 0);
         let limit = self.evaluator.work + BUDGET;
+        // The inputs that were raised for a gain, each with its value before.
+        let mut raised: Vec<(Input, i64)> = Vec::new();
         for input in self.inputs.clone().into_iter().cycle() {
             if settled == self.inputs.len() || self.evaluator.work > limit {
                 break;
             }
             settled += 1;
-            let (mut launch, mut last_gain) = (from.clone(), self.evaluator.work);
-            for value in self.rungs(&mut launch, input) {
+            let mut last_gain = self.evaluator.work;
+            for value in self.rungs(&mut from, input) {
                 if self.evaluator.work > limit {
                     break;
                 }
-                *input.of(&mut launch) = value;
-                let trial = self.attempt(&mut launch);
+                let (launch, trial) = self.attempt_with(&from, input, value);
                 let (reach, record) = (&self.trials[trial].1, &self.trials[best].1);
-                let is_futile = !reach.telling
-                    || self.evaluator.work > last_gain + PATIENCE && !reach.open_ended;
-                if score(reach) > score(record) {
-                    (best, settled, last_gain) = (trial, 1, self.evaluator.work);
-                } else if record.legal && record.telling && is_futile {
+                if trial == best {
+                    // Of launches that run alike, the largest has the fewest lanes past an edge.
+                    from = launch;
+                } else if score(self, trial) > score(self, best) {
+                    if raised.iter().all(|&(other, _)| other != input) {
+                        raised.push((input, *input.of(&mut from)));
+                    }
+                    (from, best, settled) = (launch, trial, 1);
+                    // Sizes multiply, so take back what this one has made needless.
+                    raised.retain(|&(other, before)| {
+                        let (launch, trial) = self.attempt_with(&from, other, before);
+                        let is_needed = score(self, trial) < score(self, best);
+                        if !is_needed {
+                            (from, best) = (launch, trial);
+                        }
+                        is_needed
+                    });
+                    last_gain = self.evaluator.work;
+                } else if record.legal
+                    && record.telling
+                    && (!reach.telling
+                        || self.evaluator.work > last_gain + PATIENCE && !reach.open_ended)
+                {
                     break;
                 }
-                // Of launches that run alike, the largest has the fewest lanes past an edge.
-                if trial == best {
-                    from.clone_from(&launch);
-                    self.trials[best].0.clone_from(&launch);
-                }
+                self.trials[best].0.clone_from(&from);
             }
         }
         best
+    }
+
+    fn attempt_with(&mut self, from: &Launch, input: Input, value: i64) -> (Launch, usize) {
+        let mut launch = from.clone();
+        *input.of(&mut launch) = value;
+        let trial = self.attempt(&mut launch);
+        (launch, trial)
     }
 
     /// The values above the present one that an input is tried at.
@@ -233,7 +256,11 @@ impl<'s, 'g> Search<'s, 'g> {
         let (evaluator, signature) =
             (&mut *self.evaluator, &self.scout.program.slice.graph.signature);
         evaluator.start(launch);
-        evaluator.work += 1 + (launch.arguments.len() + self.frontier.len()) as u64 / 4;
+        let size = launch.arguments.len()
+            + self.frontier.len()
+            + self.sizes.len()
+            + self.scout.program.lines.len() / 8;
+        evaluator.work += 1 + size as u64 / 4;
         let cluster = i64::from(signature.cluster);
         let workgroups = evaluator.at_launch(signature.workgroups).unwrap_or(0);
         launch.cluster = launch.cluster.min(workgroups / cluster - 1).max(0);

@@ -191,8 +191,8 @@ impl Cluster<'_, '_, '_> {
             return None;
         }
         if collides && kind.writes() && matches!(access.shape, Shape::Lanes { repeats: 1.., .. }) {
-            // Only a run with exact detail can tell whether two of the merged writes race.
-            self.report(Rule::NoRaces, Some(buffer), &[site.line], |_| String::new());
+            // Whether two of the merged writes race shows only when they are apart.
+            self.explorer.doubts.insert(self.explorer.program.lines[site.line].node);
         }
         if rank != self.rank(site) || kind == Kind::TensorLoad {
             self.visit(site, rank, access.done?);

@@ -10,6 +10,8 @@ mod queues;
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashSet;
+
 use super::{
     Rule,
     areas::Areas,
@@ -21,7 +23,7 @@ use super::{
     program::Program,
     walker::{Event, Walker},
 };
-use crate::{ExprId, Op, expr::Time, op::Fence, signature::BufferId};
+use crate::{ControlTag, ExprId, Op, expr::Time, op::Fence, signature::BufferId};
 
 /// A kernel with so many faults is not explored further.
 const MOST_VIOLATIONS: usize = 1000;
@@ -33,6 +35,8 @@ pub(super) struct Explorer<'e, 'g> {
     pub(super) evaluator: &'e mut Evaluator<'g>,
     pub(super) areas: Areas,
     pub(super) findings: Findings,
+    /// The merged accesses that must be looked at again, one by one.
+    pub(super) doubts: FxHashSet<ControlTag>,
     /// The lines that some wave has run.
     pub(super) reached: Vec<bool>,
 }
@@ -262,9 +266,10 @@ impl<'c, 'e, 'g> Cluster<'c, 'e, 'g> {
         lines: &[usize],
         cause: impl FnOnce(Names<'_>) -> String,
     ) {
-        let Explorer { program, evaluator, findings, .. } = self.explorer;
+        let Explorer { program, evaluator, findings, doubts, .. } = self.explorer;
         evaluator.work += 16;
         let lines: Vec<_> = lines.iter().map(|&line| program.lines[line]).collect();
+        doubts.extend(lines.iter().filter(|line| line.repeats != 0).map(|line| line.node));
         let names = Names { graph: evaluator.graph, waves_per_rank: self.waves_per_rank };
         findings.report(rule, buffer, &lines, || cause(names));
     }

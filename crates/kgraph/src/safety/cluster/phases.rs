@@ -19,6 +19,9 @@ use crate::{
     signature::BufferId,
 };
 
+/// The most that a cluster is followed with, since each has a place in the others' clocks.
+const MOST_BARRIERS: usize = 4096;
+
 struct Phase {
     place: (BufferId, i64),
     agent: Agent,
@@ -65,6 +68,9 @@ impl Cluster<'_, '_, '_> {
             let key = cluster.key(site, barrier.buffer, rank, offset)?;
             let phases = &mut cluster.phases;
             let index = *phases.indices.entry(key).or_insert(phases.all.len());
+            if index >= MOST_BARRIERS {
+                return Err(Stop::Undecided);
+            }
             let old = phases.all.get_mut(index);
             let (ended, waiting) =
                 old.map_or((0, Vec::new()), |old| (old.ended, std::mem::take(&mut old.waiting)));

@@ -59,6 +59,23 @@ fn interleaved_bytes_do_not_conflict_and_overlapping_buffers_do() {
 }
 
 #[test]
+fn neighbouring_stores_are_told_apart() {
+    let pair = |stride: i32, second: i32| {
+        kernel(32, 1, |b| {
+            let own = b.shared("row", 256, 4) + b.lane() * stride;
+            [own, own + second].into_iter().for_each(|place| place.store(1));
+        })
+    };
+    passes(&pair(8, 4));
+    passes(&pair(0, 4));
+    breaks(&pair(4, 4), Rule::NoRaces, "a write by another of its lanes");
+    assert_eq!(
+        pair(4, 256).check().explanation,
+        "Shared Bounds: wave 0 reaches bytes 256..384 of `row`, which has 256 (node 3)"
+    );
+}
+
+#[test]
 fn a_copy_is_read_only_after_its_wait_and_a_barrier() {
     let ring = |pending: u32, barrier: bool, drain: bool| {
         kernel(64, 1, |b| {
@@ -106,6 +123,18 @@ fn barriers_may_stand_only_where_lanes_agree() {
         "31 of",
     );
     breaks(&under(|b| b.thread().lt(b.param("n", Type::I32, 0..=64))), Rule::Convergence, "n = 1");
+}
+
+#[test]
+fn a_workgroup_barrier_may_depend_on_data_only_if_all_waves_read_the_same() {
+    let by_flag = |stride: i32| {
+        kernel(64, 1, |b| {
+            let flag = (b.global("flags", Usage::Input, 4) + b.wave() * stride).load(Type::I32);
+            b.when(flag.differs(0), || b.barrier());
+        })
+    };
+    passes(&by_flag(0));
+    breaks(&by_flag(4), Rule::NoDeadlock, "only 1 of its 2 waves");
 }
 
 #[test]
