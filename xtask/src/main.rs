@@ -44,7 +44,9 @@ fn main() -> Result<()> {
     let sh = &workspace.sh;
     match task {
         Task::Test => cmd!(sh, "cargo test --workspace --locked --no-fail-fast").run()?,
-        Task::Bench { package: Some(package) } => cmd!(sh, "cargo bench -p {package}").run()?,
+        Task::Bench { package: Some(package) } => {
+            cmd!(sh, "cargo bench -p {package} --bench *").run()?
+        }
         Task::Bench { package: None } => cmd!(sh, "cargo bench --workspace --bench *").run()?,
         Task::Conformance { dir } => conformance(&workspace, &absolute(dir)?)?,
         Task::Ptxas { problems } => ptxas::check(&workspace, &absolute(problems)?)?,
