@@ -18,7 +18,8 @@ pub(crate) fn reason(graph: &KernelGraph, mutant: &Mutant) -> Option<&'static st
     let is_in_loop =
         around().any(|tag| matches!(control[tag], Op::ForLoop { .. } | Op::DoWhile { .. }));
     let is_sole_await = control.nodes().filter(|(_, op)| **op == Op::AwaitLaunches).count() == 1;
-    let is_copy = graph.signature.shared_bytes() == 0;
+    let is_copy =
+        !control.nodes().any(|(_, op)| matches!(op, Op::Matrix { .. } | Op::MatrixAsync { .. }));
     Some(match (mutant.kind, &control[tag]) {
         (_, Op::WaveBarrier) if is_producer => "it only keeps the producer's idle lanes in step",
         (_, Op::WaveBarrier | Op::Barrier { .. }) => "other barriers order the same accesses",
@@ -42,7 +43,7 @@ pub(crate) fn reason(graph: &KernelGraph, mutant: &Mutant) -> Option<&'static st
             "one more step is copied, which is zeros or is not used"
         }
         (Kind::WidenBound, Op::Conditional { .. }) if is_copy => {
-            "an inner bound stops the same threads"
+            "the grid or an inner bound stops the same threads, or they only prefetch"
         }
         (Kind::WidenBound, Op::ForLoop { .. }) if is_copy => {
             "at worst a vector is copied twice, with the same bytes"

@@ -40,6 +40,9 @@ struct Slot {
     ty: Type,
 }
 
+/// The first lane and the pattern of each operand.
+type Operands = [(i64, Pattern); 3];
+
 pub(super) struct Evaluator<'g> {
     pub(super) graph: &'g KernelGraph,
     pub(super) patterns: Patterns,
@@ -52,7 +55,7 @@ pub(super) struct Evaluator<'g> {
     epochs: [u32; Time::Run as usize + 1],
     pending: Vec<ExprId>,
     /// An operation's pattern for these operands, if it is defined in every lane.
-    results: FxHashMap<(ExprId, [(i64, Pattern); 3]), Option<Pattern>>,
+    results: FxHashMap<(ExprId, Operands), Option<Pattern>>,
     lane: Lanes,
     elected: Lanes,
 }

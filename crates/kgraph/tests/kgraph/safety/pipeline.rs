@@ -89,8 +89,7 @@ fn product(stages: u32, cluster: u32, fault: Fault) -> KernelGraph {
         let (full, empty) = (b.shared("full", stages * 8, 8), b.shared("empty", stages * 8, 8));
         let each_tile =
             |body: &dyn Fn()| _ = b.for_range(b.workgroup() / cluster, tiles, clusters, |_| body());
-        let each_step =
-            |body: &dyn Fn(Value<'_>)| _ = b.for_range(0, k.div_ceil(64), 1, |step| body(step));
+        let each_step = |body: &dyn Fn(Value<'_>)| _ = b.for_range(0, k.div_ceil(64), 1, body);
         let meet = |left_out| {
             unless(left_out, Op::ClusterArrive { release: false });
             unless(left_out, Op::ClusterWait);
