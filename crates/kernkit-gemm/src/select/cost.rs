@@ -40,7 +40,7 @@ fn estimate(request: &Request, config: Config) -> Option<Estimate> {
     let traffic_us =
         MEMORY_SHARE * device_bytes / bandwidth + launch.shared_reads() / CROSSING_BYTES;
     let memory_us = traffic_us * (1.0 + VACANCY_SHARE * vacancy);
-    let overlapped = [multiply_us, memory_us, launch.latency_us(), launch.energy_us(device_bytes)];
+    let overlapped = [multiply_us, memory_us, launch.latency_us(), launch.energy_us()];
     let finish_us = launch.store_us() + launch.meeting_us();
     let start_us = START_US * (1.0 + launch.rounds) / 2.0
         + VACANCY_US * vacancy
@@ -153,10 +153,15 @@ impl<'l> Launch<'l> {
             } else {
                 1
             };
-            let straddles = |bytes: u32| f64::from(!view.is_aligned(major as usize, bytes.into()));
-            let straddling =
-                STRADDLED_LINES * straddles(LINE_BYTES) + STRADDLED_SECTORS * straddles(32);
-            self.stage_bytes[side] * (1.0 + straddling + NARROW_PANELS * f64::from(panels - 1))
+            let straddles = f64::from(!view.is_aligned(major as usize, 32));
+            let extent = self.command.output.sizes[side];
+            let outside =
+                1.0 - extent as f64 / extent.next_multiple_of(self.config.tile[side].into()) as f64;
+            self.stage_bytes[side]
+                * (1.0
+                    + STRADDLING * straddles
+                    + ZERO_FILL * outside
+                    + NARROW_PANELS * f64::from(panels - 1))
         });
         let multicast: f64 =
             (0..2).map(|side| self.stage_bytes[side] * (self.sharers[side] - 1.0)).sum();
@@ -287,15 +292,13 @@ impl<'l> Launch<'l> {
         ROUND_TRIP_US * self.all_steps() / (resident * f64::from(self.geometry.stages))
     }
 
-    fn energy_us(&self, device_bytes: f64) -> f64 {
+    fn energy_us(&self) -> f64 {
         let [matrix, shared] = self.unit_cycles();
         let cached_lines = (self.stage_bytes[0] / self.sharers[0]
             + self.stage_bytes[1] / self.sharers[1])
             / f64::from(LINE_BYTES);
         let each_step = matrix + SHARED_ENERGY * shared + CACHE_ENERGY * cached_lines;
-        (self.all_steps() * each_step + DEVICE_ENERGY * device_bytes / f64::from(LINE_BYTES))
-            / self.multiprocessors
-            / POWER
+        self.all_steps() * each_step / self.multiprocessors / POWER
     }
 
     /// The share of places left free, if they hold only a part of the next launch.

@@ -2,81 +2,80 @@
 //! configurations well but are not the hardware's own figures.
 
 /// Cycles in a microsecond.
-pub(super) const CLOCK: f64 = 2_290.0;
+pub(super) const CLOCK: f64 = 2_220.0;
 
 /// The exponent of the norm over what overlaps.
-pub(super) const OVERLAP: f64 = 1.9;
+pub(super) const OVERLAP: f64 = 2.03;
 
 /// Starting a launch, and sharing a multiprocessor within it.
-pub(super) const START_US: f64 = 1.25;
-pub(super) const CROWDING_US: f64 = 0.0813;
+pub(super) const START_US: f64 = 1.3;
+pub(super) const CROWDING_US: f64 = 0.104;
 
 /// The share of the busiest worker's lead over the average that nothing overlaps.
-pub(super) const TAIL: f64 = 0.568;
+pub(super) const TAIL: f64 = 0.498;
 
 /// What a launch loses when only some of its workgroups start early: a time, and a share of its
 /// memory time.
-pub(super) const VACANCY_US: f64 = 2.38;
-pub(super) const VACANCY_SHARE: f64 = 0.309;
+pub(super) const VACANCY_US: f64 = 2.33;
+pub(super) const VACANCY_SHARE: f64 = 0.261;
 
 /// The least cycles of a step, and those from asking for a stage to having it.
-pub(super) const STEP_CYCLES: f64 = 211.0;
-pub(super) const LOAD_CYCLES: f64 = 1_910.0;
+pub(super) const STEP_CYCLES: f64 = 217.0;
+pub(super) const LOAD_CYCLES: f64 = 1_990.0;
 
 /// The bytes that a multiprocessor receives in a cycle, and by multicast.
-pub(super) const RECEIVED_BYTES: f64 = 105.0;
-pub(super) const MULTICAST_BYTES: f64 = 53.2;
+pub(super) const RECEIVED_BYTES: f64 = 115.0;
+pub(super) const MULTICAST_BYTES: f64 = 53.8;
 
-/// The extra share of those when lines straddle cache lines or sectors, and for each extra panel in
-/// 128 bytes.
-pub(super) const STRADDLED_LINES: f64 = 0.154;
-pub(super) const STRADDLED_SECTORS: f64 = 2.06;
-pub(super) const NARROW_PANELS: f64 = 3.01;
+/// The extra share of those when lines straddle sectors, for lines past a factor's edge, and for
+/// each extra panel in 128 bytes.
+pub(super) const STRADDLING: f64 = 1.27;
+pub(super) const ZERO_FILL: f64 = 5.0;
+pub(super) const NARROW_PANELS: f64 = 2.85;
 
 /// The extra share of matrix time for adding up 8-bit products outside the units, at 128 columns.
-pub(super) const PROMOTION: f64 = 0.247;
+pub(super) const PROMOTION: f64 = 0.155;
 
 /// Cycles for each tile that is stored.
-pub(super) const TILE_CYCLES: f64 = 180.0;
+pub(super) const TILE_CYCLES: f64 = 183.0;
 
 /// Cycles for each element: by its store, for each operation of the formula, and for each matrix
 /// addend.
-pub(super) const BULK_STORE: f64 = 0.0818;
-pub(super) const SHIFTED_STORE: f64 = 0.09;
-pub(super) const DIRECT_STORE: f64 = 0.257;
-pub(super) const OPERATION: f64 = 0.0193;
-pub(super) const DELIVERED_ADDEND: f64 = 0.18;
-pub(super) const LOADED_ADDEND: f64 = 0.428;
+pub(super) const BULK_STORE: f64 = 0.0713;
+pub(super) const SHIFTED_STORE: f64 = 0.0784;
+pub(super) const DIRECT_STORE: f64 = 0.267;
+pub(super) const OPERATION: f64 = 0.0179;
+pub(super) const DELIVERED_ADDEND: f64 = 0.129;
+pub(super) const LOADED_ADDEND: f64 = 0.335;
 
 /// How much longer a store takes beside the other team's products.
-pub(super) const SLOWED_STORE: f64 = 2.27;
+pub(super) const SLOWED_STORE: f64 = 2.4;
 
 /// Partial sums that meet in a cluster, or in scratch memory: a time, and cycles for each sum.
-pub(super) const SPLIT_US: f64 = 0.0411;
-pub(super) const SPLIT_SUM: f64 = 0.268;
-pub(super) const STREAM_US: f64 = 1.06;
-pub(super) const PARKED_SUM: f64 = 0.116;
+pub(super) const SPLIT_US: f64 = 0.119;
+pub(super) const SPLIT_SUM: f64 = 0.252;
+pub(super) const STREAM_US: f64 = 1.09;
+pub(super) const PARKED_SUM: f64 = 0.123;
 
 /// The weights of a byte of device memory, and of one of the result.
-pub(super) const MEMORY_SHARE: f64 = 0.761;
-pub(super) const RESULT_SHARE: f64 = 0.474;
+pub(super) const MEMORY_SHARE: f64 = 0.901;
+pub(super) const RESULT_SHARE: f64 = 0.683;
 
 /// The bytes that cross between the cache's halves in a microsecond.
-pub(super) const CROSSING_BYTES: f64 = 6_660_000.0;
+pub(super) const CROSSING_BYTES: f64 = 6_670_000.0;
 
 /// The factors that stay in the cache between uses, and the share that drifting workers miss.
-pub(super) const CACHE_BYTES: f64 = 3_710_000.0;
-pub(super) const DRIFT: f64 = 0.307;
+pub(super) const CACHE_BYTES: f64 = 3_840_000.0;
+pub(super) const DRIFT: f64 = 0.317;
 
 /// The weight of a stage's round trip to device memory.
-pub(super) const ROUND_TRIP_US: f64 = 0.0485;
+pub(super) const ROUND_TRIP_US: f64 = 0.0448;
 
-/// Energy, with a cycle of the matrix units as 1: of a microsecond, and of moving a line in each
-/// memory.
-pub(super) const POWER: f64 = 5_820.0;
-pub(super) const SHARED_ENERGY: f64 = 1.19;
+/// Energy, with a cycle of the matrix units as 1: of a microsecond, and of moving a line in shared
+/// memory and from the cache.
+pub(super) const POWER: f64 = 5_960.0;
+pub(super) const SHARED_ENERGY: f64 = 1.52;
 pub(super) const CACHE_ENERGY: f64 = 1.52;
-pub(super) const DEVICE_ENERGY: f64 = 5.86;
 
 /// Copying factors first: a time, and the bytes of traffic that each byte costs, shifted or
 /// gathered.

@@ -8,7 +8,7 @@ use kgraph::{
 
 use super::interleave;
 use crate::{
-    command::Major,
+    command::{CLASSES, Major},
     lower::{
         Argument, Context, LINE_BYTES,
         interface::swizzle,
@@ -24,8 +24,6 @@ pub(super) struct Factors<'c, 'b> {
 
 /// One bulk copy.
 pub(super) struct Transfer<'b> {
-    /// It is made only where this holds.
-    pub(super) applies: Value<'b>,
     pub(super) tile: Tile,
     pub(super) offset: Value<'b>,
     /// A bit for each rank that gets it, if that is not this one alone.
@@ -37,9 +35,10 @@ impl<'c, 'b> Factors<'c, 'b> {
         Self { context, sides: stage_layout(context.spec, context.config) }
     }
 
+    /// Interleaved rows have many maps, of which a workgroup may need only one.
     pub(super) fn prefetch_maps(&self) {
-        for map in self.sides.iter().flatten().flat_map(|factor| self.maps(factor)) {
-            self.context.k.push(Op::PrefetchMap(map));
+        for factor in self.sides.iter().flatten().filter(|factor| !self.is_interleaved(factor)) {
+            self.context.k.push(Op::PrefetchMap(self.map(factor, 0)));
         }
     }
 
@@ -47,43 +46,64 @@ impl<'c, 'b> Factors<'c, 'b> {
         self.context.geometry.stage_bytes / self.context.config.lines
     }
 
-    /// This workgroup's copies for one step.
-    pub(super) fn transfers(&self, segment: Segment<'b>, step: Value<'b>) -> Vec<Transfer<'b>> {
-        let Context { k, config, geometry, declared, .. } = self.context;
-        let mut transfers = Vec::new();
+    /// Calls `issue` with each of this workgroup's copies for one step.
+    pub(super) fn transfers(
+        &self,
+        segment: Segment<'b>,
+        step: Value<'b>,
+        issue: &dyn Fn(Transfer<'b>),
+    ) {
         for factor in self.sides.iter().flatten() {
-            let (along, sharers, maps) =
-                (factor.major as usize, self.sharers(factor), self.maps(factor));
-            let (share, receivers) =
-                (k.rank() % sharers, (sharers > 1).then(|| k.value((1 << sharers) - 1)));
-            let (first_k, matrix) = match (config.interleave, factor.side) {
-                (false, _) => (k.value(0), declared.batch_index(factor.slot, segment.batch)),
-                (true, 0) => (interleave::first_left_k(self.context, segment.batch), k.value(0)),
-                (true, _) => (-interleave::lead(self.context, segment.batch), k.value(0)),
+            let of_class = |class| {
+                self.factor_transfers(factor, self.map(factor, class), segment, step, issue)
             };
-            for line in 0..config.lines {
-                for first in (0..factor.extent).step_by(factor.panel[0] as usize) {
-                    let at = [
-                        segment.origin[factor.side] + first,
-                        first_k + step * geometry.step + line * factor.panel[1],
-                    ];
-                    let across = at[1 - along] + share * (factor.panel[1 - along] / sharers);
-                    let origin = [at[along], across, matrix].map(Value::id);
-                    let start = line * self.line_bytes() + factor.offset + first * LINE_BYTES;
-                    let offset = share * (factor.panel[0] * LINE_BYTES / sharers) + start;
-                    transfers.extend((0..).zip(&maps).map(|(class, &map): (u32, _)| {
-                        let applies = segment.batch.equals(class) | (maps.len() == 1);
-                        Transfer {
-                            applies,
-                            tile: Tile { map, origin: origin.into() },
-                            offset,
-                            receivers,
-                        }
-                    }));
-                }
+            if self.is_interleaved(factor) {
+                interleave::switch(segment.batch, 0..CLASSES, &of_class);
+            } else {
+                of_class(0);
             }
         }
-        transfers
+    }
+
+    fn factor_transfers(
+        &self,
+        factor: &Panels,
+        map: TensorMapId,
+        segment: Segment<'b>,
+        step: Value<'b>,
+        issue: &dyn Fn(Transfer<'b>),
+    ) {
+        let Context { k, config, geometry, declared, work, .. } = self.context;
+        let (along, sharers) = (factor.major as usize, self.sharers(factor));
+        let (share, receivers) =
+            (k.rank() % sharers, (sharers > 1).then(|| k.value((1 << sharers) - 1)));
+        let (first_k, matrix) = match (config.interleave, factor.side) {
+            (false, _) => (k.value(0), declared.batch_index(factor.slot, segment.batch)),
+            (true, 0) => (interleave::first_left_k(self.context, segment.batch), k.value(0)),
+            (true, _) => (-interleave::lead(self.context, segment.batch), k.value(0)),
+        };
+        let mut origin = segment.origin[factor.side];
+        if config.cluster.tiles()[factor.side] > 1 {
+            // A partner past the edge stores nothing, and filling its tile with zeros would be slower.
+            origin = origin.min((work.extent[factor.side] - 1) / factor.extent * factor.extent);
+        }
+        for line in 0..config.lines {
+            for first in (0..factor.extent).step_by(factor.panel[0] as usize) {
+                let at = [origin + first, first_k + step * geometry.step + line * factor.panel[1]];
+                let across = at[1 - along] + share * (factor.panel[1 - along] / sharers);
+                let tile = Tile { map, origin: [at[along], across, matrix].map(Value::id).into() };
+                let start = line * self.line_bytes() + factor.offset + first * LINE_BYTES;
+                issue(Transfer {
+                    tile,
+                    offset: share * (factor.panel[0] * LINE_BYTES / sharers) + start,
+                    receivers,
+                });
+            }
+        }
+    }
+
+    fn is_interleaved(&self, factor: &Panels) -> bool {
+        self.context.config.interleave && factor.side == 0
     }
 
     /// The workgroups that each load a share of every panel for all of them.
@@ -91,16 +111,15 @@ impl<'c, 'b> Factors<'c, 'b> {
         self.context.config.cluster.tiles()[1 - factor.side]
     }
 
-    /// One, or one for each class of interleaved rows.
-    fn maps(&self, factor: &Panels) -> Vec<TensorMapId> {
-        let Context { config, declared, work, .. } = self.context;
+    fn map(&self, factor: &Panels, class: u32) -> TensorMapId {
+        let Context { declared, work, .. } = self.context;
         let (along, mut share) = (factor.major as usize, factor.panel);
         share[1 - along] /= self.sharers(factor);
-        if config.interleave && factor.side == 0 {
-            return interleave::maps(self.context, factor, share[0]);
+        if self.is_interleaved(factor) {
+            return interleave::map(self.context, factor, share[0], class);
         }
         let sizes = [work.extent[factor.side], declared.argument(Argument::Depth)];
-        vec![declared.tensor_map(factor.slot, factor.element, sizes, along, share)]
+        declared.tensor_map(factor.slot, factor.element, sizes, along, share)
     }
 }
 

@@ -5,6 +5,8 @@
 //! to 7 elements before it. The right factors' tiles start as many elements before k = 0, where they
 //! read zeros, and the consumers clear what the left tile has there, since it could be a NaN.
 
+use std::ops::Range;
+
 use kgraph::{
     Op, Place, Type, Value,
     op::Fence,
@@ -38,24 +40,33 @@ pub(super) fn first_left_k<'b>(context: &Context<'b>, class: Value<'b>) -> Value
     class_start(context, class) - lead(context, class)
 }
 
-/// A map for each class, which ends where the class's rows do.
-pub(super) fn maps(context: &Context<'_>, left: &Panels, rows: u32) -> Vec<TensorMapId> {
+/// One class's map, which ends where its rows do.
+pub(super) fn map(context: &Context<'_>, left: &Panels, rows: u32, class: u32) -> TensorMapId {
     let Context { k, declared, .. } = context;
     let pitch = (declared.stride(LEFT, 0) * CLASSES).max(VECTOR_BYTES as u32) & -16;
-    let map = |class: u32| {
-        let end = class_start(context, k.value(class)).wide() + declared.argument(Argument::Depth);
-        declared.map(TensorMap {
-            buffer: declared.buffer(LEFT).buffer(),
-            element: left.element,
-            sizes: [end, class_rows(declared, k.value(class)).max(1), k.value(1)]
-                .map(Value::id)
-                .into(),
-            strides: vec![pitch.id(); 2],
-            tile: vec![left.panel[1], rows, 1],
-            swizzle: swizzle(LINE_BYTES),
-        })
-    };
-    (0..CLASSES).map(map).collect()
+    let end = class_start(context, k.value(class)).wide() + declared.argument(Argument::Depth);
+    declared.map(TensorMap {
+        buffer: declared.buffer(LEFT).buffer(),
+        element: left.element,
+        sizes: [end, class_rows(declared, k.value(class)).max(1), k.value(1)].map(Value::id).into(),
+        strides: vec![pitch.id(); 2],
+        tile: vec![left.panel[1], rows, 1],
+        swizzle: swizzle(LINE_BYTES),
+    })
+}
+
+/// Runs `body` for the one of `classes` that `class` is, since an instruction names its map.
+pub(super) fn switch(class: Value<'_>, classes: Range<u32>, body: &dyn Fn(u32)) {
+    if classes.len() == 1 {
+        return body(classes.start);
+    }
+    let middle = classes.start.midpoint(classes.end);
+    let [below, above] = [classes.start..middle, middle..classes.end];
+    class.builder().branch(
+        class.lt(middle),
+        || switch(class, below, body),
+        || switch(class, above, body),
+    );
 }
 
 /// Clears what precedes k = 0 in this matrix group's `rows` rows of a tile's first stage.

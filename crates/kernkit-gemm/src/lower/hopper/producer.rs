@@ -16,9 +16,7 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
     let end = (first.first_step + declared.argument(Argument::PrefetchSteps)).min(first.end_step);
     k.for_range(first.first_step, end, 1, |step| {
         k.when(k.elected(), || {
-            for Transfer { applies, tile, .. } in factors.transfers(first, step) {
-                k.when(applies, || _ = k.push(Op::PrefetchTile(tile)));
-            }
+            factors.transfers(first, step, &|transfer| _ = k.push(Op::PrefetchTile(transfer.tile)));
         });
     });
     k.push(Op::AwaitLaunches);
@@ -26,11 +24,13 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
     let cursor = ring.cursor();
     work.for_each(k.value(0), 1, |segment| {
         k.for_range(segment.first_step, segment.end_step, 1, |step| {
-            fill(context, ring, cursor, geometry.stage_bytes, factors.transfers(segment, step));
+            fill(context, ring, cursor, geometry.stage_bytes, |issue| {
+                factors.transfers(segment, step, issue)
+            });
         });
         for stage in 0..geometry.parcel_stages {
             let (bytes, transfers) = parcels(context, ring, segment, stage);
-            fill(context, ring, cursor, bytes, transfers);
+            fill(context, ring, cursor, bytes, |issue| transfers.into_iter().for_each(issue));
         }
     });
     // Any sooner, and the next launch would take memory and places from this one.
@@ -51,17 +51,16 @@ fn fill<'b>(
     ring: &Ring<'b>,
     cursor: Cursor<'_, 'b>,
     bytes: u32,
-    transfers: Vec<Transfer<'b>>,
+    transfers: impl FnOnce(&dyn Fn(Transfer<'b>)),
 ) {
     let (k, barrier) = (context.k, ring.full(cursor.stage()).address());
     cursor.await_empty();
     k.when(k.elected(), || {
         k.push(Op::PhaseArrive { barrier, expect_bytes: Some(k.value(bytes).id()) });
-        for Transfer { applies, tile, offset, receivers } in transfers {
-            let (to, multicast) =
-                ((ring.data(cursor.stage()) + offset).address(), receivers.map(Value::id));
-            k.when(applies, || _ = k.push(Op::TensorLoad { to, from: tile, barrier, multicast }));
-        }
+        transfers(&|Transfer { tile, offset, receivers }| {
+            let to = (ring.data(cursor.stage()) + offset).address();
+            k.push(Op::TensorLoad { to, from: tile, barrier, multicast: receivers.map(Value::id) });
+        });
     });
     // No lane may still be at the wait when the stage comes round again.
     k.push(Op::WaveBarrier);
@@ -87,7 +86,7 @@ fn parcels<'b>(
         let batch = context.declared.batch_index(Slot::Addend(parcel.addend), segment.batch);
         let origin = [col + context.geometry.chunks[parcel.chunk].start, row, batch];
         let tile = Tile { map: parcel_map(context, parcel), origin: origin.map(Value::id).into() };
-        Transfer { applies: k.value(true), tile, offset: k.value(parcel.offset), receivers }
+        Transfer { tile, offset: k.value(parcel.offset), receivers }
     });
     (parcels.map(|parcel| parcel.bytes).sum(), transfers.collect())
 }
