@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const RULES: [(&str, &[&str]); 8] = [
+const RULES: [(&str, &[&str]); 9] = [
     ("core-types", &[]),
     ("layout", &["core-types"]),
     ("scratch", &["core-types"]),
@@ -13,6 +13,7 @@ const RULES: [(&str, &[&str]); 8] = [
     ("ccl-topo", &["core-types"]),
     ("kgraph-sim", &["kgraph"]),
     ("kgraph-ptx", &["kgraph"]),
+    ("kgraph-cuda", &["kgraph", "kgraph-ptx"]),
 ];
 
 #[test]

@@ -50,3 +50,7 @@ pub use plan::{Grid, Plan, Step};
 pub use problem::{MAX_SIZE, MAX_TENSOR_BYTES, Problem, ProblemBuilder, ProblemError, Tensor};
 pub use select::{Candidate, Estimate, Explanation, LibraryError, Selector, TunedLibrary};
 pub use simulator::Simulator;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/gemm.md")]
+struct Manual;

@@ -147,7 +147,10 @@ fn tensor(
     if !suits || !(is_shared || own_lead == lead) {
         let hint = match operand.role {
             Role::Scalar => "; write `[m]`, `[n]` or `[m,n]` after its name",
-            _ if is_matrix && matrix_shape(operand, view) == [cols, rows] && rows != cols => {
+            _ if is_matrix
+                && matrix_shape(operand, view)[1] == rows
+                && matrix_shape(operand, view)[0] != rows =>
+            {
                 "; `.T` after its name transposes it"
             }
             _ => "",

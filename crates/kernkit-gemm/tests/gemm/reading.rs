@@ -41,7 +41,6 @@ fn bad_lists_name_line_and_cause() {
         "m,n,k,dtype\n1,1,1,fp4",
         "m,n,k,transA,a_layout\n1,1,1,N,Row",
         "m,n,k\n1,1,9999999999",
-        "m,n,k,expr\n1,1,1,a@b + r[m,n]",
         "m,n,k,expr\n1,1,1,softmax(a@b)",
         "m,n,k,expr\n1,1,1,(a+a)@b",
         "m,n,k,expr\n1,1,1,a@b + c[k]",

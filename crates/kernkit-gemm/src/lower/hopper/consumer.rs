@@ -61,7 +61,7 @@ pub(super) fn lower<'b>(context: &Context<'b>, ring: &Ring<'b>, factors: &Factor
     k.push(Op::AwaitLaunches);
     work.for_each(team, config.teams, |segment| {
         let epilogue = Epilogue::begin(context, segment);
-        if spec.element().bytes() == 1 || geometry.is_crowded() {
+        if spec.element().bytes() == 1 || takes_turns || geometry.is_crowded() {
             // Sums that an instruction might read stay live through the previous tile's epilogue.
             consumer.acc.clear();
         }
