@@ -1,5 +1,4 @@
 //! The host's work: selection, and lowering with all checks and the printing of PTX.
-#![expect(missing_docs, reason = "criterion's macros make public functions")]
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use kernkit_gemm::{DataType, Hardware, Kernel, Problem, Selector, Target};

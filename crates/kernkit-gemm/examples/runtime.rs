@@ -188,7 +188,9 @@ fn host_time(gpu: &Gpu) -> Outcome {
         let mut rounds = Vec::new();
         for _ in 0..9 {
             let start = Instant::now();
-            (0..LAUNCHES).try_for_each(|_| job.launch(stream.get()))?;
+            // A caller that has device pointers has the context current too.
+            gpu.device()
+                .with_context(|| (0..LAUNCHES).try_for_each(|_| job.launch(stream.get())))?;
             rounds.push(start.elapsed() / LAUNCHES);
             stream.synchronize()?;
         }

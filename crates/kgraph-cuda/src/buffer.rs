@@ -14,8 +14,8 @@ impl Device {
     /// `bytes` bytes with any content. It may be called while a stream is being captured.
     pub fn allocate(&self, bytes: u64) -> Result<DeviceBuffer, Error> {
         let (mut address, bytes) = (0, usize::try_from(bytes).map_err(|_| Error::OutOfMemory)?);
-        // SAFETY: writes a local.
         let mut allocate = || {
+            // SAFETY: writes a local.
             self.outside_capture(|| unsafe { driver!(cuMemAlloc_v2(&mut address, bytes.max(1))) })
         };
         allocate().or_else(|_| {

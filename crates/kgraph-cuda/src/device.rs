@@ -92,6 +92,12 @@ impl Device {
         &self,
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
+        let mut current = ptr::null_mut();
+        // SAFETY: writes a local.
+        unsafe { driver!(cuCtxGetCurrent(&mut current))? };
+        if current == self.0.handle {
+            return work();
+        }
         // SAFETY: the context lives as long as `self`.
         unsafe { driver!(cuCtxPushCurrent_v2(self.0.handle))? };
         let result = work();

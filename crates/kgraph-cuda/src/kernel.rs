@@ -3,7 +3,7 @@
 use std::{
     ffi::{CStr, CString, c_void},
     mem, ptr,
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use cudarc::driver::sys::{
@@ -44,7 +44,7 @@ unsafe impl Send for Loaded {}
 unsafe impl Sync for Loaded {}
 
 /// A kernel with all its arguments worked out but the buffers.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Launch {
     kernel: Kernel,
     workgroups: u32,
@@ -52,6 +52,8 @@ pub struct Launch {
     /// Little-endian, so that a 32-bit argument is the first half.
     scalars: Vec<[u8; 8]>,
     extents: Vec<Extents>,
+    /// Each tensor map for the address that it last had.
+    encoded: Mutex<Vec<Option<(u64, sys::CUtensorMap)>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -135,6 +137,7 @@ impl Kernel {
             workgroups: workgroups.map_err(|_| EvalError::Undefined(signature.workgroups))?,
             shared_bytes: signature.shared_bytes(),
             scalars: scalars.collect::<Result<_, _>>()?,
+            encoded: vec![None; signature.tensor_maps.len()].into(),
             extents: extents.collect::<Result<_, _>>()?,
         })
     }
@@ -179,15 +182,22 @@ impl Launch {
             return Ok(());
         }
         kernel.device.with_context(|| {
-            let mut maps = SmallVec::<[sys::CUtensorMap; 8]>::new();
-            for (map, extents) in kernel.signature.tensor_maps.values().iter().zip(&self.extents) {
-                maps.push(encode(map, extents, buffers[extents.global])?);
+            let mut encoded = self.encoded.lock().unwrap_or_else(PoisonError::into_inner);
+            let maps = kernel.signature.tensor_maps.values().iter().zip(&self.extents);
+            for ((map, extents), known) in maps.zip(encoded.iter_mut()) {
+                let address = buffers[extents.global];
+                if known.as_ref().is_none_or(|&(known, _)| known != address) {
+                    *known = Some((address, encode(map, extents, address)?));
+                }
             }
-            fn pointers<T>(items: &[T]) -> impl Iterator<Item = *mut c_void> {
-                items.iter().map(|item| ptr::from_ref(item).cast_mut().cast())
+            fn pointer<T>(item: &T) -> *mut c_void {
+                ptr::from_ref(item).cast_mut().cast()
             }
-            let mut arguments: SmallVec<[_; 96]> =
-                pointers(&maps).chain(pointers(buffers)).chain(pointers(&self.scalars)).collect();
+            let maps = encoded.iter().flatten().map(|(_, map)| pointer(map));
+            let mut arguments: SmallVec<[_; 96]> = maps
+                .chain(buffers.iter().map(pointer))
+                .chain(self.scalars.iter().map(pointer))
+                .collect();
             let mut early = sys::CUlaunchAttribute {
                 id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                 pad: [0; 4],
