@@ -27,6 +27,7 @@ enum Kind {
     WellFormed,
     FreeSumOrder,
     ContiguousResult,
+    WholeVectors,
     AlignedResult,
     DeepColumns,
     Resources,
@@ -45,6 +46,7 @@ pub(super) fn guard(config: Config) -> Solution {
         (Kind::WellFormed, true),
         (Kind::FreeSumOrder, config.stream || matches!(config.cluster, Cluster::Split(_))),
         (Kind::ContiguousResult, config.store == Store::Shifted),
+        (Kind::WholeVectors, config.store == Store::Shifted && !config.tile[1].is_multiple_of(16)),
         (Kind::AlignedResult, matches!(config.store, Store::Bulk(_))),
         // Narrower panels than 64 bytes waste most of each bulk copy.
         (Kind::DeepColumns, config.tile[1] != 16 && !config.tile[1].is_multiple_of(32)),
@@ -69,6 +71,9 @@ impl Predicate for Need {
             Kind::WellFormed => config.is_well_formed(request.is_asynchronous),
             Kind::FreeSumOrder => request.may_split,
             Kind::ContiguousResult => spec.output.is_contiguous,
+            Kind::WholeVectors => {
+                (u64::from(config.tile[1]) * output.element_bytes()).is_multiple_of(VECTOR_BYTES)
+            }
             Kind::AlignedResult => {
                 let ends_aligned =
                     (output.sizes[1] * output.element_bytes()).is_multiple_of(VECTOR_BYTES);
@@ -110,6 +115,7 @@ impl fmt::Display for Need {
             Kind::WellFormed => "a shape and schedule that this target's kernel has",
             Kind::FreeSumOrder => "a sum along k that may be split",
             Kind::ContiguousResult => "a result with contiguous lines",
+            Kind::WholeVectors => "a result whose tile is a multiple of 16 bytes wide",
             Kind::AlignedResult => {
                 "a result of 16 or 32 bits whose lines start and end at multiples of 16 bytes"
             }

@@ -6,7 +6,9 @@ mod reports;
 mod selection;
 mod tensors;
 
-use kernkit_gemm::{Executor, Hardware, Problem, Selector, Simulator, Target, verify::Operands};
+use kernkit_gemm::{
+    DataType, Executor, Hardware, Problem, Selector, Simulator, Target, verify::Operands,
+};
 use rayon::prelude::*;
 
 /// With few multiprocessors, small problems give each worker several tiles.
@@ -17,6 +19,23 @@ fn small(target: Target) -> Selector {
 fn check(simulator: &Simulator, problem: &Problem) -> kernkit_gemm::verify::Checked {
     let plan = simulator.selector().plan(problem, &[]).unwrap();
     simulator.check_plan(&plan, &Operands::random(problem, &[], 0).unwrap()).unwrap()
+}
+
+#[test]
+fn every_tile_width_stores_bytes() {
+    let simulator = Simulator::new(small(Target::SM_90A));
+    let problem =
+        Problem::builder([70, 288, 16], DataType::Bf16).output(DataType::E4m3).build().unwrap();
+    let (selector, skews) = (simulator.selector(), [0; 3]);
+    let operands = Operands::random(&problem, &skews, 1).unwrap();
+    let mut seen = std::collections::BTreeSet::new();
+    for config in selector.explain(&problem, &skews).unwrap().ranked.iter().map(|it| it.config) {
+        if seen.insert((config.tile[1], config.store)) {
+            let plan = selector.plan_with(&problem, &skews, config).unwrap();
+            simulator.check_plan(&plan, &operands).unwrap();
+        }
+    }
+    assert!(seen.iter().any(|(cols, _)| cols % 16 == 8));
 }
 
 #[test]
