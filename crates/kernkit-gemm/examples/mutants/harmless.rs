@@ -34,10 +34,11 @@ pub(crate) fn reason(graph: &KernelGraph, mutant: &Mutant) -> Option<&'static st
             "a later commit closes the group before any wait needs it"
         }
         (_, Op::Wait { queue: Queue::Copy, pending: 0 }) => "only empty groups are left",
-        (Kind::WidenBound, Op::ForLoop { .. })
-            if inside().any(|op| matches!(op, Op::PrefetchTile(_))) =>
+        (Kind::WidenBound, Op::ForLoop { .. } | Op::Conditional { .. })
+            if inside().any(|op| matches!(op, Op::PrefetchTile(_)))
+                && !inside().any(|op| matches!(op, Op::TensorLoad { .. })) =>
         {
-            "one more tile is asked of the cache"
+            "another tile is asked of the cache"
         }
         (Kind::WidenBound, _) if inside().any(|op| matches!(op, Op::CopyAsync { .. })) => {
             "one more step is copied, which is zeros or is not used"
