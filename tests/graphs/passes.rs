@@ -162,6 +162,7 @@ fn neighbours(link: impl for<'b> Fn(Value<'b>) -> Value<'b>) -> KernelGraph {
 }
 
 #[test]
+#[expect(clippy::erasing_op, reason = "it builds an expression")]
 fn only_independent_loops_are_fused() {
     for (graph, loops) in [(neighbours(|first| first * 0), 2), (neighbours(|first| first), 4)] {
         let mut fused = graph.clone();

@@ -26,7 +26,7 @@ pub(crate) struct Run {
     /// A CSV list with columns m, n, k and more, or a rocBLAS or hipBLASLt log
     #[arg(required_unless_present = "expr", conflicts_with = "expr")]
     problems: Option<PathBuf>,
-    /// What to compute from --inputs, such as 'gelu(x@w.T + bias[n])'
+    /// What to compute from --inputs, such as `gelu(x@w.T + bias[n])`
     #[arg(long, requires_all = ["inputs", "output"], allow_hyphen_values = true)]
     expr: Option<Expression>,
     /// A safetensors file with the expression's tensors
