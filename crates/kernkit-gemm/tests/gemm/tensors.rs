@@ -1,4 +1,4 @@
-//! Expressions over safetensors files, against values worked out by hand.
+//! Expressions over safetensors files, against values written out in the tests.
 
 use kernkit_gemm::{Hardware, Selector, Simulator, tensors};
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};

@@ -1,4 +1,4 @@
-//! Two small matrix products, written by hand, that between them use nearly every operation.
+//! Two small matrix products, built node by node, that between them use nearly every operation.
 
 use kgraph::{
     Builder, DataType, KernelGraph, MatrixShape, Op, Place, Target, Type, Value,
