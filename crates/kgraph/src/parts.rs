@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use crate::{
     ExprId, Exprs, Op, Region,
     expr::{VarId, Vars},
-    op::{Address, Queue, SharedMatrix, Tile},
+    op::{Address, Fence, Queue, SharedMatrix, Tile},
     signature::{BufferId, Signature},
 };
 
@@ -216,6 +216,26 @@ impl Op {
                 | Self::PhaseWait { .. }
                 | Self::AwaitLaunches
                 | Self::ReleaseLaunches
+        )
+    }
+
+    /// Whether all lanes of a wave must run it together.
+    pub fn needs_whole_wave(&self) -> bool {
+        matches!(
+            self,
+            Self::Role { registers: Some(_), .. }
+                | Self::Exchange { .. }
+                | Self::Matrix { .. }
+                | Self::MatrixAsync { .. }
+                | Self::LoadMatrix { .. }
+                | Self::StoreMatrix { .. }
+                | Self::Commit(Queue::Matrix)
+                | Self::Wait { queue: Queue::Matrix, .. }
+                | Self::Fence(Fence::Matrix)
+                | Self::Barrier { .. }
+                | Self::WaveBarrier
+                | Self::ClusterArrive { .. }
+                | Self::ClusterWait
         )
     }
 

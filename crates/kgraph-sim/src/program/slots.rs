@@ -3,7 +3,6 @@
 use kgraph::{
     ExprId, Id, KernelGraph, Op, Type,
     expr::{Expr, Hardware, LaunchValues, Scalar, Time},
-    op::{Fence, Queue},
 };
 
 use super::{Instruction, loops::Loops, malformed};
@@ -167,7 +166,7 @@ impl Slots {
             needed.clear();
             instruction.for_each_expr(|id| visit(id, &mut needed));
             instruction.whole_wave =
-                needs_whole_wave(instruction.op) || needed.iter().any(|id| elects[id.index()]);
+                instruction.op.needs_whole_wave() || needed.iter().any(|id| elects[id.index()]);
             let mut next = 0;
             while let Some(&id) = needed.get(next) {
                 if let Source::Step(_) = sources[id.index()] {
@@ -201,23 +200,4 @@ impl Slots {
         }
         Ok(())
     }
-}
-
-fn needs_whole_wave(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Role { registers: Some(_), .. }
-            | Op::Exchange { .. }
-            | Op::Matrix { .. }
-            | Op::MatrixAsync { .. }
-            | Op::LoadMatrix { .. }
-            | Op::StoreMatrix { .. }
-            | Op::Commit(Queue::Matrix)
-            | Op::Wait { queue: Queue::Matrix, .. }
-            | Op::Fence(Fence::Matrix)
-            | Op::Barrier { .. }
-            | Op::WaveBarrier
-            | Op::ClusterArrive { .. }
-            | Op::ClusterWait
-    )
 }

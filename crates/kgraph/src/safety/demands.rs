@@ -6,7 +6,6 @@ use super::slice::is_shared;
 use crate::{
     ExprId, IdVec, KernelGraph, Op,
     expr::{Expr, VarId, Vars},
-    op::{Fence, Queue},
 };
 
 /// A set of the two bits below, and of accumulators that no product may own.
@@ -58,7 +57,7 @@ impl<'g> DemandTable<'g> {
     }
 
     pub(super) fn of(&self, op: &Op) -> Demands {
-        let mut demands = if is_whole_wave(op) { WHOLE_WAVE } else { 0 };
+        let mut demands = if op.needs_whole_wave() { WHOLE_WAVE } else { 0 };
         if self.starts_early {
             let mut global = op.tile().is_some();
             op.for_each_address(|address, _| global |= !is_shared(self.graph, address));
@@ -72,23 +71,4 @@ impl<'g> DemandTable<'g> {
         }
         demands
     }
-}
-
-fn is_whole_wave(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Exchange { .. }
-            | Op::Matrix { .. }
-            | Op::MatrixAsync { .. }
-            | Op::LoadMatrix { .. }
-            | Op::StoreMatrix { .. }
-            | Op::Commit(Queue::Matrix)
-            | Op::Wait { queue: Queue::Matrix, .. }
-            | Op::Fence(Fence::Matrix)
-            | Op::Barrier { .. }
-            | Op::WaveBarrier
-            | Op::ClusterArrive { .. }
-            | Op::ClusterWait
-            | Op::Role { registers: Some(_), .. }
-    )
 }
