@@ -80,8 +80,10 @@ impl Args {
                 "note: {swizzle} needs {padding} more elements after the tile"
             ));
         }
-        let narrow = tile.best_swizzle(&self.accesses, Scope::Lanes)?;
-        if narrow.wavefronts < wavefronts {
+        if !self.only_these_lanes
+            && let narrow = tile.best_swizzle(&self.accesses, Scope::Lanes)?
+            && narrow.wavefronts < wavefronts
+        {
             progress::note(format_args!(
                 "note: {} takes {} wavefronts in all, but splits vectors that these lanes do not touch",
                 narrow.swizzle, narrow.wavefronts
