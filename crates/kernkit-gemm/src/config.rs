@@ -143,6 +143,12 @@ impl Config {
         store_suits && schedule_suits
     }
 
+    /// Whether its right factors may be contiguous along columns. Narrower panels than 64 bytes
+    /// waste most of each bulk copy.
+    pub(crate) fn takes_contiguous_columns(&self) -> bool {
+        self.tile[1] == 16 || self.tile[1].is_multiple_of(32)
+    }
+
     /// Clusters' tiles down and across a result of these rows, columns and matrices.
     pub(crate) fn tile_counts(&self, sizes: [u64; 3]) -> [u64; 2] {
         [0, 1]

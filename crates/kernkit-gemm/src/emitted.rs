@@ -1,7 +1,7 @@
 //! A kernel as files, for a program that launches it without kernkit.
 
 use kgraph::{
-    ExprId, Op,
+    ExprId,
     expr::{LaunchValues, Scalar},
     signature::TensorMap,
 };
@@ -76,7 +76,7 @@ impl Emitted {
             "threads": graph.signature.threads,
             "cluster": graph.signature.cluster,
             "shared_bytes": graph.signature.shared_bytes(),
-            "may_start_early": graph.control.nodes().any(|(_, op)| *op == Op::AwaitLaunches),
+            "may_start_early": graph.may_start_early(),
             "launches": self.launches,
         });
         [

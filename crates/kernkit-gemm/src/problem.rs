@@ -133,13 +133,8 @@ impl ProblemBuilder {
 
     /// The problem, validated.
     pub fn build(self) -> Result<Problem, ProblemError> {
-        let is_narrow = self.element.bytes() == 1;
-        let output =
-            match self.output.unwrap_or(if is_narrow { DataType::Bf16 } else { self.element }) {
-                DataType::Tf32 => DataType::F32,
-                output => output,
-            };
-        let addend = if is_narrow { DataType::F32 } else { output };
+        let output = result_element(self.element, self.output);
+        let addend = if self.element.bytes() == 1 { DataType::F32 } else { output };
         let input = |Operand { name, role, .. }: &Operand| match role {
             Role::Left | Role::Right => self.matrix(name, *role, self.element),
             Role::Matrix => self.matrix(name, *role, addend),
@@ -167,6 +162,14 @@ impl ProblemBuilder {
         let mut strides = [given; 2];
         strides[along] = 1;
         Ok(Tensor { element, strides, batch_stride: given.saturating_mul(shape[1 - along]) })
+    }
+}
+
+/// The type that is asked for, or else the factors', but `Bf16` for 8 bits. `Tf32` is stored as `F32`.
+pub(crate) fn result_element(factors: DataType, asked: Option<DataType>) -> DataType {
+    match asked.unwrap_or(if factors.bytes() == 1 { DataType::Bf16 } else { factors }) {
+        DataType::Tf32 => DataType::F32,
+        element => element,
     }
 }
 

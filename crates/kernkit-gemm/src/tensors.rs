@@ -3,7 +3,10 @@
 use core_types::DataType;
 use safetensors::{Dtype, SafeTensorError, SafeTensors, tensor::TensorView};
 
-use crate::{Error, Executor, Expression, Operand, Problem, Role, Tensor, verify::zeroed};
+use crate::{
+    Error, Executor, Expression, Operand, Problem, Role, Tensor, problem::result_element,
+    verify::zeroed,
+};
 
 const TYPES: [(Dtype, DataType); 5] = [
     (Dtype::BF16, DataType::Bf16),
@@ -76,11 +79,7 @@ pub fn run(
     let inputs: Vec<_> = uses()
         .map(|(operand, view)| tensor(operand, view, [m, n, k], lead))
         .collect::<Result<_, _>>()?;
-    let element = match output.unwrap_or(inputs[expression.products[0][0]].element) {
-        DataType::Tf32 => DataType::F32,
-        narrow if output.is_none() && narrow.bytes() == 1 => DataType::Bf16,
-        element => element,
-    };
+    let element = result_element(inputs[expression.products[0][0]].element, output);
     let d = Tensor { element, strides: [n, 1], batch_stride: m.saturating_mul(n) };
     let problem =
         Problem { size: [m, n, k], batch: count(lead), expression: expression.clone(), inputs, d };

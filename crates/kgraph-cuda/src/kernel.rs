@@ -11,7 +11,7 @@ use cudarc::driver::sys::{
     CUtensorMapSwizzle::*,
 };
 use kgraph::{
-    DataType, ExprId, Exprs, KernelGraph, Op,
+    DataType, ExprId, Exprs, KernelGraph,
     expr::{EvalError, LaunchValues, Scalar},
     op::Swizzle,
     signature::{BufferId, Memory, Signature, TensorMap},
@@ -78,7 +78,7 @@ impl Device {
             globals: globals.collect(),
             exprs: graph.exprs.clone(),
             scalars: ptx.scalars.clone(),
-            starts_early: graph.control.nodes().any(|(_, op)| *op == Op::AwaitLaunches),
+            starts_early: graph.may_start_early(),
             signature,
         };
         let entry = CString::new(ptx.entry.as_str()).unwrap_or_default();

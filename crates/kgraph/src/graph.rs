@@ -1,5 +1,5 @@
 use crate::{
-    ControlGraph, ControlTag, CoordinateGraph, ExprId, Exprs, IdVec, Mapper, Target, Type,
+    ControlGraph, ControlTag, CoordinateGraph, ExprId, Exprs, IdVec, Mapper, Op, Target, Type,
     expr::{Hardware, Var, VarId},
     signature::Signature,
 };
@@ -51,6 +51,11 @@ impl KernelGraph {
     /// How many waves a workgroup has.
     pub fn waves(&self) -> u32 {
         self.signature.threads.div_ceil(self.target.lanes.max(1))
+    }
+
+    /// Whether it may be launched before the previous launch has ended, because it waits for that.
+    pub fn may_start_early(&self) -> bool {
+        self.control.nodes().any(|(_, op)| *op == Op::AwaitLaunches)
     }
 
     /// An index of the thread, with the range that this target and signature give it.

@@ -42,11 +42,7 @@ pub(super) fn gather<'b>(
         k.when(!k.value(is_finished), || {
             let own = parking(context, work.worker, is_first);
             for (offset, vars) in vectors(context, acc.vars) {
-                (own + offset).store_if(
-                    true,
-                    &vars.iter().map(|var| k.value(var)).collect::<Vec<_>>(),
-                    16,
-                );
+                (own + offset).store_if(true, &k.values(vars), 16);
             }
             k.push(Op::WaveBarrier);
             k.when(is_leader, || {

@@ -184,7 +184,8 @@ fn registers(
     };
     // The assembler holds each instruction to the share that the launch gives.
     let launch = share(consumers + if budgets.is_some() { group } else { 1 });
-    let widest = (config.tile[1] * spec.products.len() as u32).min(256) / 2;
+    let widest =
+        (config.tile[1] * spec.products.len() as u32).min(spec.target.max_matrix_columns) / 2;
     (budgets, needed <= budgets.map_or(launch, |[consumer, _]| consumer) && widest + 32 <= launch)
 }
 

@@ -88,8 +88,7 @@ impl<'b> Copy<'b> {
         };
         let loaded: Vec<_> = pieces.iter().map(load).collect();
         for (&(at, offset, exists, fits), halves) in pieces.iter().zip(loaded) {
-            let mut words: Vec<_> =
-                halves.into_iter().flat_map(|half| half.iter()).map(|var| k.value(var)).collect();
+            let mut words: Vec<_> = halves.into_iter().flat_map(|half| k.values(half)).collect();
             let offset = offset.cast(Type::I32);
             for skip in [2, 1] {
                 let skips = (offset & (4 * skip as i32)).differs(0);
@@ -151,8 +150,7 @@ impl<'b> Copy<'b> {
         for piece in pieces() {
             let (line, vector) = (piece / width, piece % width);
             let words = (tile + (line * (width + 1) + vector) * 16).load_if(true, Type::I32, 16);
-            let (at, words) =
-                (position(line, vector), words.iter().map(|var| k.value(var)).collect::<Vec<_>>());
+            let (at, words) = (position(line, vector), k.values(words));
             self.destination(at).store_if(
                 at[0].lt(self.sizes[0]) & at[1].lt(self.vectors()),
                 &words,

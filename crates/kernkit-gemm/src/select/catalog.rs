@@ -51,9 +51,7 @@ fn vary<T: Copy>(
 
 /// Adds the interleaved form of those whose right factors can be contiguous along columns.
 fn interleaving(configs: Vec<Config>) -> Vec<Config> {
-    let suits = |config: &Config| {
-        !config.interleave || config.tile[1] == 16 || config.tile[1].is_multiple_of(32)
-    };
+    let suits = |config: &Config| !config.interleave || config.takes_contiguous_columns();
     vary(configs, &[false, true], |config, interleave| Config { interleave, ..config })
         .into_iter()
         .filter(suits)

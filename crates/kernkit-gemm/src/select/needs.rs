@@ -46,10 +46,9 @@ pub(super) fn guard(config: Config) -> Solution {
         (Kind::WellFormed, true),
         (Kind::FreeSumOrder, config.stream || matches!(config.cluster, Cluster::Split(_))),
         (Kind::ContiguousResult, config.store == Store::Shifted),
-        (Kind::WholeVectors, config.store == Store::Shifted && !config.tile[1].is_multiple_of(16)),
+        (Kind::WholeVectors, config.store == Store::Shifted),
         (Kind::AlignedResult, matches!(config.store, Store::Bulk(_))),
-        // Narrower panels than 64 bytes waste most of each bulk copy.
-        (Kind::DeepColumns, config.tile[1] != 16 && !config.tile[1].is_multiple_of(32)),
+        (Kind::DeepColumns, !config.takes_contiguous_columns()),
         (Kind::Resources, true),
     ];
     Guarded::new(

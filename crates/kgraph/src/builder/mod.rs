@@ -76,6 +76,11 @@ impl Builder {
         operand.value(self)
     }
 
+    /// The value of each register, as a store takes them.
+    pub fn values(&self, vars: Vars) -> Vec<Value<'_>> {
+        vars.iter().map(|var| self.value(var)).collect()
+    }
+
     /// The thread's index in its wave.
     pub fn lane(&self) -> Value<'_> {
         self.hardware(Hardware::Lane)

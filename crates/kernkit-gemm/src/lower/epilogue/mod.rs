@@ -123,11 +123,7 @@ impl<'c, 'b> Epilogue<'c, 'b> {
         let (k, element) = (self.context.k, access.element);
         let load = |side, bytes| {
             let (place, exists) = self.element(slot, access, spot, side);
-            place
-                .load_if(exists, kgraph::Type::I32, bytes)
-                .iter()
-                .map(|var| k.value(var))
-                .collect::<Vec<_>>()
+            k.values(place.load_if(exists, kgraph::Type::I32, bytes))
         };
         if access.is_paired {
             math::unpack_pair(element, &load(0, 2 * element.bytes()))

@@ -87,11 +87,7 @@ impl<'b> Epilogue<'_, 'b> {
             (spec.target.lanes, spec.output.element.bytes(), row_bytes.div_ceil(16));
         let mut moves = Vec::new();
         let mut plan = |row: &Row<'b>, at: Value<'b>, bytes: u32, exists: Value<'b>| {
-            let words: Vec<_> = (row.staged + at)
-                .load_if(exists, Type::I32, bytes)
-                .iter()
-                .map(|var| k.value(var))
-                .collect();
+            let words = k.values((row.staged + at).load_if(exists, Type::I32, bytes));
             moves.push((row.global + at, exists, words, bytes));
             if moves.len() == 4 {
                 moves

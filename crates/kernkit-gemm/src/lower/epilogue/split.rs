@@ -21,7 +21,7 @@ impl<'b> Epilogue<'_, 'b> {
                 let sums =
                     acc.fragment(fragment / across, product, fragment % across * FRAGMENT_COLS);
                 let to = self.inbox(parts, fragment / parts * acc.products + product, k.rank());
-                let values: Vec<_> = sums.iter().map(|var| k.value(var)).collect();
+                let values = k.values(sums);
                 to.of_rank((k.wave() + fragment % parts) % parts).store_if(true, &values, 16);
             }
         }

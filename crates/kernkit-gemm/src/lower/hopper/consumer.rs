@@ -22,9 +22,6 @@ use crate::{
     },
 };
 
-/// The columns of the widest instruction.
-const INSTRUCTION_COLS: u32 = 256;
-
 struct Consumer<'c, 'b> {
     context: &'c Context<'b>,
     ring: &'c Ring<'b>,
@@ -118,6 +115,13 @@ impl<'b> Consumer<'_, 'b> {
             k.for_range(segment.first_step, segment.end_step, 1, |_| self.promoting_step(partial));
             return all_issued();
         }
+        let targets: Vec<_> = (0..self.acc.blocks)
+            .flat_map(|block| {
+                self.runs().map(move |(product, count)| {
+                    (block, product, self.acc.block(block, product, count))
+                })
+            })
+            .collect();
         let previous = k.var("previous", 0);
         let step = k.var("step", segment.first_step);
         let more = k.push(Op::DoWhile { condition: k.value(step).lt(segment.end_step).id() });
@@ -126,14 +130,7 @@ impl<'b> Consumer<'_, 'b> {
             k.push(Op::Fence(Fence::Matrix));
             for line in 0..config.lines {
                 let accumulate = if line == 0 { is_later } else { k.value(true) };
-                let targets = (0..self.acc.blocks).flat_map(|block| {
-                    self.runs().map(move |(product, count)| (block, product, count))
-                });
-                let targets: Vec<_> = targets
-                    .map(|(block, product, count)| {
-                        (block, product, self.acc.block(block, product, count))
-                    })
-                    .collect();
+
                 self.issue(stage, line, &targets, accumulate);
             }
             k.push(Op::Commit(Queue::Matrix));
@@ -174,7 +171,7 @@ impl<'b> Consumer<'_, 'b> {
         let are_neighbours = |a: &[usize; 2], b: &[usize; 2]| {
             *b == [a[0], a[1] + 1] && rights[a[1]].major == rights[b[1]].major
         };
-        let widest = (INSTRUCTION_COLS / self.context.config.tile[1]) as usize;
+        let widest = (spec.target.max_matrix_columns / self.context.config.tile[1]) as usize;
         let counts: Vec<_> = spec
             .products
             .chunk_by(are_neighbours)
