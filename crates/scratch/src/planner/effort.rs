@@ -9,8 +9,8 @@ const BUDGET_PER_PAIR: Work = 150_000;
 const FULL_BUDGET: Work = 2_000_000_000;
 /// Beyond this many buffers the caches overflow and a unit takes longer, so there are fewer.
 const CACHED_BUFFERS: Work = 20_000;
-const UNCACHED_BUDGET: Work = 1_200_000_000;
-const BUDGET_PER_BUFFER: Work = 8_000;
+const UNCACHED_BUDGET: Work = 1_900_000_000;
+const BUDGET_PER_BUFFER: Work = 14_000;
 
 /// A budget of work, a deadline, or both.
 #[derive(Debug)]
@@ -43,13 +43,18 @@ impl Effort {
         self.spent
     }
 
+    /// The work that is left, which under a time limit is all but endless.
+    pub(super) fn left(&self) -> Work {
+        self.budget.saturating_sub(self.spent)
+    }
+
     pub(super) fn is_spent(&self) -> bool {
         self.spent >= self.budget || self.deadline.is_some_and(|end| Instant::now() >= end)
     }
 
     /// Runs `job` on a fraction of the work and time that are left.
     pub(super) fn share<T>(&mut self, fraction: f64, job: impl FnOnce(&mut Self) -> T) -> T {
-        let budget = (self.budget.saturating_sub(self.spent) as f64 * fraction) as Work;
+        let budget = (self.left() as f64 * fraction) as Work;
         let deadline = self
             .deadline
             .map(|end| end - end.saturating_duration_since(Instant::now()).mul_f64(1.0 - fraction));

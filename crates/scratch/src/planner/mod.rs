@@ -1,13 +1,16 @@
 //! Static planning: an offset for every buffer.
 //!
 //! Each policy gets an [`arena`], which falls into parts that do not meet in time. The highest part
-//! is lowered by a [`portfolio`] of methods built on [`sweep`], [`fusion`] and [`search`].
+//! is lowered by a [`portfolio`] of methods built on [`sweep`], [`fusion`], [`embedding`] and
+//! [`search`].
 
 mod arena;
 mod bound;
 mod effort;
+mod embedding;
 mod fusion;
 mod instance;
+mod offers;
 mod outcome;
 mod pairwise;
 mod placer;

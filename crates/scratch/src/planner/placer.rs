@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::{
     effort::{Effort, Work},
+    embedding::{Embedder, Outlook},
     instance::{Instance, Piece},
     search::{Outcome, Search},
     sweep::Sweeper,
@@ -56,6 +57,7 @@ pub(super) struct Placer {
     pub(super) best: Best,
     sweeper: Sweeper,
     search: Option<Search>,
+    embedder: Option<Box<Embedder>>,
 }
 
 impl Placer {
@@ -64,7 +66,7 @@ impl Placer {
         let (mut sweeper, bound) = (Sweeper::new(&instance, turn.effort), instance.lower_bound());
         let offsets = sweeper.pass(&instance, bound, turn.rng, turn.effort);
         let best = Best { peak: instance.peak(&offsets), offsets, bound };
-        Self { search: Search::new(&instance), instance, sweeper, best }
+        Self { search: Search::new(&instance), embedder: None, instance, sweeper, best }
     }
 
     pub(super) fn can_search(&self) -> bool {
@@ -80,6 +82,31 @@ impl Placer {
             }
             is_open
         });
+    }
+
+    pub(super) fn sweep_in_rows(&mut self, work: Work, turn: &mut Turn<'_>) {
+        let Self { instance, best, sweeper, .. } = self;
+        turn.repeat(work, |Turn { goal, rng, effort }| {
+            let offsets = (!best.meets(*goal)).then(|| sweeper.pass_in_rows(instance, rng, effort));
+            offsets.flatten().map(|offsets| best.offer(instance, offsets)).is_some()
+        });
+    }
+
+    pub(super) fn embed(&mut self, work: Work, turn: &mut Turn<'_>) {
+        let Self { instance, best, embedder, .. } = self;
+        let embedder = embedder.get_or_insert_with(|| Embedder::new(instance).into());
+        turn.repeat(work, |Turn { goal, rng, effort }| {
+            if let Some(offsets) = embedder.step(&instance.items, rng, effort) {
+                best.offer(instance, offsets);
+            }
+            !best.meets(*goal)
+        });
+    }
+
+    /// What is to be expected of [`embed`](Self::embed).
+    pub(super) fn outlook(&self, effort: &Effort) -> Outlook {
+        let outlook = |embedder: &Embedder| embedder.outlook(self.instance.items.len(), effort);
+        self.embedder.as_deref().map_or(Outlook::Good, outlook)
     }
 
     /// Searches for a plan below both the best one and `ceiling`.

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::{
     effort::{Effort, Work},
+    embedding::{Embedder, Outlook},
     fusion::Fusion,
     instance::Instance,
     placer::{Best, Placer, Turn},
@@ -17,13 +18,16 @@ const FEW_ITEMS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
     Sweep,
+    Rows,
     LargestFirst,
     Fusion,
+    Embedding,
     Search,
 }
 
 impl Method {
-    const ALL: [Self; 4] = [Self::Sweep, Self::LargestFirst, Self::Fusion, Self::Search];
+    const ALL: [Self; 6] =
+        [Self::Sweep, Self::Rows, Self::LargestFirst, Self::Fusion, Self::Embedding, Self::Search];
 }
 
 pub(super) struct Portfolio {
@@ -36,6 +40,7 @@ pub(super) struct Portfolio {
     leader: Option<Method>,
     /// Whether memory is nearly full most of the time, which is when sweeps waste most.
     is_dense: bool,
+    can_embed: bool,
 }
 
 impl Portfolio {
@@ -46,6 +51,7 @@ impl Portfolio {
         let full = instance.loads.iter().filter(|&&load| load >= busiest - busiest / 10).count();
         Self {
             is_dense: 2 * full > instance.loads.len(),
+            can_embed: Embedder::suits(&instance),
             placer: Placer::new(instance, &mut Turn { goal: 0, rng: &mut rng, effort }),
             fusion: None,
             rng,
@@ -63,7 +69,7 @@ impl Portfolio {
         let shortest = SHORTEST_TURN_PER_ITEM * self.placer.instance.items.len() as Work;
         let lead = |&method: &Method| {
             let spent = shortest + self.spent[method as usize];
-            spent.checked_div(self.promise(method)).unwrap_or(Work::MAX)
+            spent.checked_div(self.promise(method, effort)).unwrap_or(Work::MAX)
         };
         let method = Method::ALL.into_iter().min_by_key(lead).unwrap_or(Method::Sweep);
         let work = (shortest + self.spent[method as usize] / 4).min(LONGEST_TURN);
@@ -71,8 +77,10 @@ impl Portfolio {
         let turn = &mut Turn { goal: goal.max(self.best().bound), rng: &mut self.rng, effort };
         match method {
             Method::Sweep => self.placer.sweep(work, turn),
+            Method::Rows => self.placer.sweep_in_rows(work, turn),
             Method::LargestFirst => self.placer.place_largest_first(work, turn),
             Method::Fusion => place_fused(&mut self.placer, &mut self.fusion, work, turn),
+            Method::Embedding => self.placer.embed(work, turn),
             Method::Search => self.placer.search(u64::MAX, work, turn),
         }
         // Even a turn that found nothing to do counts, so that planning always ends.
@@ -84,17 +92,25 @@ impl Portfolio {
     }
 
     /// How large a part of the work a method deserves.
-    fn promise(&self, method: Method) -> Work {
+    fn promise(&self, method: Method, effort: &Effort) -> Work {
         let (items, can_search) = (self.placer.instance.items.len(), self.placer.can_search());
         let promise = match (method, self.fusion.as_ref().map(|fusion| fusion.len())) {
             (Method::Sweep, _) if self.is_dense => 2,
             (Method::Sweep, _) => 8,
+            (Method::Rows, _) if self.is_dense => 12,
+            (Method::Rows, _) => 2,
             (Method::LargestFirst, _) if self.is_dense || can_search => 1,
             (Method::LargestFirst, _) => 4,
             (Method::Fusion, None) if self.is_dense => 32,
             (Method::Fusion, Some(blocks)) if blocks < items / 3 => 32,
             (Method::Fusion, _) if can_search => 8,
             (Method::Fusion, _) => 1,
+            (Method::Embedding, _) if !self.can_embed => 0,
+            (Method::Embedding, _) => match self.placer.outlook(effort) {
+                Outlook::Good => 96,
+                Outlook::Open => 12,
+                Outlook::Poor => 1,
+            },
             (Method::Search, _) if !can_search => 0,
             (Method::Search, _) if items <= FEW_ITEMS => 64,
             (Method::Search, _) => 6,
@@ -122,6 +138,7 @@ fn place_fused(
     let mut blocks = Placer::new(blocks, turn);
     blocks.sweep(work / 16, turn);
     blocks.search(best.peak, work / 2, turn);
+    blocks.sweep_in_rows(work / 4, turn);
     blocks.place_largest_first(work / 2, turn);
     best.offer(instance, homes.expand(&blocks.best.offsets));
 }

@@ -26,10 +26,26 @@ fn for_millis(millis: u64) -> Options {
 
 #[test]
 fn perfect_packings_are_found_again() {
-    for (name, count) in [("cut", 100), ("cut", 5000), ("cut_coarse", 1000), ("interlocked", 60)] {
+    let cuts = [("cut", 100), ("cut", 5000), ("cut_coarse", 1000)];
+    let uncut = [("pinwheels", 5000), ("interlocked", 5000), ("interlocked_busy", 2000)];
+    for (name, count) in cuts.into_iter().chain(uncut) {
         let plan = checked(&workload(name, count, 1), &Options::default());
         assert_eq!((plan.peak, plan.optimal), (plan.lower_bound, true), "{name} {count}");
     }
+}
+
+#[test]
+fn a_packing_too_coarse_to_find_again_still_comes_close() {
+    let buffers = workload("interlocked_coarse", 20_000, 1);
+    let bound = checked(&buffers, &for_millis(0)).lower_bound;
+    assert_eq!(checked(&buffers, &Options::within(bound + bound / 10)).fit, Fit::Fits);
+}
+
+#[test]
+fn a_perfect_packing_with_holes_is_nearly_found_again() {
+    let buffers = workload("interlocked", 3000, 1).split_off(10);
+    let bound = checked(&buffers, &for_millis(0)).lower_bound;
+    assert_eq!(checked(&buffers, &Options::within(bound + bound / 10)).fit, Fit::Fits);
 }
 
 #[test]
@@ -42,7 +58,7 @@ fn every_workload_fits_below_greedy() {
 
 #[test]
 fn default_effort_gives_the_same_plan_every_time() {
-    let buffers = workload("interlocked", 80, 3);
+    let buffers = workload("interlocked_coarse", 80, 3);
     assert_eq!(checked(&buffers, &Options::default()), checked(&buffers, &Options::default()));
 }
 

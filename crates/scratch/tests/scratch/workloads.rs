@@ -8,10 +8,13 @@ use scratch::Buffer;
 /// A generator of about `count` buffers.
 pub(crate) type Workload = fn(count: usize, &mut Rng) -> Vec<Buffer>;
 
-pub(crate) const WORKLOADS: [(&str, Workload); 6] = [
+pub(crate) const WORKLOADS: [(&str, Workload); 9] = [
     ("cut", |count, rng| cut(count, 4 * count as i64, 1 << 24, rng)),
     ("cut_coarse", |count, rng| cut(count, 4096, 4096, rng)),
-    ("interlocked", interlocked),
+    ("pinwheels", pinwheels),
+    ("interlocked", |count, rng| interlocked(count, 1, 1 << 20, rng)),
+    ("interlocked_busy", |count, rng| interlocked(count, 3, 1 << 12, rng)),
+    ("interlocked_coarse", |count, rng| interlocked(count, 1 + count.isqrt() / 10, 16, rng)),
     ("training", training),
     ("serving", serving),
     ("random", random),
@@ -32,31 +35,63 @@ fn cut(count: usize, duration: i64, bytes: i64, rng: &mut Rng) -> Vec<Buffer> {
         };
         pieces.extend(halves.map(|(start, length, size)| (length * size, start, length, size)));
     }
-    let pieces = pieces.into_iter();
-    shuffled(pieces.map(|(_, at, length, size)| Buffer::new(at..at + length, size as u64)), rng)
+    shuffled_pieces(pieces.into_iter(), rng)
 }
 
-/// A perfect packing that no straight cut divides: at each instant a few neighbours in memory end,
-/// and new buffers share out their bytes.
-fn interlocked(count: usize, rng: &mut Rng) -> Vec<Buffer> {
+/// A perfect packing: the largest piece becomes four that wheel round a fifth, again and again.
+fn pinwheels(count: usize, rng: &mut Rng) -> Vec<Buffer> {
+    let (duration, bytes) = (4 * count as i64, 1i64 << 24);
+    let (mut pieces, mut thin) = (BinaryHeap::from([(0, 0, duration, bytes)]), Vec::new());
+    while pieces.len() + thin.len() < count
+        && let Some(piece @ (_, start, length, size)) = pieces.pop()
+    {
+        if length.min(size) < 3 {
+            thin.push(piece);
+            continue;
+        }
+        let [(a, b), (c, d)] = [length, size].map(|whole| {
+            let (first, second) = (rng.i64(1..whole), rng.i64(1..whole - 1));
+            if second < first { (second, first) } else { (first, second + 1) }
+        });
+        let five =
+            [(0, b, c), (b, length, d), (a, length, size - d), (0, a, size - c), (a, b, d - c)];
+        pieces.extend(
+            five.map(|(from, to, size)| ((to - from) * size, start + from, to - from, size)),
+        );
+    }
+    shuffled_pieces(pieces.into_iter().chain(thin), rng)
+}
+
+/// A perfect packing that no straight cut divides: a few neighbours in memory end and new buffers
+/// share out their bytes, up to `at_once` times an instant. Buffers take about `typical` bytes.
+fn interlocked(count: usize, at_once: usize, typical: u64, rng: &mut Rng) -> Vec<Buffer> {
     let (crowd, mut buffers) = (count.isqrt().max(3), Vec::new());
-    let mut live = vec![(0, 1u64 << 20); crowd];
-    let mut now = 1;
+    let mut live = vec![(0, typical); crowd];
+    let mut ticks = at_once;
     while buffers.len() + live.len() < count {
+        let now = (ticks / at_once) as i64;
+        ticks += 1;
         let ending = rng.usize(1..=3.min(live.len()));
         let first = rng.usize(..=live.len() - ending);
+        if live[first..first + ending].iter().any(|&(start, _)| start == now) {
+            continue;
+        }
         let ended: Vec<_> = live.drain(first..first + ending).collect();
         buffers.extend(ended.iter().map(|&(start, size)| Buffer::new(start..now, size)));
         let mut left: u64 = ended.iter().map(|(_, size)| size).sum();
         let starting = if live.len() < crowd { rng.u64(2..=3) } else { rng.u64(1..=2) };
         for share in (1..=starting.min(left)).rev() {
-            let size = if share == 1 { left } else { rng.u64(1..=left / share * 3 / 2) };
+            let size = if share == 1 {
+                left
+            } else {
+                rng.u64(1..=(left / share * 3 / 2).min(left + 1 - share))
+            };
             left -= size;
             live.insert(first, (now, size));
         }
-        now += 1;
     }
-    let last = live.into_iter().map(|(start, size)| Buffer::new(start..now, size));
+    let end = (ticks / at_once + 1) as i64;
+    let last = live.into_iter().map(|(start, size)| Buffer::new(start..end, size));
     shuffled(buffers.into_iter().chain(last), rng)
 }
 
@@ -97,6 +132,14 @@ fn random(count: usize, rng: &mut Rng) -> Vec<Buffer> {
         Buffer::new(a.min(b)..a.max(b) + 1, rng.u64(1..=1 << 20))
     };
     (0..count).map(buffer).collect()
+}
+
+/// The buffers of pieces that are an area, a start, a length and a size.
+fn shuffled_pieces(
+    pieces: impl Iterator<Item = (i64, i64, i64, i64)>,
+    rng: &mut Rng,
+) -> Vec<Buffer> {
+    shuffled(pieces.map(|(_, at, length, size)| Buffer::new(at..at + length, size as u64)), rng)
 }
 
 fn shuffled(buffers: impl Iterator<Item = Buffer>, rng: &mut Rng) -> Vec<Buffer> {

@@ -2,8 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::offers::Side;
-use crate::planner::instance::{Instance, Item, Span, common_alignment, round_up};
+use crate::planner::{
+    instance::{Instance, Item, Span, common_alignment, round_up},
+    offers::Side,
+};
 
 /// The first blocks are the instance's items, in order.
 pub(super) type BlockId = u32;

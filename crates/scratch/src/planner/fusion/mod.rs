@@ -6,19 +6,16 @@
 //! the topmost ones are undone and made again from time to time.
 
 mod forest;
-mod offers;
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use fastrand::Rng;
 
-use self::{
-    forest::{BlockId, Forest, Homes},
-    offers::{Offer, Side, offer_stacks},
-};
+use self::forest::{BlockId, Forest, Homes};
 use super::{
     effort::{Effort, Work},
     instance::{Instance, Span},
+    offers::{Offer, Side, offer_stacks},
 };
 
 /// How many stacks are offered from blocks of one lifetime, at each successive look at an instant.

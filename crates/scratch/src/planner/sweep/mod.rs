@@ -2,15 +2,19 @@
 //!
 //! A pass prefers long items, with time stretched where memory is tight. Wherever it ends too high,
 //! the next pass stretches time further and favours the items that stuck out.
+//!
+//! A pass in rows takes longer, and wastes far less where memory is full most of the time.
 
 mod pass;
 mod quadrant;
+mod row;
+mod rower;
 
 use std::cmp::Reverse;
 
 use fastrand::Rng;
 
-use self::pass::Indexes;
+use self::{pass::Indexes, rower::Rower};
 use super::{
     effort::{Effort, Work},
     instance::{Instance, round_up},
@@ -61,6 +65,8 @@ impl Style {
 
 pub(super) struct Sweeper {
     indexes: Indexes,
+    /// Made when it is first asked for.
+    rower: Option<Option<Box<Rower>>>,
     /// Items in the order that breaks ties: padding is least when strict alignments come first.
     ties: Vec<u32>,
     weights: Vec<f64>,
@@ -82,6 +88,7 @@ impl Sweeper {
         });
         let mut sweeper = Self {
             indexes: Indexes::new(instance),
+            rower: None,
             ties,
             weights: Vec::new(),
             favours: Vec::new(),
@@ -103,7 +110,7 @@ impl Sweeper {
         effort: &mut Effort,
     ) -> Vec<u64> {
         effort.spend(WORK_PER_ITEM * instance.items.len() as Work);
-        let offsets = self.indexes.place(instance, &self.order(instance), effort);
+        let offsets = self.indexes.place(instance, &self.order(instance), None, effort);
         let peak = instance.peak(&offsets);
         self.stale_passes = if peak < self.run_peak { 0 } else { self.stale_passes + 1 };
         self.run_peak = self.run_peak.min(peak);
@@ -115,6 +122,22 @@ impl Sweeper {
             self.learn(instance, &offsets, goal..peak, rng);
         }
         offsets
+    }
+
+    /// Offsets for every item, placed in rows unless that would take too long.
+    pub(super) fn pass_in_rows(
+        &mut self,
+        instance: &Instance,
+        rng: &mut Rng,
+        effort: &mut Effort,
+    ) -> Option<Vec<u64>> {
+        let rower =
+            self.rower.get_or_insert_with(|| Rower::new(instance).map(Box::new)).as_mut()?;
+        effort.spend(3 * WORK_PER_ITEM * instance.items.len() as Work);
+        let order = rower.begin(instance);
+        let offsets = self.indexes.place(instance, &order, Some(rower), effort);
+        rower.learn(instance, &offsets, rng);
+        Some(offsets)
     }
 
     fn begin_run(&mut self, instance: &Instance) {

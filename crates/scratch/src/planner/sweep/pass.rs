@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
-use super::quadrant::QuadrantIndex;
+use super::{quadrant::QuadrantIndex, rower::Rower};
 use crate::planner::{
     effort::{Effort, Work},
     instance::{Instance, Item, Piece, Span, round_up},
@@ -14,6 +14,7 @@ use crate::planner::{
 /// How often a pass may put items off, for each item and in all, before it gives up on them.
 const DEFERRALS_PER_ITEM: usize = 6;
 const EXTRA_DEFERRALS: usize = 400_000;
+
 const WORK_PER_EVENT: Work = 250;
 
 /// The indexes that every pass over one instance shares.
@@ -36,17 +37,22 @@ impl Indexes {
         }
     }
 
-    /// Places every item, preferring those early in `order`.
+    /// Places every item, preferring those early in `order`, or the rows that `rower` picks.
     pub(super) fn place(
         &mut self,
         instance: &Instance,
         order: &[u32],
+        rower: Option<&mut Rower>,
         effort: &mut Effort,
     ) -> Vec<u64> {
         self.items.fill(order.iter().copied());
         self.walls.fill(0..instance.walls.len() as u32);
         let walls = (0..).zip(&instance.walls).map(|(id, wall)| (wall.low, Event::Wall(id)));
+        let mut ranks = vec![0; order.len()];
+        (0..).zip(order).for_each(|(rank, &id)| ranks[id as usize] = rank);
         let mut pass = Pass {
+            ranks,
+            rower,
             instance,
             order,
             indexes: self,
@@ -72,7 +78,7 @@ impl Indexes {
 }
 
 /// The span by which an item is found: that of its longest piece.
-fn anchor(item: &Item) -> Span {
+pub(super) fn anchor(item: &Item) -> Span {
     let longest = item.shape.iter().max_by_key(|piece| piece.span.sections().len());
     longest.map_or(item.span, |piece| piece.span)
 }
@@ -85,7 +91,7 @@ fn place_on_top(instance: &Instance, ids: &[u32], offsets: &mut [u64], effort: &
     let floor = Piece { span, low: 0, high: instance.peak(offsets) };
     let rest = Instance::new(items.collect(), vec![floor]);
     let order: Vec<u32> = (0..ids.len() as u32).collect();
-    for (&id, offset) in ids.iter().zip(Indexes::new(&rest).place(&rest, &order, effort)) {
+    for (&id, offset) in ids.iter().zip(Indexes::new(&rest).place(&rest, &order, None, effort)) {
         offsets[id as usize] = offset;
     }
 }
@@ -104,6 +110,9 @@ enum Event {
 struct Pass<'a> {
     instance: &'a Instance,
     order: &'a [u32],
+    /// Each item's place in the order.
+    ranks: Vec<u32>,
+    rower: Option<&'a mut Rower>,
     indexes: &'a mut Indexes,
     level: u64,
     /// The pieces that cross the level, by first section: their end, and their top.
@@ -147,12 +156,12 @@ impl Pass<'_> {
             Event::Wall(id) => {
                 let wall = self.instance.walls[id as usize];
                 self.indexes.walls.set(id, None);
-                self.take(wall.span, wall.high);
+                self.take(wall);
                 None
             }
             Event::Retry(rank) => {
                 let id = self.order[rank as usize];
-                self.indexes.items.set(id, Some(rank));
+                self.set_waiting(id, true);
                 let start = anchor(&self.instance.items[id as usize]).start;
                 Some(Span { start, end: start + 1 })
             }
@@ -172,18 +181,49 @@ impl Pass<'_> {
             if free.start < free.end
                 && let Some(rank) = self.indexes.items.best(free.start, free.end, &mut self.work)
             {
-                self.offer(rank, free);
+                self.fill(free, self.order[rank as usize]);
             }
         }
         end
     }
 
-    /// Places the item of this rank, whose anchor is within `free`, or puts it off.
-    fn offer(&mut self, rank: u32, free: Span) {
-        let id = self.order[rank as usize];
-        let item = &self.instance.items[id as usize];
+    /// Places a row of items within `free`, or else `best`, and notes what may still be filled.
+    fn fill(&mut self, free: Span, best: u32) {
+        let row = self.row(free);
+        let (mut rest, mut may_fit) = (free, row.is_none());
+        for &id in row.as_deref().unwrap_or(&[best]) {
+            if self.offer(id) {
+                let anchor = anchor(&self.instance.items[id as usize]);
+                self.free.extend(may_fit.then_some(Span { start: anchor.end, ..rest }));
+                (rest.end, may_fit) = (anchor.start, row.is_none());
+            } else {
+                may_fit = true;
+            }
+        }
+        self.free.extend(may_fit.then_some(rest));
+    }
+
+    /// The rower's row, last item first. It is empty only if a neighbour is worth waiting for.
+    fn row(&mut self, free: Span) -> Option<Vec<u32>> {
+        let rower = self.rower.as_mut()?;
+        let sides =
+            [self.taken.range(..free.start).next_back(), self.taken.range(free.end..).next()];
+        let height = |(_, &(_, top)): (_, &(u32, u64))| (top - self.level) as f32;
+        let row =
+            rower.row(free, sides.map(|side| side.map_or(f32::MAX, height)), &mut self.work)?;
+        (!row.is_empty() || !self.taken.is_empty()).then_some(row)
+    }
+
+    fn set_waiting(&mut self, id: u32, is_waiting: bool) {
+        self.indexes.items.set(id, is_waiting.then(|| self.ranks[id as usize]));
+        self.rower.iter_mut().for_each(|rower| rower.set_waiting(id, is_waiting));
+    }
+
+    /// Places an item whose anchor is free, or puts it off. Returns whether it was placed.
+    fn offer(&mut self, id: u32) -> bool {
+        let (item, rank) = (&self.instance.items[id as usize], self.ranks[id as usize]);
         let offset = round_up(self.level, item.alignment);
-        self.indexes.items.set(id, None);
+        self.set_waiting(id, false);
         // At the end of the address space the plan is refused anyway.
         if !self.indexes.is_plain
             && self.level < u64::MAX
@@ -196,12 +236,11 @@ impl Pass<'_> {
                 }
                 None => self.abandoned.push(rank),
             }
-            return self.free.push(free);
+            return false;
         }
         self.offsets[id as usize] = offset;
-        item.pieces().for_each(|piece| self.take(piece.span, offset.saturating_add(piece.high)));
-        let anchor = anchor(item);
-        self.free.extend([Span { start: anchor.end, ..free }, Span { end: anchor.start, ..free }]);
+        item.pieces().for_each(|piece| self.take(piece.raised(offset)));
+        true
     }
 
     /// The top of something in the way of `piece`.
@@ -217,7 +256,11 @@ impl Pass<'_> {
         (wall.low < offset.saturating_add(high)).then_some(wall.high)
     }
 
-    fn take(&mut self, span: Span, top: u64) {
+    fn take(&mut self, piece: Piece) {
+        let Piece { span, high: top, .. } = piece;
+        if let Some(rower) = &mut self.rower {
+            rower.take(piece, &mut self.work);
+        }
         self.taken.insert(span.start, (span.end, top));
         self.events.push(Reverse((top, Event::Release(span.start))));
     }

@@ -1,4 +1,4 @@
-//! The ways to stack blocks that have one lifetime.
+//! The ways to stack some of a set of blocks, to match them by size with others.
 
 /// Stacks of more blocks than this are offered only whole.
 const MAX_DIVISIBLE: usize = 63;
@@ -10,14 +10,14 @@ pub(super) enum Side {
     Starting,
 }
 
-/// Some of the blocks that share a lifetime, to be stacked.
+/// Some of a set of blocks, to be stacked.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Offer {
     pub(super) size: u64,
     pub(super) side: Side,
     /// How many blocks were picked out or left out, whichever is fewer.
     pub(super) picks: u8,
-    /// Where the blocks of this lifetime are in their side's list.
+    /// Where the blocks of this set are in their side's list.
     pub(super) first: u32,
     count: u32,
     left_out: u64,
