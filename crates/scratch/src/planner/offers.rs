@@ -79,3 +79,24 @@ pub(super) fn offer_stacks(
     }
     is_partial
 }
+
+/// Sorts offers by size, side and picks, dropping most of those that the other side cannot match.
+pub(super) fn sort_offers(offers: &mut Vec<Offer>) {
+    // A bit for each size on each side, shared by sizes that collide.
+    let mut seen = [[0u64; 64]; 2];
+    let bit = |offer: &Offer| {
+        let hash = offer.size.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((hash >> 58) as usize, 1 << (hash >> 52 & 63))
+    };
+    for offer in &*offers {
+        let (word, bit) = bit(offer);
+        seen[offer.side as usize][word] |= bit;
+    }
+    offers.retain(|offer| {
+        let (word, bit) = bit(offer);
+        seen[0][word] & seen[1][word] & bit != 0
+    });
+    offers.sort_unstable_by_key(|offer| {
+        u128::from(offer.size) << 16 | (offer.side as u128) << 8 | u128::from(offer.picks)
+    });
+}

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use super::{
     effort::{Effort, Work},
-    embedding::{Embedder, Outlook},
-    instance::{Instance, Piece},
+    embedding::{Drawing, Embedder, Outlook, stack},
+    instance::{Instance, Item, Piece},
     search::{Outcome, Search},
     sweep::Sweeper,
 };
@@ -92,14 +92,31 @@ impl Placer {
         });
     }
 
+    /// Draws the items in the plane, and sweeps those that seem lost in round the others.
     pub(super) fn embed(&mut self, work: Work, turn: &mut Turn<'_>) {
         let Self { instance, best, embedder, .. } = self;
         let embedder = embedder.get_or_insert_with(|| Embedder::new(instance).into());
-        turn.repeat(work, |Turn { goal, rng, effort }| {
-            if let Some(offsets) = embedder.step(&instance.items, rng, effort) {
-                best.offer(instance, offsets);
+        turn.repeat(work, |turn| {
+            let items = &instance.items;
+            let Some(Drawing { order, lost }) = embedder.step(items, turn.rng, turn.effort) else {
+                return true;
+            };
+            best.offer(instance, stack(items, &order));
+            let (lost, found): (Vec<_>, Vec<_>) = order.iter().partition(|&&id| lost[id as usize]);
+            if !best.meets(turn.goal) && (1..items.len() / 3).contains(&lost.len()) {
+                turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
+                let offsets = stack(items, &found);
+                let is_low = |&id: &u32| {
+                    offsets[id as usize] < best.peak.saturating_sub(items[id as usize].size)
+                };
+                if found.iter().all(is_low) {
+                    best.offer(
+                        instance,
+                        place_round(instance, offsets, [&found, &lost], work / 8, turn),
+                    );
+                }
             }
-            !best.meets(*goal)
+            !best.meets(turn.goal)
         });
     }
 
@@ -140,17 +157,14 @@ impl Placer {
             turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
             let (length_power, [fewest, most]) = (turn.rng.f64(), LARGEST);
             let count = (fewest * (most / fewest).powf(turn.rng.f64())) as usize;
-            let mut order: Vec<usize> = (0..items.len()).collect();
+            let mut order: Vec<u32> = (0..items.len() as u32).collect();
             order.sort_by_cached_key(|&id| {
-                let length = items[id].span.sections().len() as f64;
-                !(items[id].size as f64 * length.powf(length_power)).to_bits()
+                let Item { span, size, .. } = items[id as usize];
+                !(size as f64 * (span.sections().len() as f64).powf(length_power)).to_bits()
             });
             let (large, small) = order.split_at(count.min(items.len() / 2));
-            let subset = |ids: &[usize], walls| {
-                Instance::new(ids.iter().map(|&id| items[id].clone()).collect(), walls)
-            };
 
-            let mut first = Placer::new(subset(large, walls.clone()), turn);
+            let mut first = Placer::new(subset(items, large, walls.clone()), turn);
             first.search(
                 best.peak,
                 work / 8,
@@ -159,18 +173,35 @@ impl Placer {
             if first.best.peak >= best.peak {
                 return true;
             }
-            let placed = large.iter().zip(&first.best.offsets);
-            let placed =
-                placed.flat_map(|(&id, &at)| items[id].pieces().map(move |p| p.raised(at)));
-            let walls: Vec<Piece> = walls.iter().copied().chain(placed).collect();
-            let mut second = Placer::new(subset(small, walls), turn);
-            second.sweep(work / 16, turn);
-
             let mut offsets = vec![0; items.len()];
-            let found = first.best.offsets.into_iter().chain(second.best.offsets);
-            order.iter().zip(found).for_each(|(&id, offset)| offsets[id] = offset);
-            best.offer(instance, offsets);
+            large.iter().zip(first.best.offsets).for_each(|(&id, at)| offsets[id as usize] = at);
+            best.offer(instance, place_round(instance, offsets, [large, small], work / 16, turn));
             true
         });
     }
+}
+
+fn subset(items: &[Item], ids: &[u32], walls: Vec<Piece>) -> Instance {
+    Instance::new(ids.iter().map(|&id| items[id as usize].clone()).collect(), walls)
+}
+
+/// Keeps the offsets of the items that are `placed`, and sweeps the `rest` in round them.
+fn place_round(
+    instance: &Instance,
+    mut offsets: Vec<u64>,
+    [placed, rest]: [&[u32]; 2],
+    work: Work,
+    turn: &mut Turn<'_>,
+) -> Vec<u64> {
+    let Instance { items, walls, .. } = instance;
+    turn.effort.spend(WORK_PER_ITEM * placed.len() as Work);
+    let mut walls = walls.clone();
+    for &id in placed {
+        walls.extend(items[id as usize].pieces().map(|piece| piece.raised(offsets[id as usize])));
+    }
+    let mut placer = Placer::new(subset(items, rest, walls), turn);
+    placer.sweep(work, turn);
+
+    rest.iter().zip(placer.best.offsets).for_each(|(&id, offset)| offsets[id as usize] = offset);
+    offsets
 }

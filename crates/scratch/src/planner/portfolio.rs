@@ -94,18 +94,21 @@ impl Portfolio {
     /// How large a part of the work a method deserves.
     fn promise(&self, method: Method, effort: &Effort) -> Work {
         let (items, can_search) = (self.placer.instance.items.len(), self.placer.can_search());
-        let promise = match (method, self.fusion.as_ref().map(|fusion| fusion.len())) {
+        let promise = match (method, self.fusion.as_deref()) {
             (Method::Sweep, _) if self.is_dense => 2,
             (Method::Sweep, _) => 8,
+            (Method::Rows, _) if items <= FEW_ITEMS => 0,
+            (Method::Rows, _) if self.is_dense && can_search => 6,
             (Method::Rows, _) if self.is_dense => 12,
             (Method::Rows, _) => 2,
             (Method::LargestFirst, _) if self.is_dense || can_search => 1,
             (Method::LargestFirst, _) => 4,
             (Method::Fusion, None) if self.is_dense => 32,
-            (Method::Fusion, Some(blocks)) if blocks < items / 3 => 32,
+            (Method::Fusion, Some(fusion)) if fusion.len() < items / 7 => 256,
+            (Method::Fusion, Some(fusion)) if has_shrunk(fusion, items) => 32,
             (Method::Fusion, _) if can_search => 8,
             (Method::Fusion, _) => 1,
-            (Method::Embedding, _) if !self.can_embed => 0,
+            (Method::Embedding, _) if !self.can_embed || items <= FEW_ITEMS => 0,
             (Method::Embedding, _) => match self.placer.outlook(effort) {
                 Outlook::Good => 96,
                 Outlook::Open => 12,
@@ -119,6 +122,11 @@ impl Portfolio {
     }
 }
 
+/// Whether the blocks are so much fewer than the items that they are easier to place.
+fn has_shrunk(fusion: &Fusion, items: usize) -> bool {
+    fusion.len() < items / 3 || fusion.stacks() < items / 5
+}
+
 /// Fuses the items a little differently from last time, and places the blocks.
 fn place_fused(
     placer: &mut Placer,
@@ -126,6 +134,7 @@ fn place_fused(
     work: Work,
     turn: &mut Turn<'_>,
 ) {
+    let is_small = placer.can_search();
     let Placer { instance, best, .. } = placer;
     let fusion = match fusion {
         Some(fusion) => {
@@ -134,11 +143,21 @@ fn place_fused(
         }
         None => fusion.insert(Fusion::new(instance, turn.rng, turn.effort).into()),
     };
-    let (blocks, homes) = fusion.fused(instance, turn.rng.u8(..3) > 0, turn.effort);
+    if !is_small && !has_shrunk(fusion, instance.items.len()) {
+        return;
+    }
+    // A large instance gains more from undoing wrong matches than from placing their blocks well.
+    let work = if is_small { work } else { work / 4 };
+    let stack = fusion.len() > 2 * fusion.stacks() || turn.rng.u8(..3) > 0;
+    let (blocks, homes) = fusion.fused(instance, stack, turn.effort);
     let mut blocks = Placer::new(blocks, turn);
     blocks.sweep(work / 16, turn);
     blocks.search(best.peak, work / 2, turn);
-    blocks.sweep_in_rows(work / 4, turn);
-    blocks.place_largest_first(work / 2, turn);
+    if !blocks.can_search() && turn.rng.bool() {
+        // The second pass is the first to have learnt anything.
+        (0..2).for_each(|_| blocks.sweep_in_rows(work, turn));
+    } else {
+        blocks.place_largest_first(work / 2, turn);
+    }
     best.offer(instance, homes.expand(&blocks.best.offsets));
 }

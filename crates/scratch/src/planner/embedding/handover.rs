@@ -10,7 +10,7 @@ use super::{
 };
 use crate::planner::{
     effort::Work,
-    offers::{Offer, Side, offer_stacks},
+    offers::{Offer, Side, offer_stacks, sort_offers},
 };
 
 /// How many stacks are offered for each member, at each successive look.
@@ -77,7 +77,7 @@ fn parts(
     for (look, breadth) in BREADTHS.into_iter().enumerate() {
         let is_widest = look + 1 == BREADTHS.len();
         let stacks = Stacks::new(members, ending, breadth, is_widest);
-        evidence.work += WORK_PER_LOOK + WORK_PER_OFFER * stacks.offers.len() as Work;
+        evidence.work += WORK_PER_LOOK + stacks.work;
         let (picks, bounds) = stacks.pair(members.len());
         let matches = rank(bounds.into_iter().map(|range| &picks[range]), members, evidence, rng);
         let is_last =
@@ -109,6 +109,7 @@ struct Stacks {
     /// The members in each block that the offers pick from.
     blocks: Vec<Range<usize>>,
     is_partial: bool,
+    work: Work,
 }
 
 impl Stacks {
@@ -132,8 +133,9 @@ impl Stacks {
                 is_partial |= sizes.len() < members.len();
             }
         }
-        offers.sort_unstable_by_key(|offer| (offer.size, offer.side, offer.picks));
-        Self { offers, blocks, is_partial }
+        let work = WORK_PER_OFFER * offers.len() as Work / 3;
+        sort_offers(&mut offers);
+        Self { work: work + WORK_PER_OFFER * offers.len() as Work, offers, blocks, is_partial }
     }
 
     /// The members of equally tall stacks from the two sides, and where each pair is among them.

@@ -94,8 +94,21 @@ pub(super) fn stacking_order(items: usize, steps: &[Step], last: &[u32]) -> Vec<
     std::iter::successors(next(&floor), next).collect()
 }
 
-/// Drops each item in turn onto those before it.
-pub(super) fn stack(items: &[Item], order: &[u32]) -> Vec<u64> {
+/// Whether each item is likely in the wrong place: it is a stray, or hands over only to such items.
+pub(super) fn lost(items: usize, steps: &[Step]) -> Vec<bool> {
+    let mut lost = vec![false; items];
+    for step in steps.iter().rev() {
+        if let Step::Left(Splice { items, anchor, replaces_anchor, .. }) = step
+            && (!replaces_anchor || anchor.iter().all(|&item| lost[item as usize]))
+        {
+            items.iter().for_each(|&item| lost[item as usize] = true);
+        }
+    }
+    lost
+}
+
+/// Drops each item of `order` in turn onto those before it. Any others get offset 0.
+pub(in crate::planner) fn stack(items: &[Item], order: &[u32]) -> Vec<u64> {
     let mut offsets = vec![0; items.len()];
     // The height from each section on.
     let mut skyline = BTreeMap::from([(0, 0)]);

@@ -19,11 +19,11 @@ mod tree;
 
 use fastrand::Rng;
 
+pub(super) use self::history::stack;
 use self::{
     evidence::Evidence,
     handover::{Handover, sort_out},
     hints::Hints,
-    history::stack,
     pass::Pass,
 };
 use super::{
@@ -40,7 +40,7 @@ const MAX_PAIRS_PER_ITEM: u64 = 200;
 const PLAIN_PASSES: u32 = 3;
 /// Shares of the items that are strays: few enough for a low plan, few enough to trace to their
 /// causes, and too many for passes to lessen.
-const FEW_STRAYS: f64 = 0.01;
+const FEW_STRAYS: f64 = 0.04;
 const TRACEABLE_STRAYS: f64 = 0.025;
 const HOPELESS_STRAYS: f64 = 0.3;
 /// By how much a pass divides the strays when all goes well.
@@ -53,6 +53,14 @@ pub(super) enum Outlook {
     Good,
     Open,
     Poor,
+}
+
+/// What a pass found.
+pub(super) struct Drawing {
+    /// Every item, lowest first.
+    pub(super) order: Vec<u32>,
+    /// Whether each is likely in the wrong place.
+    pub(super) lost: Vec<bool>,
 }
 
 pub(super) struct Embedder {
@@ -131,13 +139,13 @@ impl Embedder {
         }
     }
 
-    /// Deals with one more instant, and returns offsets if that ends a pass.
+    /// Deals with one more instant, and returns a drawing if that ends a pass.
     pub(super) fn step(
         &mut self,
         items: &[Item],
         rng: &mut Rng,
         effort: &mut Effort,
-    ) -> Option<Vec<u64>> {
+    ) -> Option<Drawing> {
         let Self { pass, evidence, hints, .. } = self;
         let instant @ [ending, starting] = &self.instants[self.next];
         if ending.len() > 1 && starting.len() > 1 {
@@ -158,9 +166,9 @@ impl Embedder {
         (self.next + 1 == self.instants.len()).then(|| self.turn_round(items, rng))
     }
 
-    fn turn_round(&mut self, items: &[Item], rng: &mut Rng) -> Vec<u64> {
+    fn turn_round(&mut self, items: &[Item], rng: &mut Rng) -> Drawing {
         let mut pass = std::mem::replace(&mut self.pass, Pass::new(items.len()));
-        let offsets = stack(items, &pass.order());
+        let drawing = pass.drawing();
         let strays = pass.strays as f64 / items.len() as f64;
         self.stale_passes =
             if strays < 0.875 * self.fewest_strays { 0 } else { self.stale_passes + 1 };
@@ -175,6 +183,6 @@ impl Embedder {
         (self.hints, self.next) = (pass.hints, 0);
         self.instants.reverse();
         self.instants.iter_mut().for_each(|sides| sides.reverse());
-        offsets
+        drawing
     }
 }

@@ -1,10 +1,11 @@
 //! One walk through time, which carries out handovers in a tree and keeps a record of them.
 
 use super::{
+    Drawing,
     evidence::key,
     handover::Handover,
     hints::Hints,
-    history::{Step, stacking_order},
+    history::{Step, lost, stacking_order},
     tree::Tree,
 };
 use crate::planner::instance::Item;
@@ -88,8 +89,9 @@ impl Pass {
         self.steps.extend(strays.iter().map(|&item| Step::Left(self.tree.remove(item))));
     }
 
-    /// Every item, lowest first.
-    pub(super) fn order(&mut self) -> Vec<u32> {
-        stacking_order(self.origins.len(), &self.steps, &self.tree.frontier())
+    pub(super) fn drawing(&mut self) -> Drawing {
+        let items = self.origins.len();
+        let order = stacking_order(items, &self.steps, &self.tree.frontier());
+        Drawing { order, lost: lost(items, &self.steps) }
     }
 }

@@ -96,6 +96,11 @@ impl Forest {
         !self.blocks[block as usize].children.is_empty()
     }
 
+    /// How many different spans the roots have.
+    pub(super) fn lifetimes(&self) -> usize {
+        self.roots_over.len()
+    }
+
     pub(super) fn has_root_over(&self, span: Span) -> bool {
         self.roots_over.contains_key(&span)
     }

@@ -15,7 +15,7 @@ use self::forest::{BlockId, Forest, Homes};
 use super::{
     effort::{Effort, Work},
     instance::{Instance, Span},
-    offers::{Offer, Side, offer_stacks},
+    offers::{Offer, Side, offer_stacks, sort_offers},
 };
 
 /// How many stacks are offered from blocks of one lifetime, at each successive look at an instant.
@@ -31,6 +31,8 @@ const NOISE: f32 = 15.0;
 const STACKABLE_TRUST: f32 = 100.0;
 /// How far each wider look at an instant is put off.
 const DOUBT_PER_BREADTH: f32 = 6.0;
+/// How much more doubtful than the next match elsewhere a match may be.
+const LENIENCE: f32 = 1.3;
 const UNDO_ODDS: f32 = 0.5;
 const WORK_PER_OFFER: Work = 45;
 const WORK_PER_BLOCK: Work = 150;
@@ -71,6 +73,11 @@ impl Fusion {
     /// How many blocks there are now.
     pub(super) fn len(&self) -> usize {
         self.forest.roots().len()
+    }
+
+    /// How many blocks there are if those of one lifetime are stacked.
+    pub(super) fn stacks(&self) -> usize {
+        self.forest.lifetimes()
     }
 
     /// Undoes some of the topmost matches and fuses again, now with fewer rivals in the way.
@@ -128,10 +135,15 @@ impl Fusion {
     fn visit(&mut self, visit: Visit, rng: &mut Rng, effort: &mut Effort) {
         let Visit { instant, breadth, .. } = visit;
         let is_partial = self.collect_offers(instant, BREADTHS[usize::from(breadth)]);
+        let offered = self.offers.len();
+        sort_offers(&mut self.offers);
         let matches = self.matches(instant, rng);
-        effort.spend(WORK_PER_BLOCK + WORK_PER_OFFER * (self.offers.len() + matches.len()) as Work);
+        effort.spend(
+            WORK_PER_BLOCK
+                + WORK_PER_OFFER * (offered / 3 + self.offers.len() + matches.len()) as Work,
+        );
 
-        let (accepted, mut refused) = (2.0 * f32::from_bits(visit.doubt), None);
+        let (accepted, mut refused) = (LENIENCE * f32::from_bits(visit.doubt), None);
         for (doubt, pair) in matches {
             let blocks = pair.into_iter().flat_map(|offer| {
                 let side = self.forest.at(instant, offer.side);
@@ -173,7 +185,7 @@ impl Fusion {
                 first += peers.len();
             }
         }
-        self.offers.sort_unstable_by_key(|offer| (offer.size, offer.side, offer.picks));
+
         is_partial
     }
 
