@@ -6,6 +6,7 @@
 
 mod arena;
 mod bound;
+mod bundle;
 mod effort;
 mod embedding;
 mod fusion;

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::{
+    bundle::bundle,
     effort::{Effort, Work},
     embedding::{Drawing, Embedder, Outlook, stack},
     instance::{Instance, Item, Piece},
@@ -11,7 +12,12 @@ use super::{
 };
 
 /// The fewest and the most items that are taken as the largest.
-const LARGEST: [f64; 2] = [8.0, 256.0];
+const LARGEST: [f64; 2] = [24.0, 360.0];
+/// Items are ranked by their size times some power of their length, up to this.
+const MAX_LENGTH_POWER: f64 = 0.6;
+/// The most by which the sizes of bundled items differ.
+const MAX_MISMATCH: f64 = 0.25;
+const SEARCH_WORK_PER_ITEM: Work = 2_000;
 const WORK_PER_ITEM: Work = 300;
 
 /// The best plan so far.
@@ -146,7 +152,7 @@ impl Placer {
         });
     }
 
-    /// Searches for the best plan of a few of the largest items, and sweeps the rest in round them.
+    /// Searches for the best plan of a few of the largest items, in bundles, and sweeps the rest in round them.
     pub(super) fn place_largest_first(&mut self, work: Work, turn: &mut Turn<'_>) {
         let Self { instance, best, .. } = self;
         let Instance { items, walls, .. } = &*instance;
@@ -155,7 +161,7 @@ impl Placer {
                 return false;
             }
             turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
-            let (length_power, [fewest, most]) = (turn.rng.f64(), LARGEST);
+            let (length_power, [fewest, most]) = (MAX_LENGTH_POWER * turn.rng.f64(), LARGEST);
             let count = (fewest * (most / fewest).powf(turn.rng.f64())) as usize;
             let mut order: Vec<u32> = (0..items.len() as u32).collect();
             order.sort_by_cached_key(|&id| {
@@ -164,18 +170,24 @@ impl Placer {
             });
             let (large, small) = order.split_at(count.min(items.len() / 2));
 
-            let mut first = Placer::new(subset(items, large, walls.clone()), turn);
+            let tolerance = MAX_MISMATCH * turn.rng.f64();
+            let (bundles, homes) =
+                bundle(subset(items, large, walls.clone()), tolerance, best.bound, turn.effort);
+            let mut first = Placer::new(bundles, turn);
             first.search(
                 best.peak,
-                work / 8,
+                (work / 8).min(SEARCH_WORK_PER_ITEM * items.len() as Work),
                 &mut Turn { goal: 0, rng: turn.rng, effort: turn.effort },
             );
             if first.best.peak >= best.peak {
                 return true;
             }
             let mut offsets = vec![0; items.len()];
-            large.iter().zip(first.best.offsets).for_each(|(&id, at)| offsets[id as usize] = at);
-            best.offer(instance, place_round(instance, offsets, [large, small], work / 16, turn));
+            large
+                .iter()
+                .zip(homes.expand(&first.best.offsets))
+                .for_each(|(&id, at)| offsets[id as usize] = at);
+            best.offer(instance, place_round(instance, offsets, [large, small], work / 32, turn));
             true
         });
     }

@@ -15,6 +15,9 @@ const LONGEST_TURN: Work = 40_000_000;
 /// Up to this many items, search is quickest.
 const FEW_ITEMS: usize = 16;
 
+/// More blocks of a large instance than this are too many to search all at once.
+const FEW_BLOCKS: usize = 400;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
     Sweep,
@@ -134,7 +137,7 @@ fn place_fused(
     work: Work,
     turn: &mut Turn<'_>,
 ) {
-    let is_small = placer.can_search();
+    let (is_small, before) = (placer.can_search(), fusion.as_deref().map(Fusion::len));
     let Placer { instance, best, .. } = placer;
     let fusion = match fusion {
         Some(fusion) => {
@@ -146,16 +149,23 @@ fn place_fused(
     if !is_small && !has_shrunk(fusion, instance.items.len()) {
         return;
     }
-    // A large instance gains more from undoing wrong matches than from placing their blocks well.
-    let work = if is_small { work } else { work / 4 };
+    // While a large instance still shrinks fast, placing its blocks well can wait.
+    let is_shrinking = before.is_none_or(|before| fusion.len() < before - before / 10);
+    let work = match (is_small, is_shrinking) {
+        (true, _) => work,
+        (false, true) => work / 4,
+        (false, false) => 3 * work,
+    };
     let stack = fusion.len() > 2 * fusion.stacks() || turn.rng.u8(..3) > 0;
     let (blocks, homes) = fusion.fused(instance, stack, turn.effort);
     let mut blocks = Placer::new(blocks, turn);
     blocks.sweep(work / 16, turn);
-    blocks.search(best.peak, work / 2, turn);
-    if !blocks.can_search() && turn.rng.bool() {
+    if is_small || blocks.instance.items.len() <= FEW_BLOCKS {
+        blocks.search(best.peak, work / 2, turn);
+    }
+    if !blocks.can_search() && turn.rng.u8(..5) == 0 {
         // The second pass is the first to have learnt anything.
-        (0..2).for_each(|_| blocks.sweep_in_rows(work, turn));
+        (0..2).for_each(|_| blocks.sweep_in_rows(work / 4, turn));
     } else {
         blocks.place_largest_first(work / 2, turn);
     }

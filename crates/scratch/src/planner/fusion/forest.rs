@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::planner::{
-    instance::{Instance, Item, Span, common_alignment, round_up},
+    instance::{Homes, Instance, Item, Span, common_alignment, round_up},
     offers::Side,
 };
 
@@ -11,6 +11,9 @@ use crate::planner::{
 pub(super) type BlockId = u32;
 
 const NOT_A_ROOT: u32 = u32::MAX;
+
+/// A stack that lasts one section is no taller than the busiest section divided by this.
+const BRIEF_STACKS: u64 = 64;
 
 struct Block {
     span: Span,
@@ -40,16 +43,6 @@ pub(super) struct Forest {
     alignment: u64,
     /// The items that take no part: those with gaps, or that the common alignment would pad.
     loose: Vec<usize>,
-}
-
-/// For each original item, the block that it is in and its offset within that.
-pub(in crate::planner) struct Homes(Vec<(usize, u64)>);
-
-impl Homes {
-    /// The original items' offsets, given those of the blocks.
-    pub(in crate::planner) fn expand(&self, offsets: &[u64]) -> Vec<u64> {
-        self.0.iter().map(|&(block, within)| offsets[block].saturating_add(within)).collect()
-    }
 }
 
 impl Forest {
@@ -180,10 +173,21 @@ impl Forest {
 
     pub(super) fn fused(&self, original: &Instance, stack: bool) -> (Instance, Homes) {
         let mut roots = self.roots.clone();
-        roots.sort_unstable_by_key(|&root| (self.span(root), root));
+        roots.sort_unstable_by_key(|&root| (self.span(root), !self.size(root), root));
         let (mut items, mut homes) = (Vec::new(), vec![(0, 0); original.items.len()]);
         let (mut pending, bytes) = (Vec::new(), |units: u64| units.saturating_mul(self.alignment));
-        for peers in roots.chunk_by(|&a, &b| stack && self.span(a) == self.span(b)) {
+        // Blocks of one section fit any hole there, which a tall stack of them would not.
+        let busiest = original.loads.iter().copied().max().unwrap_or(0);
+        let (tallest, mut height) = (busiest / self.alignment / BRIEF_STACKS, 0u64);
+        let is_stacked = |&a: &BlockId, &b: &BlockId| {
+            height = height.saturating_add(self.size(a));
+            let is_low =
+                self.span(a).sections().len() > 1 || height.saturating_add(self.size(b)) <= tallest;
+            let is_stacked = stack && self.span(a) == self.span(b) && is_low;
+            height = if is_stacked { height } else { 0 };
+            is_stacked
+        };
+        for peers in roots.chunk_by(is_stacked) {
             pending.push((peers, 0));
             while let Some((blocks, bottom)) = pending.pop() {
                 for stack in blocks.chunk_by(|&a, &b| self.span(a) == self.span(b)) {

@@ -11,10 +11,10 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use fastrand::Rng;
 
-use self::forest::{BlockId, Forest, Homes};
+use self::forest::{BlockId, Forest};
 use super::{
     effort::{Effort, Work},
-    instance::{Instance, Span},
+    instance::{Homes, Instance, Span},
     offers::{Offer, Side, offer_stacks, sort_offers},
 };
 
