@@ -9,6 +9,7 @@ mod bound;
 mod bundle;
 mod effort;
 mod embedding;
+mod fuser;
 mod fusion;
 mod instance;
 mod offers;
@@ -16,6 +17,7 @@ mod outcome;
 mod pairwise;
 mod placer;
 mod portfolio;
+mod rounds;
 mod search;
 mod sweep;
 

@@ -3,22 +3,13 @@
 use fastrand::Rng;
 
 use super::{
-    bundle::bundle,
     effort::{Effort, Work},
-    embedding::{Drawing, Embedder, Outlook, stack},
-    instance::{Instance, Item, Piece},
+    embedding::{Embedder, Outlook, stack},
+    instance::Instance,
+    rounds::place_found_first,
     search::{Outcome, Search},
     sweep::Sweeper,
 };
-
-/// The fewest and the most items that are taken as the largest.
-const LARGEST: [f64; 2] = [24.0, 360.0];
-/// Items are ranked by their size times some power of their length, up to this.
-const MAX_LENGTH_POWER: f64 = 0.6;
-/// The most by which the sizes of bundled items differ.
-const MAX_MISMATCH: f64 = 0.25;
-const SEARCH_WORK_PER_ITEM: Work = 2_000;
-const WORK_PER_ITEM: Work = 300;
 
 /// The best plan so far.
 pub(super) struct Best {
@@ -26,17 +17,20 @@ pub(super) struct Best {
     pub(super) peak: u64,
     /// It is proved that no plan is below this.
     pub(super) bound: u64,
+    /// The lowest peak that was offered, whether or not it was taken. Its reader resets it.
+    pub(super) offered: u64,
 }
 
 impl Best {
     pub(super) fn offer(&mut self, instance: &Instance, offsets: Vec<u64>) {
         let peak = instance.peak(&offsets);
+        self.offered = self.offered.min(peak);
         if peak < self.peak {
             (self.offsets, self.peak) = (offsets, peak);
         }
     }
 
-    fn meets(&self, goal: u64) -> bool {
+    pub(super) fn meets(&self, goal: u64) -> bool {
         self.peak <= goal.max(self.bound)
     }
 }
@@ -71,7 +65,7 @@ impl Placer {
     pub(super) fn new(instance: Instance, turn: &mut Turn<'_>) -> Self {
         let (mut sweeper, bound) = (Sweeper::new(&instance, turn.effort), instance.lower_bound());
         let offsets = sweeper.pass(&instance, bound, turn.rng, turn.effort);
-        let best = Best { peak: instance.peak(&offsets), offsets, bound };
+        let best = Best { peak: instance.peak(&offsets), offsets, bound, offered: u64::MAX };
         Self { search: Search::new(&instance), embedder: None, instance, sweeper, best }
     }
 
@@ -103,24 +97,9 @@ impl Placer {
         let Self { instance, best, embedder, .. } = self;
         let embedder = embedder.get_or_insert_with(|| Embedder::new(instance).into());
         turn.repeat(work, |turn| {
-            let items = &instance.items;
-            let Some(Drawing { order, lost }) = embedder.step(items, turn.rng, turn.effort) else {
-                return true;
-            };
-            best.offer(instance, stack(items, &order));
-            let (lost, found): (Vec<_>, Vec<_>) = order.iter().partition(|&&id| lost[id as usize]);
-            if !best.meets(turn.goal) && (1..items.len() / 3).contains(&lost.len()) {
-                turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
-                let offsets = stack(items, &found);
-                let is_low = |&id: &u32| {
-                    offsets[id as usize] < best.peak.saturating_sub(items[id as usize].size)
-                };
-                if found.iter().all(is_low) {
-                    best.offer(
-                        instance,
-                        place_round(instance, offsets, [&found, &lost], work / 8, turn),
-                    );
-                }
+            if let Some(drawing) = embedder.step(&instance.items, turn.rng, turn.effort) {
+                best.offer(instance, stack(&instance.items, &drawing.order));
+                place_found_first(instance, best, &drawing, work, turn);
             }
             !best.meets(turn.goal)
         });
@@ -151,69 +130,4 @@ impl Placer {
             true
         });
     }
-
-    /// Searches for the best plan of a few of the largest items, in bundles, and sweeps the rest in round them.
-    pub(super) fn place_largest_first(&mut self, work: Work, turn: &mut Turn<'_>) {
-        let Self { instance, best, .. } = self;
-        let Instance { items, walls, .. } = &*instance;
-        turn.repeat(work, |turn| {
-            if best.meets(turn.goal) || items.len() < 2 {
-                return false;
-            }
-            turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
-            let (length_power, [fewest, most]) = (MAX_LENGTH_POWER * turn.rng.f64(), LARGEST);
-            let count = (fewest * (most / fewest).powf(turn.rng.f64())) as usize;
-            let mut order: Vec<u32> = (0..items.len() as u32).collect();
-            order.sort_by_cached_key(|&id| {
-                let Item { span, size, .. } = items[id as usize];
-                !(size as f64 * (span.sections().len() as f64).powf(length_power)).to_bits()
-            });
-            let (large, small) = order.split_at(count.min(items.len() / 2));
-
-            let tolerance = MAX_MISMATCH * turn.rng.f64();
-            let (bundles, homes) =
-                bundle(subset(items, large, walls.clone()), tolerance, best.bound, turn.effort);
-            let mut first = Placer::new(bundles, turn);
-            first.search(
-                best.peak,
-                (work / 8).min(SEARCH_WORK_PER_ITEM * items.len() as Work),
-                &mut Turn { goal: 0, rng: turn.rng, effort: turn.effort },
-            );
-            if first.best.peak >= best.peak {
-                return true;
-            }
-            let mut offsets = vec![0; items.len()];
-            large
-                .iter()
-                .zip(homes.expand(&first.best.offsets))
-                .for_each(|(&id, at)| offsets[id as usize] = at);
-            best.offer(instance, place_round(instance, offsets, [large, small], work / 32, turn));
-            true
-        });
-    }
-}
-
-fn subset(items: &[Item], ids: &[u32], walls: Vec<Piece>) -> Instance {
-    Instance::new(ids.iter().map(|&id| items[id as usize].clone()).collect(), walls)
-}
-
-/// Keeps the offsets of the items that are `placed`, and sweeps the `rest` in round them.
-fn place_round(
-    instance: &Instance,
-    mut offsets: Vec<u64>,
-    [placed, rest]: [&[u32]; 2],
-    work: Work,
-    turn: &mut Turn<'_>,
-) -> Vec<u64> {
-    let Instance { items, walls, .. } = instance;
-    turn.effort.spend(WORK_PER_ITEM * placed.len() as Work);
-    let mut walls = walls.clone();
-    for &id in placed {
-        walls.extend(items[id as usize].pieces().map(|piece| piece.raised(offsets[id as usize])));
-    }
-    let mut placer = Placer::new(subset(items, rest, walls), turn);
-    placer.sweep(work, turn);
-
-    rest.iter().zip(placer.best.offsets).for_each(|(&id, offset)| offsets[id as usize] = offset);
-    offsets
 }

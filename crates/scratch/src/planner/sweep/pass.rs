@@ -15,7 +15,13 @@ use crate::planner::{
 const DEFERRALS_PER_ITEM: usize = 6;
 const EXTRA_DEFERRALS: usize = 400_000;
 
+/// How long a pass may go on with rows, and with putting items off once the effort is spent.
+const ROW_WORK_PER_ITEM: Work = 7_000;
+const OVERTIME_PER_ITEM: Work = 1_500;
+const EXTRA_OVERTIME: Work = 50_000_000;
 const WORK_PER_EVENT: Work = 250;
+/// With more pieces across the level than this, an event takes twice the work.
+const CACHED_PIECES: usize = 512;
 
 /// The indexes that every pass over one instance shares.
 pub(super) struct Indexes {
@@ -55,6 +61,7 @@ impl Indexes {
             rower,
             instance,
             order,
+            has_time_for_rows: true,
             indexes: self,
             level: 0,
             taken: BTreeMap::new(),
@@ -65,9 +72,8 @@ impl Indexes {
             abandoned: Vec::new(),
             work: 0,
         };
-        pass.run();
-        let Pass { mut offsets, mut abandoned, work, .. } = pass;
-        effort.spend(work);
+        pass.run(effort);
+        let Pass { mut offsets, mut abandoned, .. } = pass;
         if !abandoned.is_empty() {
             abandoned.sort_unstable();
             let ids: Vec<u32> = abandoned.iter().map(|&rank| order[rank as usize]).collect();
@@ -113,6 +119,7 @@ struct Pass<'a> {
     /// Each item's place in the order.
     ranks: Vec<u32>,
     rower: Option<&'a mut Rower>,
+    has_time_for_rows: bool,
     indexes: &'a mut Indexes,
     level: u64,
     /// The pieces that cross the level, by first section: their end, and their top.
@@ -126,7 +133,9 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn run(&mut self) {
+    fn run(&mut self, effort: &mut Effort) {
+        let (begun, items) = (effort.spent(), self.order.len() as Work);
+        let mut overtime = OVERTIME_PER_ITEM * items + EXTRA_OVERTIME;
         let mut changed = vec![Span { start: 0, end: self.instance.loads.len() as u32 }];
         loop {
             while let Some(&Reverse((level, event))) = self.events.peek()
@@ -143,6 +152,16 @@ impl Pass<'_> {
                     done = self.fill_around(done);
                 }
             }
+            let work = std::mem::take(&mut self.work);
+            effort.spend(work);
+            if effort.is_spent() {
+                overtime = overtime.saturating_sub(work);
+            }
+            if overtime == 0 {
+                self.deferrals_left = 0;
+            }
+            self.has_time_for_rows =
+                !effort.is_spent() && effort.spent() - begun < ROW_WORK_PER_ITEM * items;
             let Some(&Reverse((level, _))) = self.events.peek() else { return };
             self.level = level;
         }
@@ -150,7 +169,7 @@ impl Pass<'_> {
 
     /// Returns the span in which something new may fit.
     fn apply(&mut self, event: Event) -> Option<Span> {
-        self.work += WORK_PER_EVENT;
+        self.work += WORK_PER_EVENT << u32::from(self.taken.len() > CACHED_PIECES);
         match event {
             Event::Release(start) => self.taken.remove(&start).map(|(end, _)| Span { start, end }),
             Event::Wall(id) => {
@@ -205,7 +224,7 @@ impl Pass<'_> {
 
     /// The rower's row, last item first. It is empty only if a neighbour is worth waiting for.
     fn row(&mut self, free: Span) -> Option<Vec<u32>> {
-        let rower = self.rower.as_mut()?;
+        let rower = self.rower.as_mut().filter(|_| self.has_time_for_rows)?;
         let sides =
             [self.taken.range(..free.start).next_back(), self.taken.range(free.end..).next()];
         let height = |(_, &(_, top)): (_, &(u32, u64))| (top - self.level) as f32;

@@ -25,8 +25,8 @@ const SHARPNESS: f32 = 2.4;
 const SPIKE: [f32; 2] = [0.12, 0.05];
 
 const WORK_PER_ROW: Work = 100;
-const WORK_PER_SECTION: Work = 5;
-const WORK_PER_CANDIDATE: Work = 16;
+const WORK_PER_SECTION: Work = 6;
+const WORK_PER_CANDIDATE: Work = 8;
 const NONE: u32 = u32::MAX;
 
 /// An item that is waiting for its offset.
@@ -140,6 +140,7 @@ impl Rows {
                 if best.0 + own + 2.0 * unit * (TOUCHING + ALIKE + LEVEL) < there.best.0 {
                     continue;
                 }
+                *work += 4 * WORK_PER_CANDIDATE;
                 let (mut before, mut rival) = (best, here.latest);
                 if at == 0 {
                     before.0 = joint(sides[0], size);
@@ -152,7 +153,6 @@ impl Rows {
                 }
                 let (worth, id) = (before.0 + own, links.len() as u32);
                 if worth + unit * (ALIKE + LEVEL) > there.best.0 {
-                    *work += WORK_PER_CANDIDATE;
                     links.push(Link { worth, item, size, previous: before.1, rival: there.latest });
                     there.latest = id;
                     there.best = if worth > there.best.0 { (worth, id) } else { there.best };
