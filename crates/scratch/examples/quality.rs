@@ -16,26 +16,30 @@ use scratch::{Options, check, plan};
 
 use crate::workloads::{WORKLOADS, greedy_peak};
 
-/// The greedy planner takes quadratic time.
+/// The greedy planner takes quadratic time, so it also gets only the first seed.
 const MAX_GREEDY: usize = 150_000;
+const SEEDS: u64 = 3;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    writeln!(stdout(), "workload,buffers,percent_over,seconds,greedy_percent_over,greedy_seconds")?;
+    writeln!(stdout(), "workload,buffers,seed,planner,percent_over,seconds")?;
     for count in std::env::args().skip(1) {
         for (name, generate) in WORKLOADS {
-            let buffers = generate(count.parse()?, &mut Rng::with_seed(0));
-            let start = Instant::now();
-            let plan = plan(&buffers, &Options::default())?;
-            let figures = |peak: u64, since: Instant| {
-                let over = 100.0 * (peak - plan.lower_bound) as f64 / plan.lower_bound as f64;
-                format!("{over:.2},{:.3}", since.elapsed().as_secs_f64())
-            };
-            let ours = figures(plan.peak, start);
-            check(&buffers, &plan.offsets)?;
-            let start = Instant::now();
-            let greedy =
-                (buffers.len() <= MAX_GREEDY).then(|| figures(greedy_peak(&buffers), start));
-            writeln!(stdout(), "{name},{},{ours},{}", buffers.len(), greedy.unwrap_or(",".into()))?;
+            for seed in 0..SEEDS {
+                let buffers = generate(count.parse()?, &mut Rng::with_seed(seed));
+                let start = Instant::now();
+                let plan = plan(&buffers, &Options::default())?;
+                let report = |planner: &str, peak: u64, since: Instant| {
+                    let over = 100.0 * (peak - plan.lower_bound) as f64 / plan.lower_bound as f64;
+                    let (count, seconds) = (buffers.len(), since.elapsed().as_secs_f64());
+                    writeln!(stdout(), "{name},{count},{seed},{planner},{over:.2},{seconds:.3}")
+                };
+                report("scratch", plan.peak, start)?;
+                check(&buffers, &plan.offsets)?;
+                if seed == 0 && buffers.len() <= MAX_GREEDY {
+                    let start = Instant::now();
+                    report("greedy", greedy_peak(&buffers), start)?;
+                }
+            }
         }
     }
     Ok(())

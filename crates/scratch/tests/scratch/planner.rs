@@ -26,7 +26,7 @@ fn for_millis(millis: u64) -> Options {
 
 #[test]
 fn perfect_packings_are_found_again() {
-    let cuts = [("cut", 100), ("cut", 5000), ("cut_coarse", 1000)];
+    let cuts = [("cut", 100), ("cut", 5000), ("cut_coarse", 1000), ("cut_anywhere", 1000)];
     let uncut = [("pinwheels", 5000), ("interlocked", 5000), ("interlocked_busy", 2000)];
     for (name, count) in cuts.into_iter().chain(uncut) {
         let plan = checked(&workload(name, count, 1), &Options::default());
@@ -74,7 +74,7 @@ fn pinning_part_of_a_perfect_plan_keeps_it_within_reach() {
 
 #[test]
 fn plans_with_every_feature_are_valid() {
-    for seed in 0..24 {
+    for seed in 0..33 {
         let mut rng = Rng::with_seed(seed);
         let (_, generate) = WORKLOADS[seed as usize % WORKLOADS.len()];
         let mut buffers = generate(rng.usize(20..600), &mut rng);

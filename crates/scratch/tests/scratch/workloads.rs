@@ -8,13 +8,20 @@ use scratch::Buffer;
 /// A generator of about `count` buffers.
 pub(crate) type Workload = fn(count: usize, &mut Rng) -> Vec<Buffer>;
 
-pub(crate) const WORKLOADS: [(&str, Workload); 9] = [
+/// An area, a start, a length and a size.
+type Piece = (i64, i64, i64, i64);
+
+pub(crate) const WORKLOADS: [(&str, Workload); 11] = [
     ("cut", |count, rng| cut(count, 4 * count as i64, 1 << 24, rng)),
     ("cut_coarse", |count, rng| cut(count, 4096, 4096, rng)),
+    ("cut_anywhere", cut_anywhere),
     ("pinwheels", pinwheels),
-    ("interlocked", |count, rng| interlocked(count, 1, 1 << 20, rng)),
-    ("interlocked_busy", |count, rng| interlocked(count, 3, 1 << 12, rng)),
-    ("interlocked_coarse", |count, rng| interlocked(count, 1 + count.isqrt() / 10, 16, rng)),
+    ("interlocked", |count, rng| interlocked(count, count.isqrt(), 1, 1 << 20, rng)),
+    ("interlocked_busy", |count, rng| interlocked(count, count.isqrt(), 3, 1 << 12, rng)),
+    ("interlocked_coarse", |count, rng| {
+        interlocked(count, count.isqrt(), 1 + count.isqrt() / 10, 16, rng)
+    }),
+    ("interlocked_narrow", |count, rng| interlocked(count, 20, 2, 64, rng)),
     ("training", training),
     ("serving", serving),
     ("random", random),
@@ -29,13 +36,31 @@ fn cut(count: usize, duration: i64, bytes: i64, rng: &mut Rng) -> Vec<Buffer> {
         let in_time = size == 1 || (length > 1 && rng.bool());
         let whole = if in_time { length } else { size };
         let part = rng.i64((whole / 5).max(1)..=whole * 4 / 5);
-        let halves = match in_time {
-            true => [(start, part, size), (start + part, length - part, size)],
-            false => [(start, length, part), (start, length, size - part)],
-        };
-        pieces.extend(halves.map(|(start, length, size)| (length * size, start, length, size)));
+        pieces.extend(halves((0, start, length, size), in_time, part));
     }
     shuffled_pieces(pieces.into_iter(), rng)
+}
+
+/// The same, but any piece is cut at any point, so that giants lie among dust.
+fn cut_anywhere(count: usize, rng: &mut Rng) -> Vec<Buffer> {
+    let mut pieces = vec![(0, 0, 4 * count as i64, 1 << 24)];
+    while pieces.len() < count {
+        let (at, in_time) = (rng.usize(..pieces.len()), rng.bool());
+        let whole = if in_time { pieces[at].2 } else { pieces[at].3 };
+        if whole > 1 {
+            let piece = pieces.swap_remove(at);
+            pieces.extend(halves(piece, in_time, rng.i64(1..whole)));
+        }
+    }
+    shuffled_pieces(pieces.into_iter(), rng)
+}
+
+fn halves((_, start, length, size): Piece, in_time: bool, part: i64) -> [Piece; 2] {
+    let halves = match in_time {
+        true => [(start, part, size), (start + part, length - part, size)],
+        false => [(start, length, part), (start, length, size - part)],
+    };
+    halves.map(|(start, length, size)| (length * size, start, length, size))
 }
 
 /// A perfect packing: the largest piece becomes four that wheel round a fifth, again and again.
@@ -63,9 +88,16 @@ fn pinwheels(count: usize, rng: &mut Rng) -> Vec<Buffer> {
 }
 
 /// A perfect packing that no straight cut divides: a few neighbours in memory end and new buffers
-/// share out their bytes, up to `at_once` times an instant. Buffers take about `typical` bytes.
-fn interlocked(count: usize, at_once: usize, typical: u64, rng: &mut Rng) -> Vec<Buffer> {
-    let (crowd, mut buffers) = (count.isqrt().max(3), Vec::new());
+/// share out their bytes, up to `at_once` times an instant. About `crowd` buffers are live, of
+/// about `typical` bytes.
+fn interlocked(
+    count: usize,
+    crowd: usize,
+    at_once: usize,
+    typical: u64,
+    rng: &mut Rng,
+) -> Vec<Buffer> {
+    let (crowd, mut buffers) = (crowd.max(3), Vec::new());
     let mut live = vec![(0, typical); crowd];
     let mut ticks = at_once;
     while buffers.len() + live.len() < count {
@@ -134,11 +166,7 @@ fn random(count: usize, rng: &mut Rng) -> Vec<Buffer> {
     (0..count).map(buffer).collect()
 }
 
-/// The buffers of pieces that are an area, a start, a length and a size.
-fn shuffled_pieces(
-    pieces: impl Iterator<Item = (i64, i64, i64, i64)>,
-    rng: &mut Rng,
-) -> Vec<Buffer> {
+fn shuffled_pieces(pieces: impl Iterator<Item = Piece>, rng: &mut Rng) -> Vec<Buffer> {
     shuffled(pieces.map(|(_, at, length, size)| Buffer::new(at..at + length, size as u64)), rng)
 }
 
