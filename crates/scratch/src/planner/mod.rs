@@ -1,8 +1,8 @@
 //! Static planning: an offset for every buffer.
 //!
 //! Each policy gets an [`arena`], which falls into parts that do not meet in time. The highest part
-//! is lowered by a [`portfolio`] of methods built on [`sweep`], [`fusion`], [`embedding`] and
-//! [`search`].
+//! is lowered by a [`portfolio`] of methods built on [`sweep`], [`fusion`], [`embedding`],
+//! [`squeeze`] and [`search`].
 
 mod arena;
 mod bound;
@@ -19,6 +19,7 @@ mod placer;
 mod portfolio;
 mod rounds;
 mod search;
+mod squeeze;
 mod sweep;
 
 pub use self::outcome::{Blame, Fit, Options, Plan, PlanError};

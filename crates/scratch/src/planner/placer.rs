@@ -8,6 +8,7 @@ use super::{
     instance::Instance,
     rounds::place_found_first,
     search::{Outcome, Search},
+    squeeze::Squeeze,
     sweep::Sweeper,
 };
 
@@ -58,6 +59,7 @@ pub(super) struct Placer {
     sweeper: Sweeper,
     search: Option<Search>,
     embedder: Option<Box<Embedder>>,
+    squeeze: Option<Box<Squeeze>>,
 }
 
 impl Placer {
@@ -66,7 +68,14 @@ impl Placer {
         let (mut sweeper, bound) = (Sweeper::new(&instance, turn.effort), instance.lower_bound());
         let offsets = sweeper.pass(&instance, bound, turn.rng, turn.effort);
         let best = Best { peak: instance.peak(&offsets), offsets, bound, offered: u64::MAX };
-        Self { search: Search::new(&instance), embedder: None, instance, sweeper, best }
+        Self {
+            search: Search::new(&instance),
+            embedder: None,
+            squeeze: None,
+            instance,
+            sweeper,
+            best,
+        }
     }
 
     pub(super) fn can_search(&self) -> bool {
@@ -109,6 +118,15 @@ impl Placer {
     pub(super) fn outlook(&self, effort: &Effort) -> Outlook {
         let outlook = |embedder: &Embedder| embedder.outlook(self.instance.items.len(), effort);
         self.embedder.as_deref().map_or(Outlook::Good, outlook)
+    }
+
+    pub(super) fn squeeze(&mut self, work: Work, turn: &mut Turn<'_>) {
+        let Self { instance, best, squeeze, .. } = self;
+        let squeeze = squeeze.get_or_insert_with(|| Squeeze::new(instance).into());
+        turn.repeat(work, |turn| {
+            squeeze.step(instance, best, turn);
+            !best.meets(turn.goal)
+        });
     }
 
     /// Searches for a plan below both the best one and `ceiling`.

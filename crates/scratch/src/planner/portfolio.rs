@@ -9,6 +9,7 @@ use super::{
     instance::Instance,
     placer::{Best, Placer, Turn},
     rounds::place_largest_first,
+    squeeze::Squeeze,
 };
 
 const SHORTEST_TURN_PER_ITEM: Work = 1_000;
@@ -24,11 +25,19 @@ enum Method {
     Fusion,
     Embedding,
     Search,
+    Squeeze,
 }
 
 impl Method {
-    const ALL: [Self; 6] =
-        [Self::Sweep, Self::Rows, Self::LargestFirst, Self::Fusion, Self::Embedding, Self::Search];
+    const ALL: [Self; 7] = [
+        Self::Sweep,
+        Self::Rows,
+        Self::LargestFirst,
+        Self::Fusion,
+        Self::Embedding,
+        Self::Search,
+        Self::Squeeze,
+    ];
 }
 
 pub(super) struct Portfolio {
@@ -44,6 +53,7 @@ pub(super) struct Portfolio {
     /// Whether memory is nearly full most of the time, which is when sweeps waste most.
     is_dense: bool,
     can_embed: bool,
+    can_squeeze: bool,
 }
 
 impl Portfolio {
@@ -57,6 +67,7 @@ impl Portfolio {
         let mut lowest = [u64::MAX; _];
         lowest[Method::Sweep as usize] = placer.best.peak;
         Self {
+            can_squeeze: Squeeze::suits(&placer.instance, &placer.best),
             is_dense,
             can_embed,
             placer,
@@ -89,6 +100,7 @@ impl Portfolio {
             Method::LargestFirst => place_largest_first(&mut self.placer, work, turn),
             Method::Fusion => self.fuser.place(&mut self.placer, work, turn),
             Method::Embedding => self.placer.embed(work, turn),
+            Method::Squeeze => self.placer.squeeze(work, turn),
             Method::Search => self.placer.search(u64::MAX, work, turn),
         }
         // Even a turn that found nothing to do counts, so that planning always ends.
@@ -135,7 +147,11 @@ impl Portfolio {
                 Outlook::Open => 12,
                 Outlook::Poor => 1,
             },
+            (Method::Squeeze, _) if !self.can_squeeze || items <= FEW_ITEMS => 0,
+            (Method::Squeeze, _) if self.is_dense && self.placer.instance.walls.is_empty() => 16,
+            (Method::Squeeze, _) => 2,
             (Method::Search, _) if !can_search => 0,
+
             (Method::Search, _) if items <= FEW_ITEMS => 64,
             (Method::Search, _) => 6,
         };

@@ -22,7 +22,7 @@ use super::{
 /// A step takes time in proportion to the pieces, and a descent takes memory in their square.
 const MAX_PIECES: usize = 2048;
 /// Leaves room to add sizes in signed arithmetic without checks.
-const MAX_CAPACITY: u64 = 1 << 60;
+pub(super) const MAX_CAPACITY: u64 = 1 << 60;
 const MAX_DEAD_ENDS: usize = 1 << 20;
 const FAILURES_PER_RESTART: u64 = 25;
 
