@@ -124,10 +124,14 @@ impl Portfolio {
         let (items, can_search) = (self.placer.instance.items.len(), self.placer.can_search());
         let beats_sweeps = self.lowest[method as usize] < self.lowest[Method::Sweep as usize];
         let is_shrinking = self.fuser.is_shrinking;
+        let has_pins = !self.placer.instance.walls.is_empty();
         let promise = match (method, self.fuser.shrinkage(items)) {
             (Method::Sweep, _) if self.is_dense => 2,
             (Method::Sweep, _) => 8,
-            (Method::Rows, _) if items <= FEW_ITEMS => 0,
+            (Method::Rows | Method::Embedding | Method::Squeeze, _) if items <= FEW_ITEMS => 0,
+            (Method::Embedding, _) if !self.can_embed => 0,
+            (Method::Squeeze, _) if !self.can_squeeze => 0,
+            (Method::Rows | Method::Squeeze, _) if has_pins && can_search => 1,
             (Method::Rows, _) if self.trails(method) => 2,
             (Method::Rows, _) if self.is_dense && can_search => 6,
             (Method::Rows, _) if self.is_dense => 12,
@@ -141,17 +145,14 @@ impl Portfolio {
             }
             (Method::Fusion, _) if can_search => 8,
             (Method::Fusion, _) => 1,
-            (Method::Embedding, _) if !self.can_embed || items <= FEW_ITEMS => 0,
             (Method::Embedding, _) => match self.placer.outlook(effort) {
                 Outlook::Good => 96,
                 Outlook::Open => 12,
                 Outlook::Poor => 1,
             },
-            (Method::Squeeze, _) if !self.can_squeeze || items <= FEW_ITEMS => 0,
-            (Method::Squeeze, _) if self.is_dense && self.placer.instance.walls.is_empty() => 16,
+            (Method::Squeeze, _) if self.is_dense => 16,
             (Method::Squeeze, _) => 2,
             (Method::Search, _) if !can_search => 0,
-
             (Method::Search, _) if items <= FEW_ITEMS => 64,
             (Method::Search, _) => 6,
         };

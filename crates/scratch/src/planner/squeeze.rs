@@ -200,3 +200,27 @@ impl Squeeze {
 fn highest(item: &Item, ceiling: u64) -> u64 {
     (ceiling - item.size) / item.alignment * item.alignment
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tower_is_squeezed_into_a_pinwheel_round_a_wall() {
+        let span = |start, end| Span { start, end };
+        let arms = [(0, 2, 4), (2, 3, 6), (1, 3, 8), (0, 1, 10)];
+        let items = arms.map(|(start, end, size)| Item::solid(span(start, end), size, 2));
+        let instance =
+            Instance::new(items.into(), vec![Piece { span: span(1, 2), low: 4, high: 6 }]);
+        let mut best =
+            Best { offsets: vec![6, 10, 16, 24], peak: 34, bound: 14, offered: u64::MAX };
+        let mut squeeze = Squeeze::new(&instance);
+        let turn =
+            &mut Turn { goal: 14, rng: &mut Rng::with_seed(0), effort: &mut Effort::new(5, None) };
+        turn.repeat(Work::MAX, |turn| {
+            squeeze.step(&instance, &mut best, turn);
+            !best.meets(14)
+        });
+        assert_eq!(best.offsets, [0, 0, 6, 4]);
+    }
+}
