@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::planner::{effort::Work, offers::Side};
 
-/// These are odds, against two items being neighbours by chance. The pairs are for each [`Side`].
+// These are odds, against two items being neighbours by chance. A pair has one for each side.
+
 /// Items that the hints call neighbours, for each live item.
 const LINKED: [f32; 2] = [1.4, 2.0];
 /// Items that both sides call their neighbours, for each live item.

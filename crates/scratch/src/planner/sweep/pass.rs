@@ -14,7 +14,6 @@ use crate::planner::{
 /// How often a pass may put items off, for each item and in all, before it gives up on them.
 const DEFERRALS_PER_ITEM: usize = 6;
 const EXTRA_DEFERRALS: usize = 400_000;
-
 /// How long a pass may go on with rows, and with putting items off once the effort is spent.
 const ROW_WORK_PER_ITEM: Work = 7_000;
 const OVERTIME_PER_ITEM: Work = 1_500;
