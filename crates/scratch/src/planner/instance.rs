@@ -164,6 +164,11 @@ impl Instance {
         Self { items, walls, grain, loads: loads.collect() }
     }
 
+    /// The load of the busiest section.
+    pub(super) fn busiest(&self) -> u64 {
+        self.loads.iter().copied().max().unwrap_or(0)
+    }
+
     /// A peak that no plan is below: the highest wall, or the busiest section less the padding of
     /// its topmost piece.
     pub(super) fn lower_bound(&self) -> u64 {

@@ -100,3 +100,11 @@ pub(super) fn sort_offers(offers: &mut Vec<Offer>) {
         u128::from(offer.size) << 16 | (offer.side as u128) << 8 | u128::from(offer.picks)
     });
 }
+
+/// For each size that both sides offer, those offers of each [`Side`]. `offers` are sorted.
+pub(super) fn equally_tall(offers: &[Offer]) -> impl Iterator<Item = (&[Offer], &[Offer])> {
+    let sizes = offers.chunk_by(|a, b| a.size == b.size);
+    let sides =
+        sizes.map(|equal| equal.split_at(equal.partition_point(|o| o.side == Side::Ending)));
+    sides.filter(|(ending, starting)| !ending.is_empty() && !starting.is_empty())
+}

@@ -96,8 +96,13 @@ impl Placer {
     pub(super) fn sweep_in_rows(&mut self, work: Work, turn: &mut Turn<'_>) {
         let Self { instance, best, sweeper, .. } = self;
         turn.repeat(work, |Turn { goal, rng, effort }| {
-            let offsets = (!best.meets(*goal)).then(|| sweeper.pass_in_rows(instance, rng, effort));
-            offsets.flatten().map(|offsets| best.offer(instance, offsets)).is_some()
+            if !best.meets(*goal)
+                && let Some(offsets) = sweeper.pass_in_rows(instance, rng, effort)
+            {
+                best.offer(instance, offsets);
+                return true;
+            }
+            false
         });
     }
 

@@ -60,7 +60,7 @@ impl Portfolio {
     /// Makes a first plan, whatever effort is left.
     pub(super) fn new(instance: Instance, effort: &mut Effort) -> Self {
         let mut rng = Rng::with_seed(0);
-        let busiest = instance.loads.iter().copied().max().unwrap_or(0);
+        let busiest = instance.busiest();
         let full = instance.loads.iter().filter(|&&load| load >= busiest - busiest / 10).count();
         let (is_dense, can_embed) = (2 * full > instance.loads.len(), Embedder::suits(&instance));
         let placer = Placer::new(instance, &mut Turn { goal: 0, rng: &mut rng, effort });

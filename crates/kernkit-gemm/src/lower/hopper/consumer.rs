@@ -130,7 +130,6 @@ impl<'b> Consumer<'_, 'b> {
             k.push(Op::Fence(Fence::Matrix));
             for line in 0..config.lines {
                 let accumulate = if line == 0 { is_later } else { k.value(true) };
-
                 self.issue(stage, line, &targets, accumulate);
             }
             k.push(Op::Commit(Queue::Matrix));

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::planner::{
     effort::Work,
-    offers::{Offer, Side, offer_stacks, sort_offers},
+    offers::{Offer, Side, equally_tall, offer_stacks, sort_offers},
 };
 
 /// How many stacks are offered for each member, at each successive look.
@@ -141,9 +141,7 @@ impl Stacks {
     /// The members of equally tall stacks from the two sides, and where each pair is among them.
     fn pair(&self, members: usize) -> (Vec<usize>, Vec<Range<usize>>) {
         let (mut picks, mut bounds) = (Vec::new(), Vec::new());
-        for equal in self.offers.chunk_by(|a, b| a.size == b.size).filter(|equal| equal.len() > 1) {
-            let (ending, starting) =
-                equal.split_at(equal.partition_point(|o| o.side == Side::Ending));
+        for (ending, starting) in equally_tall(&self.offers) {
             for a in ending.iter().take(MAX_RIVALS) {
                 for b in starting.iter().take(MAX_RIVALS) {
                     let first = picks.len();

@@ -177,8 +177,7 @@ impl Forest {
         let (mut items, mut homes) = (Vec::new(), vec![(0, 0); original.items.len()]);
         let (mut pending, bytes) = (Vec::new(), |units: u64| units.saturating_mul(self.alignment));
         // Blocks of one section fit any hole there, which a tall stack of them would not.
-        let busiest = original.loads.iter().copied().max().unwrap_or(0);
-        let (tallest, mut height) = (busiest / self.alignment / BRIEF_STACKS, 0u64);
+        let (tallest, mut height) = (original.busiest() / self.alignment / BRIEF_STACKS, 0u64);
         let is_stacked = |&a: &BlockId, &b: &BlockId| {
             height = height.saturating_add(self.size(a));
             let is_low =

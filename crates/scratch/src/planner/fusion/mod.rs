@@ -15,7 +15,7 @@ use self::forest::{BlockId, Forest};
 use super::{
     effort::{Effort, Work},
     instance::{Homes, Instance, Span},
-    offers::{Offer, Side, offer_stacks, sort_offers},
+    offers::{Offer, Side, equally_tall, offer_stacks, sort_offers},
 };
 
 /// How many stacks are offered from blocks of one lifetime, at each successive look at an instant.
@@ -185,7 +185,6 @@ impl Fusion {
                 first += peers.len();
             }
         }
-
         is_partial
     }
 
@@ -196,14 +195,13 @@ impl Fusion {
             self.forest.span(self.forest.at(instant, offer.side)[offer.first as usize])
         };
         let mut matches = Vec::new();
-        for equal in self.offers.chunk_by(|a, b| a.size == b.size).filter(|equal| equal.len() > 1) {
-            let (ending, starting) =
-                equal.split_at(equal.partition_point(|o| o.side == Side::Ending));
+        for (ending, starting) in equally_tall(&self.offers) {
+            let rivals = (ending.len() + starting.len()).min(MAX_RIVALS) as i32 - 2;
             for &a in ending.iter().take(MAX_RIVALS) {
                 for &b in starting.iter().take(MAX_RIVALS) {
                     let mut doubt = crowding / a.size as f32
                         * DOUBT_PER_PICK.powi((a.picks + b.picks).into())
-                        * DOUBT_PER_RIVAL.powi(equal.len().min(MAX_RIVALS) as i32 - 2);
+                        * DOUBT_PER_RIVAL.powi(rivals);
                     if self.forest.has_root_over(span_of(a).hull(span_of(b))) {
                         doubt /= STACKABLE_TRUST;
                     }

@@ -142,7 +142,7 @@ impl Sweeper {
 
     fn begin_run(&mut self, instance: &Instance) {
         let Style { tightness_power, size_power, alignment_power, .. } = self.style;
-        let busiest = instance.loads.iter().copied().max().unwrap_or(1);
+        let busiest = instance.busiest();
         let slack = |load: u64| (busiest - load) as f64 / busiest as f64;
         let weight = |&load: &u64| (1.0 + 1000.0 * slack(load)).powi(-tightness_power);
         self.weights = instance.loads.iter().map(weight).collect();

@@ -53,10 +53,7 @@ impl Indexes {
         self.items.fill(order.iter().copied());
         self.walls.fill(0..instance.walls.len() as u32);
         let walls = (0..).zip(&instance.walls).map(|(id, wall)| (wall.low, Event::Wall(id)));
-        let mut ranks = vec![0; order.len()];
-        (0..).zip(order).for_each(|(rank, &id)| ranks[id as usize] = rank);
         let mut pass = Pass {
-            ranks,
             rower,
             instance,
             order,
@@ -115,8 +112,6 @@ enum Event {
 struct Pass<'a> {
     instance: &'a Instance,
     order: &'a [u32],
-    /// Each item's place in the order.
-    ranks: Vec<u32>,
     rower: Option<&'a mut Rower>,
     has_time_for_rows: bool,
     indexes: &'a mut Indexes,
@@ -179,7 +174,7 @@ impl Pass<'_> {
             }
             Event::Retry(rank) => {
                 let id = self.order[rank as usize];
-                self.set_waiting(id, true);
+                self.set_waiting(id, Some(rank));
                 let start = anchor(&self.instance.items[id as usize]).start;
                 Some(Span { start, end: start + 1 })
             }
@@ -199,19 +194,18 @@ impl Pass<'_> {
             if free.start < free.end
                 && let Some(rank) = self.indexes.items.best(free.start, free.end, &mut self.work)
             {
-                self.fill(free, self.order[rank as usize]);
+                self.fill(free, rank);
             }
         }
         end
     }
 
-    /// Places a row of items within `free`, or else `best`, and notes what may still be filled.
+    /// Places a row within `free`, or else the item of rank `best`, and notes what is left to fill.
     fn fill(&mut self, free: Span, best: u32) {
         let row = self.row(free);
         let (mut rest, mut may_fit) = (free, row.is_none());
-        for &id in row.as_deref().unwrap_or(&[best]) {
-            if self.offer(id) {
-                let anchor = anchor(&self.instance.items[id as usize]);
+        for &rank in row.as_deref().unwrap_or(&[best]) {
+            if let Some(anchor) = self.offer(rank) {
                 self.free.extend(may_fit.then_some(Span { start: anchor.end, ..rest }));
                 (rest.end, may_fit) = (anchor.start, row.is_none());
             } else {
@@ -221,7 +215,7 @@ impl Pass<'_> {
         self.free.extend(may_fit.then_some(rest));
     }
 
-    /// The rower's row, last item first. It is empty only if a neighbour is worth waiting for.
+    /// The rower's row. It is empty only if a neighbour is worth waiting for.
     fn row(&mut self, free: Span) -> Option<Vec<u32>> {
         let rower = self.rower.as_mut().filter(|_| self.has_time_for_rows)?;
         let sides =
@@ -232,16 +226,18 @@ impl Pass<'_> {
         (!row.is_empty() || !self.taken.is_empty()).then_some(row)
     }
 
-    fn set_waiting(&mut self, id: u32, is_waiting: bool) {
-        self.indexes.items.set(id, is_waiting.then(|| self.ranks[id as usize]));
-        self.rower.iter_mut().for_each(|rower| rower.set_waiting(id, is_waiting));
+    /// Makes an item a candidate of this rank, or no candidate.
+    fn set_waiting(&mut self, id: u32, rank: Option<u32>) {
+        self.indexes.items.set(id, rank);
+        self.rower.iter_mut().for_each(|rower| rower.set_waiting(id, rank.is_some()));
     }
 
-    /// Places an item whose anchor is free, or puts it off. Returns whether it was placed.
-    fn offer(&mut self, id: u32) -> bool {
-        let (item, rank) = (&self.instance.items[id as usize], self.ranks[id as usize]);
+    /// Places the item of this rank and returns its anchor, which must be free; or puts it off.
+    fn offer(&mut self, rank: u32) -> Option<Span> {
+        let id = self.order[rank as usize];
+        let item = &self.instance.items[id as usize];
         let offset = round_up(self.level, item.alignment);
-        self.set_waiting(id, false);
+        self.set_waiting(id, None);
         // At the end of the address space the plan is refused anyway.
         if !self.indexes.is_plain
             && self.level < u64::MAX
@@ -254,11 +250,11 @@ impl Pass<'_> {
                 }
                 None => self.abandoned.push(rank),
             }
-            return false;
+            return None;
         }
         self.offsets[id as usize] = offset;
         item.pieces().for_each(|piece| self.take(piece.raised(offset)));
-        true
+        Some(anchor(item))
     }
 
     /// The top of something in the way of `piece`.

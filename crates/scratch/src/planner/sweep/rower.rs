@@ -28,6 +28,8 @@ pub(super) struct Rower {
     rows: Rows,
     /// One for each item, at this pass's price.
     candidates: Vec<Candidate>,
+    /// Each item's place in this pass's order.
+    ranks: Vec<u32>,
     /// The logarithm of each item's first price.
     first_prices: Vec<f32>,
     /// For each section, the bytes that are still to come, and the top of those that have come.
@@ -69,6 +71,7 @@ impl Rower {
         Some(Self {
             rows: Rows::new(sections, size, length),
             candidates: (0..).zip(items).map(candidate).collect(),
+            ranks: vec![0; items.len()],
             first_prices: items.iter().map(first_price).collect(),
             loads: Vec::new(),
             tops: vec![0.0; sections],
@@ -93,6 +96,7 @@ impl Rower {
             let Candidate { span, price, .. } = self.candidates[item as usize];
             !(span.sections().len() as f32 * price).to_bits()
         });
+        (0..).zip(&order).for_each(|(rank, &item)| self.ranks[item as usize] = rank);
         order
     }
 
@@ -100,9 +104,10 @@ impl Rower {
         self.rows.set_waiting(self.candidates[item as usize], is_waiting);
     }
 
-    /// See [`Rows::best`].
+    /// The ranks of the items of [`Rows::best`].
     pub(super) fn row(&mut self, free: Span, sides: [f32; 2], work: &mut Work) -> Option<Vec<u32>> {
-        self.rows.best(free, &self.loads, sides, work)
+        let row = self.rows.best(free, &self.loads, sides, work)?;
+        Some(row.into_iter().map(|item| self.ranks[item as usize]).collect())
     }
 
     /// Notes that a piece of an item or a wall has its place.
