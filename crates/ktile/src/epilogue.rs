@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use kgraph::{DataType, Place, Target, signature::SHARED_ALIGN};
 
-use crate::{Distribution, GlobalTile, Kernel, Lifetime, Tile};
+use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
 
 /// Pairs whose operands are loaded before any of them is stored.
 const PAIRS_IN_FLIGHT: u32 = 8;
@@ -27,7 +27,7 @@ pub enum StoreMethod {
 
 impl StoreMethod {
     /// The shared memory of a wave whose rows have so many bytes.
-    pub fn wave_bytes(self, target: &Target, row_bytes: u32) -> u32 {
+    fn wave_bytes(self, target: &Target, row_bytes: u32) -> u32 {
         match self {
             Self::Direct => 0,
             Self::Shifted => shifted::ROWS * (row_bytes.min(shifted::MOST_BYTES) + 16),
@@ -98,6 +98,14 @@ impl Kernel {
             place: self.allocate("staging", all, align, lifetime) + self.wave() * bytes,
             bytes,
         }
+    }
+}
+
+impl Footprint<'_> {
+    /// With the buffers of [`Kernel::staging_for`].
+    pub fn staging(self, method: StoreMethod, row_bytes: u32, lifetime: Lifetime) -> Self {
+        let bytes = method.wave_bytes(self.target, row_bytes);
+        self.allocate(bytes.saturating_mul(self.workgroup.consumers), lifetime)
     }
 }
 

@@ -13,50 +13,10 @@ use kgraph::{
 };
 
 use crate::{
-    Alignment, Error, Global, Lifetime, Program, TileError,
-    memory::{self, Allocation},
+    Alignment, Error, Global, Lifetime, Program, TileError, Workgroup,
+    memory::{self, Allocation, BARRIER_BYTES},
     program::{Argument, Declared, MAX_SIZE, MAX_STRIDE},
 };
-
-/// What the producer's warpgroup keeps when it hands registers to the consumers.
-const PRODUCER_REGISTERS: u32 = 24;
-/// The most registers that a thread can be handed.
-const MOST_REGISTERS: u32 = 240;
-
-/// The waves of a workgroup (CTA), and its place on the GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Workgroup {
-    /// The waves that compute.
-    pub consumers: u32,
-    /// The waves after them, of which the first is the producer. To hand registers over, a whole warpgroup.
-    pub producers: u32,
-    /// The registers of each consumer and producer thread (`setmaxnreg`), if they trade.
-    pub registers: Option<[u32; 2]>,
-    /// The workgroups of a cluster.
-    pub cluster: u32,
-    /// The workgroups that must fit one multiprocessor.
-    pub occupancy: u32,
-}
-
-impl Workgroup {
-    /// So many consumers, alone.
-    pub const fn new(consumers: u32) -> Self {
-        Self { consumers, producers: 0, registers: None, cluster: 1, occupancy: 1 }
-    }
-
-    /// So many consumer warpgroups, which get the registers that a producer's does not need.
-    pub fn specialized(target: &Target, warpgroups: u32) -> Self {
-        let producers = target.warpgroup_waves;
-        let consumers = warpgroups.clamp(1, 1 << 16) * producers;
-        let waves = consumers + producers;
-        let at_start = target.registers / (waves * target.lanes) / 8 * 8;
-        let share = (at_start * waves).saturating_sub(PRODUCER_REGISTERS * producers) / consumers;
-        let share = Some(share.min(MOST_REGISTERS) / 8 * 8).filter(|&share| share > at_start);
-        let registers =
-            share.map(|share| [share, (at_start * waves - share * consumers) / producers / 8 * 8]);
-        Self { producers, registers, ..Self::new(consumers) }
-    }
-}
 
 /// A kernel under construction. It is also a [`Builder`], for all that tiles do not cover.
 ///
@@ -210,9 +170,15 @@ impl Kernel {
 
     /// Phase barriers that [`specialize`](Self::specialize) sets up, one for each count of arrivals.
     pub(crate) fn phase_barriers(&self, name: &str, arrivals: &[u32]) -> Place<'_> {
-        let place = self.allocate(name, 8 * arrivals.len() as u32, 8, Lifetime::Kernel);
-        let each =
-            (0_u32..).zip(arrivals).map(|(index, &count)| ((place + 8 * index).address(), count));
+        let place = self.allocate(
+            name,
+            BARRIER_BYTES * arrivals.len() as u32,
+            BARRIER_BYTES,
+            Lifetime::Kernel,
+        );
+        let each = (0_u32..)
+            .zip(arrivals)
+            .map(|(index, &count)| ((place + BARRIER_BYTES * index).address(), count));
         self.barriers.borrow_mut().extend(each);
         place
     }

@@ -42,18 +42,19 @@ mod tile;
 mod tma;
 mod transfer;
 mod vectors;
+mod workgroup;
 
 pub use distribution::{Distribution, MatrixScope};
 pub use epilogue::{Epilogue, Staging, StoreMethod};
 pub use error::{Error, TileError};
 pub use global::{Alignment, Global, GlobalTile};
-pub use kernel::{Kernel, Workgroup};
+pub use kernel::Kernel;
 pub use kgraph::{DataType, Target, Value, expr::Scalar};
 #[cfg(feature = "cuda")]
 pub use kgraph_cuda as cuda;
 #[cfg(feature = "sim")]
 pub use kgraph_sim as sim;
-pub use memory::{Lifetime, shared_bytes};
+pub use memory::{Footprint, Lifetime};
 pub use mma::{Fragments, Left, Product};
 pub use pipeline::{Pipeline, PipelineShape, Reader, Stage, Writer};
 #[cfg(feature = "cuda")]
@@ -67,6 +68,7 @@ pub use stream_k::StreamKScratch;
 pub use tile::{IntoTile, Registers, Tile};
 pub use tma::Multicast;
 pub use vectors::{Axis, Fetched, SharedVectors};
+pub use workgroup::Workgroup;
 
 #[cfg(all(doctest, feature = "cuda", feature = "sim"))]
 #[doc = include_str!("../../../docs/ktile.md")]

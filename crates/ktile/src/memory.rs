@@ -1,13 +1,19 @@
 //! Where each buffer lies in shared memory, and so whether all fit.
+//!
+//! `scratch` does not place them: its planner allocates and searches, and a selection sizes thousands
+//! of configurations. With three lifetimes, one stack for each is already the least memory.
 
 use std::cmp::Reverse;
 
 use kgraph::{
-    Place,
+    Place, Target,
     signature::{BufferId, Memory, Signature},
 };
 
-use crate::Kernel;
+use crate::{Kernel, Workgroup};
+
+/// The size and alignment of an mbarrier.
+pub(crate) const BARRIER_BYTES: u32 = 8;
 
 /// When a buffer is in use. Those of the main loop and of the epilogue share memory, so a barrier
 /// must part their accesses.
@@ -35,6 +41,7 @@ struct Ends([u32; 3]);
 
 impl Ends {
     /// The offset of one more buffer. Those that last throughout must come last.
+    #[inline]
     fn take(&mut self, bytes: u32, align: u32, lifetime: Lifetime) -> u32 {
         let start =
             if lifetime == Lifetime::Kernel { self.end() } else { self.0[lifetime as usize] };
@@ -43,24 +50,64 @@ impl Ends {
         offset
     }
 
+    #[inline]
     fn end(&self) -> u32 {
         self.0.into_iter().max().unwrap_or(0)
     }
 }
 
-/// The shared memory that a kernel with these buffers needs, without building it. Each size is a
-/// multiple of its buffer's alignment.
+/// The shared memory of a kernel's parts, without building the kernel or allocating. Each method adds
+/// what the declaration of its name does.
 ///
 /// ```
-/// use ktile::{Lifetime::*, shared_bytes};
+/// use ktile::{Footprint, Lifetime, StoreMethod, Target, Workgroup};
 ///
-/// assert_eq!(shared_bytes([(4096, MainLoop), (1024, Epilogue), (64, Kernel)]), 4160);
+/// let target = Target::SM_90A;
+/// let epilogue = Footprint::new(&target, Workgroup::specialized(&target, 2))
+///     .staging(StoreMethod::Tma(2), 0, Lifetime::Kernel);
+/// assert_eq!((1..=8).rfind(|&stages| epilogue.pipeline(stages, 48 << 10).fits()), Some(4));
 /// ```
-pub fn shared_bytes<const N: usize>(mut buffers: [(u32, Lifetime); N]) -> u32 {
-    let mut ends = Ends::default();
-    buffers.sort_unstable_by_key(|&(_, lifetime)| lifetime);
-    buffers.into_iter().for_each(|(bytes, lifetime)| _ = ends.take(bytes, 1, lifetime));
-    ends.end()
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint<'t> {
+    pub(crate) target: &'t Target,
+    pub(crate) workgroup: Workgroup,
+    /// By lifetime.
+    bytes: [u32; 3],
+}
+
+impl<'t> Footprint<'t> {
+    /// That of an empty kernel.
+    pub fn new(target: &'t Target, workgroup: Workgroup) -> Self {
+        Self { target, workgroup, bytes: [0; 3] }
+    }
+
+    /// With a buffer of [`Kernel::allocate`], whose size is a multiple of its alignment.
+    #[inline]
+    pub fn allocate(mut self, bytes: u32, lifetime: Lifetime) -> Self {
+        self.bytes[lifetime as usize] = self.bytes[lifetime as usize].saturating_add(bytes);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn barriers(self, count: u32) -> Self {
+        self.allocate(count.saturating_mul(BARRIER_BYTES), Lifetime::Kernel)
+    }
+
+    /// All that the parts need.
+    #[inline]
+    pub fn bytes(&self) -> u32 {
+        let mut ends = Ends::default();
+        for lifetime in [Lifetime::MainLoop, Lifetime::Epilogue, Lifetime::Kernel] {
+            ends.take(self.bytes[lifetime as usize], 1, lifetime);
+        }
+        ends.end()
+    }
+
+    /// Whether that is within the workgroup's [capacity](Workgroup::shared_capacity).
+    #[inline]
+    pub fn fits(&self) -> bool {
+        self.bytes() <= self.workgroup.shared_capacity(self.target)
+    }
 }
 
 impl Kernel {

@@ -4,7 +4,9 @@ use kgraph::{
     Op, Operand, Place, Source, Value, expr::VarId, op::MemoryScope, signature::SHARED_ALIGN,
 };
 
-use crate::{GlobalTile, Kernel, Lifetime, Multicast, Shared, SharedLayout};
+use crate::{
+    Footprint, GlobalTile, Kernel, Lifetime, Multicast, Shared, SharedLayout, memory::BARRIER_BYTES,
+};
 
 /// Stages of `N` tiles each. A stage has an mbarrier that says "full" and one that says "empty".
 #[derive(Clone, Copy)]
@@ -98,6 +100,15 @@ impl Kernel {
     }
 }
 
+impl Footprint<'_> {
+    /// With a [pipeline](Kernel::byte_pipeline) and its mbarriers.
+    #[inline]
+    pub fn pipeline(self, stages: u32, stage_bytes: u32) -> Self {
+        self.barriers(stages.saturating_mul(2))
+            .allocate(stage_bytes.saturating_mul(stages), Lifetime::Kernel)
+    }
+}
+
 impl<'k, const N: usize> Pipeline<'k, N> {
     /// Call it once, at the start of the producer.
     pub fn writer(self) -> Writer<'k, N> {
@@ -162,11 +173,11 @@ impl<'k> Stage<'k> {
     }
 
     fn full(self) -> Place<'k> {
-        self.pipeline.barriers + self.index * 8
+        self.pipeline.barriers + self.index * BARRIER_BYTES
     }
 
     fn empty(self) -> Place<'k> {
-        self.pipeline.barriers + (self.index + self.pipeline.shape.stages) * 8
+        self.pipeline.barriers + (self.index + self.pipeline.shape.stages) * BARRIER_BYTES
     }
 }
 

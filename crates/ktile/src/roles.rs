@@ -7,7 +7,8 @@ use kgraph::{
 };
 
 use crate::{
-    Kernel, Workgroup,
+    Footprint, Kernel, Workgroup,
+    memory::BARRIER_BYTES,
     pipeline::{arrive, wait},
 };
 
@@ -96,12 +97,19 @@ impl Kernel {
     /// Declares turns for the consumer warpgroups, so that one multiplies while the others do the rest.
     pub fn ping_pong(&self) -> PingPong<'_> {
         let group = self.target().warpgroup_waves;
-        let groups = self.workgroup.consumers.div_ceil(group);
+        let groups = self.workgroup.warpgroups(&self.target());
         PingPong {
             k: self,
             barriers: self.phase_barriers("turns", &vec![group; groups as usize]),
             groups,
         }
+    }
+}
+
+impl Footprint<'_> {
+    /// With the mbarriers of [`Kernel::ping_pong`].
+    pub fn ping_pong(self) -> Self {
+        self.barriers(self.workgroup.warpgroups(self.target))
     }
 }
 
@@ -126,7 +134,8 @@ impl<'k> PingPong<'k> {
     /// Call it once, at the start of the consumers. The first warpgroup has the first turn.
     pub fn join(self) -> Turn<'k> {
         let (k, group) = (self.k, self.k.wave() / self.k.target().warpgroup_waves);
-        let [own, next] = [group, (group + 1) % self.groups].map(|group| self.barriers + group * 8);
+        let [own, next] =
+            [group, (group + 1) % self.groups].map(|group| self.barriers + group * BARRIER_BYTES);
         Turn { k, own, next, phase: k.var("turn", group.equals(0).select(1, 0)) }
     }
 }

@@ -5,7 +5,7 @@
 
 use kgraph::{Op, Place, Target, Type, Value};
 
-use crate::{Distribution, GlobalTile, Kernel, Lifetime, Tile};
+use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
 
 /// The sums that a lane has of one fragment.
 const FRAGMENT_VALUES: u32 = 4;
@@ -32,9 +32,17 @@ impl<'k> Distribution<'k> {
     }
 }
 
+impl Footprint<'_> {
+    /// With the buffer of [`Distribution::split_k`], for tiles of so many sums in each thread.
+    pub fn split_k(self, sums: u32, tiles: u32) -> Self {
+        let bytes = SplitK::wave_bytes(self.target, self.workgroup.cluster, sums, tiles);
+        self.allocate(bytes.saturating_mul(self.workgroup.consumers), Lifetime::Kernel)
+    }
+}
+
 impl<'k> SplitK<'k> {
     /// What each consumer wave needs, in a cluster of `parts`, for tiles of so many sums in each thread.
-    pub fn wave_bytes(target: &Target, parts: u32, sums: u32, tiles: u32) -> u32 {
+    fn wave_bytes(target: &Target, parts: u32, sums: u32, tiles: u32) -> u32 {
         let fragments = (sums / FRAGMENT_VALUES).div_ceil(parts.max(1));
         [parts, tiles, 4 * FRAGMENT_VALUES, target.lanes]
             .into_iter()

@@ -2,7 +2,7 @@
 
 use kgraph::{Place, Type, Value};
 
-use crate::{Distribution, GlobalTile, Kernel, Lifetime, Tile};
+use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
 
 /// What a vector has a value for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,9 +44,22 @@ impl Kernel {
     }
 }
 
+impl Footprint<'_> {
+    /// With the copies of [`Kernel::shared_vectors`].
+    pub fn shared_vectors(
+        self,
+        shape: [u32; 2],
+        axes: impl IntoIterator<Item = Axis>,
+        waves: u32,
+    ) -> Self {
+        let copies = self.workgroup.consumers.div_ceil(waves.max(1));
+        self.allocate(SharedVectors::bytes(shape, axes).saturating_mul(copies), Lifetime::Kernel)
+    }
+}
+
 impl<'k> SharedVectors<'k> {
     /// The size of one copy.
-    pub fn bytes(shape: [u32; 2], axes: impl IntoIterator<Item = Axis>) -> u32 {
+    fn bytes(shape: [u32; 2], axes: impl IntoIterator<Item = Axis>) -> u32 {
         axes.into_iter().fold(0, |bytes: u32, axis| {
             bytes.saturating_add(shape[axis as usize].saturating_mul(4))
         })

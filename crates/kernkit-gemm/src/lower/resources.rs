@@ -2,21 +2,19 @@
 
 use std::ops::Range;
 
-use ktile::{
-    Lifetime, SharedVectors, SplitK, StoreMethod, StreamKScratch, Workgroup, shared_bytes,
-};
+use ktile::{Footprint, Lifetime, StoreMethod, StreamKScratch, Workgroup};
 
 use super::{GemmSpec, spec::Access};
 use crate::{Cluster, Config, Store, command::CLASSES};
 
 /// The bytes along k of a k-block: the widest swizzle.
 pub(crate) const K_BLOCK_BYTES: u32 = 128;
-/// Shared memory that the system takes for each workgroup.
-const RESERVED_BYTES: u32 = 1024;
 /// Registers that each thread needs beside its accumulators.
 const WORKING_REGISTERS: u32 = 40;
 /// And for the pieces in flight of a matrix operand of the epilogue, or of Stream-K's partial sums.
 const OPERAND_REGISTERS: u32 = 12;
+/// What a producer keeps under Stream-K's schedule, or beside three consumer warpgroups.
+const AMPLE_PRODUCER_REGISTERS: u32 = 40;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Resources {
@@ -53,42 +51,32 @@ impl Resources {
         let ([rows, columns], products) = (config.tile, spec.products.len() as u32);
         let consumers = config.tile_waves() * config.ping_pong_consumers;
         let each = rows * columns / (config.tile_waves() * target.lanes);
-        let (budgets, fits_registers) = registers(spec, config, consumers, each * products);
-        let producers =
-            if budgets.is_some() { target.warpgroup_waves } else { is_asynchronous.into() };
-        let (cluster, occupancy) = (config.cluster.size(), config.occupancy);
+        let (workgroup, fits_registers) = workgroup(spec, config, consumers, each * products);
 
         let stage_bytes =
             (rows * spec.row_bytes(0) + columns * spec.row_bytes(1)) * config.k_blocks;
-        let staging = store_method(config)
-            .wave_bytes(target, columns / config.waves[1] * spec.output.element.bytes());
+        let row_bytes = columns / config.waves[1] * spec.output.element.bytes();
         let vector_waves = if is_asynchronous { target.warpgroup_waves } else { consumers };
-        let vectors = SharedVectors::bytes(
-            config.tile,
-            spec.epilogue_operands.iter().filter_map(Access::axis),
-        );
-        let is_split = matches!(config.cluster, Cluster::Split(_));
-        let split_k =
-            if is_split { SplitK::wave_bytes(target, cluster, each, products) } else { 0 };
-        // Two mbarriers for each stage, and two for the turns.
-        let barriers = if is_asynchronous { 16 * (config.stages + 1) } else { 0 };
-        let capacity = (target.shared_bytes + RESERVED_BYTES) / occupancy - RESERVED_BYTES;
-        let fits = |stages: &u32| {
-            let others = vectors * consumers / vector_waves + split_k * consumers + barriers;
-            let buffers = [
-                (stages * stage_bytes, Lifetime::MainLoop),
-                (staging * consumers, staging_lifetime(spec)),
-                (others, Lifetime::Kernel),
-            ];
-            shared_bytes(buffers) <= capacity
+        let axes = spec.epilogue_operands.iter().filter_map(Access::axis);
+        let mut others = Footprint::new(target, workgroup)
+            .staging(store_method(config), row_bytes, staging_lifetime(spec))
+            .shared_vectors(config.tile, axes, vector_waves);
+        if matches!(config.cluster, Cluster::Split(_)) {
+            others = others.split_k(each, products);
+        }
+        if config.ping_pong_consumers > 1 {
+            others = others.ping_pong();
+        }
+        let fits = |&stages: &u32| match is_asynchronous {
+            true => others.pipeline(stages, stage_bytes).fits(),
+            false => others.allocate(stages * stage_bytes, Lifetime::MainLoop).fits(),
         };
-        let most =
-            capacity.checked_div(stage_bytes).map_or(config.stages, |most| most.min(config.stages));
-        let stages = (1..=most).rfind(fits).unwrap_or(0);
+        let most = workgroup.shared_capacity(target).checked_div(stage_bytes).unwrap_or(u32::MAX);
+        let stages = (1..=most.min(config.stages)).rfind(fits).unwrap_or(0);
 
         let loads = epilogue_loads(spec, config, stage_bytes, stages);
         Self {
-            workgroup: Workgroup { consumers, producers, registers: budgets, cluster, occupancy },
+            workgroup,
             fits_registers,
             sums: each * products,
             step: config.k_blocks * K_BLOCK_BYTES / spec.element().bytes(),
@@ -121,37 +109,36 @@ impl Resources {
     }
 }
 
-/// The register budgets, if consumers need the producer's, and whether they then have enough.
-fn registers(
+/// The workgroup, which trades registers if the consumers need that, and whether they have enough.
+fn workgroup(
     spec: &GemmSpec,
     config: &Config,
     consumers: u32,
     accumulators: u32,
-) -> (Option<[u32; 2]>, bool) {
-    let group = spec.target.warpgroup_waves;
-    // A quarter of the register file serves every fourth wave.
-    let share = |waves: u32| (512 / (waves * config.occupancy).div_ceil(group)).min(255) / 8 * 8;
+) -> (Workgroup, bool) {
+    let (target, cluster, occupancy) = (&spec.target, config.cluster.size(), config.occupancy);
+    let producers = spec.is_asynchronous().into();
+    let plain = Workgroup { consumers, producers, registers: None, cluster, occupancy };
+    let share = plain.launch_registers(target);
     if !spec.is_asynchronous() {
         let sums = if spec.is_fma() { 2 * accumulators + WORKING_REGISTERS } else { accumulators };
-        return (None, sums + 2 * WORKING_REGISTERS <= share(consumers));
+        return (plain, sums + 2 * WORKING_REGISTERS <= share);
     }
     let partial_sums = if spec.promotes() { config.tile[1] / 2 } else { 0 };
     let matrices =
         spec.epilogue_operands.iter().filter(|addend| addend.varies == [true; 2]).count() as u32;
     let in_flight = OPERAND_REGISTERS * (matrices.min(2) + u32::from(config.stream));
     let needed = accumulators + partial_sums + WORKING_REGISTERS + in_flight;
-    let budgets = match (consumers / group, config.occupancy) {
-        _ if needed + WORKING_REGISTERS / 2 <= share(consumers + 1) => None,
-        (2, 1) if config.stream => Some([232, 40]),
-        (2, 1) => Some([240, 24]),
-        (3, 1) => Some([152, 56]),
-        _ => None,
+    let workgroup = match (consumers / target.warpgroup_waves, occupancy) {
+        _ if needed + WORKING_REGISTERS / 2 <= share => plain,
+        (2, 1) if !config.stream => plain.with_trade(target, Workgroup::LEAST_PRODUCER_REGISTERS),
+        (2 | 3, 1) => plain.with_trade(target, AMPLE_PRODUCER_REGISTERS),
+        _ => plain,
     };
-    // The assembler holds each instruction to the share that the launch gives.
-    let launch = share(consumers + if budgets.is_some() { group } else { 1 });
-    let widest =
-        (config.tile[1] * spec.products.len() as u32).min(spec.target.max_matrix_columns()) / 2;
-    (budgets, needed <= budgets.map_or(launch, |[consumer, _]| consumer) && widest + 32 <= launch)
+    let widest = (config.tile[1] * spec.products.len() as u32).min(target.max_matrix_columns()) / 2;
+    let fits = needed <= workgroup.consumer_registers(target)
+        && widest + 32 <= workgroup.launch_registers(target);
+    (workgroup, fits)
 }
 
 pub(super) fn store_method(config: &Config) -> StoreMethod {
