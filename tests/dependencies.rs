@@ -14,10 +14,7 @@ const RULES: [(&str, &[&str]); 10] = [
     ("kgraph-sim", &["kgraph"]),
     ("kgraph-ptx", &["kgraph"]),
     ("kgraph-cuda", &["kgraph", "kgraph-ptx"]),
-    (
-        "ktile",
-        &["core-types", "kgraph", "kgraph-cuda", "kgraph-ptx", "kgraph-sim", "layout", "scratch"],
-    ),
+    ("ktile", &["kgraph", "kgraph-cuda", "kgraph-ptx", "kgraph-sim", "layout", "scratch"]),
 ];
 
 #[test]

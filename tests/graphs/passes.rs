@@ -25,8 +25,9 @@ fn buffers(b: &Builder) -> (Place<'_>, Place<'_>) {
 fn count(graph: &KernelGraph, owner: ControlTag, wanted: fn(&Op) -> bool) -> usize {
     let schedule = graph.control.schedule().unwrap();
     schedule
-        .contents(owner, Region::Body)
+        .region(owner, Region::Body)
         .iter()
+        .flat_map(|&tag| schedule.subtree(tag))
         .filter(|&&tag| wanted(&graph.control[tag]))
         .count()
 }

@@ -30,7 +30,7 @@ struct Binary {
 
 /// One node of an [`Expr`], its operands already folded to `T`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Term<'a, T> {
+enum Term<'a, T> {
     /// A literal.
     Constant(i64),
     /// A named unknown.
@@ -147,7 +147,7 @@ impl Expr {
     }
 
     /// Translates the expression, operands first. A shared operation is visited once.
-    pub fn try_fold<'a, T: Clone, E>(
+    fn try_fold<'a, T: Clone, E>(
         &'a self,
         mut visit: impl FnMut(Term<'a, T>) -> Result<T, E>,
     ) -> Result<T, E> {

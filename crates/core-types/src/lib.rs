@@ -14,10 +14,12 @@ extern crate alloc;
 
 mod data_type;
 mod expr;
+mod integer;
 #[cfg(feature = "table")]
 pub mod table;
 mod tag;
 
 pub use data_type::{DataType, UnknownDataType};
-pub use expr::{BinaryOp, EvalError, Expr, Term};
+pub use expr::{BinaryOp, EvalError, Expr};
+pub use integer::Integer;
 pub use tag::OperationTag;

@@ -65,7 +65,7 @@ pub fn print(graph: &KernelGraph) -> Result<Module, Error> {
         return Err(Error::Target(graph.target.name));
     }
     let schedule = graph.control.schedule()?;
-    let raises = register_raises(graph, &schedule).map_err(|v| Error::Budget(v.located(graph)))?;
+    let raises = register_raises(graph, &schedule).map_err(Error::Budget)?;
     let mut printer = printer::Printer::new(graph, raises.into_iter().collect());
     printer.walk(&schedule);
     Ok(printer.finish())

@@ -77,7 +77,7 @@ impl<I: Id, T> IdVec<I, T> {
     }
 
     /// The item, if `id` is in this vector.
-    pub fn get(&self, id: I) -> Option<&T> {
+    pub(crate) fn get(&self, id: I) -> Option<&T> {
         self.0.get(id.index())
     }
 

@@ -426,7 +426,7 @@ impl Swizzle {
 
     /// Where a byte goes, both counted from the start of the workgroup's shared memory.
     #[inline]
-    pub const fn apply(self, address: u32) -> u32 {
+    pub(crate) const fn apply(self, address: u32) -> u32 {
         address ^ ((address >> 3) & (self.width() - 16))
     }
 }

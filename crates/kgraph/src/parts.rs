@@ -123,7 +123,7 @@ impl Op {
         visit!(self, expr, address);
     }
 
-    /// Visits every address. The global side of a tensor copy is its [`tile`](Self::tile).
+    /// Visits every address. The global side of a tensor copy is a [`Tile`], and is not visited.
     pub fn for_each_address(&self, mut visit: impl FnMut(&Address, Access)) {
         let expr = |_| ();
         visit!(self, expr, visit);
@@ -150,7 +150,7 @@ impl Op {
     }
 
     /// The tile that it reads or writes.
-    pub fn tile(&self) -> Option<(&Tile, Access)> {
+    pub(crate) fn tile(&self) -> Option<(&Tile, Access)> {
         match self {
             Self::TensorLoad { from, .. } => Some((from, Access::Read)),
             Self::TensorStore { to, .. } => Some((to, Access::Write)),
@@ -198,7 +198,7 @@ impl Op {
     }
 
     /// The queue on which it starts work.
-    pub fn queue(&self) -> Option<Queue> {
+    pub(crate) fn queue(&self) -> Option<Queue> {
         match self {
             Self::Matrix { .. } if self.is_async_product() => Some(Queue::Matrix),
             Self::CopyAsync { .. } => Some(Queue::Copy),

@@ -141,11 +141,6 @@ impl Target {
         rows.map(|row| [row.shape.m / row.waves.max(1), row.shape.n]).min().unwrap_or_default()
     }
 
-    /// The most columns that one matrix instruction has.
-    pub fn max_matrix_columns(&self) -> u32 {
-        self.matrix_instructions.iter().map(|row| row.max_n).max().unwrap_or(0)
-    }
-
     /// Whether the target has `feature`.
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)

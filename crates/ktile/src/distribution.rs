@@ -257,14 +257,5 @@ fn fits(k: &Kernel, shape: [u32; 2], unit: [u32; 2]) -> bool {
 
 /// The row and column of this lane's first element in a fragment.
 fn lane_position<'k>(k: &'k Kernel, fragment: &Fragment) -> [Value<'k>; 2] {
-    [0, 1].map(|axis| apply(k.lane(), |lane| fragment.position_expr(lane, 0)[axis].clone()))
-}
-
-/// An index expression from `layout`, of one value.
-pub(crate) fn apply<'k>(
-    value: Value<'k>,
-    index: impl FnOnce(core_types::Expr) -> core_types::Expr,
-) -> Value<'k> {
-    let index = index(core_types::Expr::symbol("x"));
-    value.builder().import(&index, |_| Some(value)).expect("every symbol is bound")
+    fragment.position_expr(k.lane(), k.value(0))
 }

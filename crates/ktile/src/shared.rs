@@ -6,7 +6,7 @@ use kgraph::{
     signature::SHARED_ALIGN,
 };
 
-use crate::{Kernel, Lifetime, distribution::apply};
+use crate::{Kernel, Lifetime};
 
 /// The rows after which every swizzle repeats.
 const SWIZZLE_ROWS: u32 = 8;
@@ -140,7 +140,7 @@ impl<'k> Shared<'k> {
         self.place
             + base[1] / columns * (self.layout.shape[0] * width)
             + base[0] * width
-            + apply(within, |offset| swizzle.apply_expr(offset))
+            + swizzle.apply_expr(within)
     }
 
     /// The row that this lane addresses when `ldmatrix` or `stmatrix` moves 16 x 16 elements.

@@ -1,6 +1,6 @@
-//! Layouts as index expressions of symbolic coordinates.
+//! Layouts as index expressions of symbolic coordinates, in the caller's own [`Integer`] type.
 
-use core_types::Expr;
+use core_types::Integer;
 
 use crate::{Error, Fragment, Leaf, Swizzle, SwizzledLayout, TileLayout, tile::count};
 
@@ -16,14 +16,15 @@ impl TileLayout {
     /// assert_eq!(offset.to_string(), "((row * 2) + 17)");
     /// # Ok::<(), layout::Error>(())
     /// ```
-    pub fn index_expr(&self, coord: &[Expr]) -> Result<Expr, Error> {
-        let mut sum = Sum::new();
+    pub fn index_expr<I: Integer>(&self, coord: &[I]) -> Result<I, Error> {
+        let wrong_rank = || Error::Rank { given: coord.len(), rank: self.rank() };
+        let mut sum = Sum::new(coord.first().ok_or_else(wrong_rank)?);
         match coord {
             [index] => sum.add_mode(self.leaves(), index),
             _ if coord.len() == self.rank() => {
                 self.root().modes().zip(coord).for_each(|(mode, at)| sum.add_mode(mode.leaves, at));
             }
-            _ => return Err(Error::Rank { given: coord.len(), rank: self.rank() }),
+            _ => return Err(wrong_rank()),
         }
         Ok(sum.finish())
     }
@@ -31,7 +32,7 @@ impl TileLayout {
 
 impl Swizzle {
     /// [`apply`](Self::apply) for a symbolic offset.
-    pub fn apply_expr(&self, offset: Expr) -> Expr {
+    pub fn apply_expr<I: Integer>(&self, offset: I) -> I {
         self.steps().iter().fold(offset, |offset, step| {
             let source = offset.clone() & step.source_mask();
             let distance = 1 << step.shift.unsigned_abs();
@@ -42,8 +43,10 @@ impl Swizzle {
 
 impl SwizzledLayout {
     /// As [`TileLayout::index_expr`].
-    pub fn index_expr(&self, coord: &[Expr]) -> Result<Expr, Error> {
-        Ok(self.swizzle.apply_expr(self.layout.index_expr(coord)? + self.base))
+    pub fn index_expr<I: Integer>(&self, coord: &[I]) -> Result<I, Error> {
+        let offset = self.layout.index_expr(coord)?;
+        let base = offset.constant(self.base);
+        Ok(self.swizzle.apply_expr(offset + base))
     }
 }
 
@@ -60,10 +63,10 @@ impl Fragment {
     /// assert_eq!(column.to_string(), "(((t % 4) * 2) + 9)");
     /// # Ok::<(), layout::Error>(())
     /// ```
-    pub fn position_expr(&self, thread: Expr, value: impl Into<Expr>) -> [Expr; 2] {
+    pub fn position_expr<I: Integer>(&self, thread: I, value: impl Into<I>) -> [I; 2] {
         let coord = [thread, value.into()];
         [self.row_layout(), self.col_layout()].map(|axis| {
-            let mut sum = Sum::new();
+            let mut sum = Sum::new(&coord[0]);
             axis.root().modes().zip(&coord).for_each(|(mode, at)| sum.add_mode(mode.leaves, at));
             sum.finish()
         })
@@ -71,32 +74,31 @@ impl Fragment {
 }
 
 /// Keeps constant terms apart, so that a back end can make them an immediate offset.
-struct Sum {
-    symbolic: Expr,
-    constant: Expr,
+struct Sum<I> {
+    symbolic: I,
+    constant: I,
 }
 
-impl Sum {
-    fn new() -> Self {
-        Self { symbolic: 0.into(), constant: 0.into() }
+impl<I: Integer> Sum<I> {
+    fn new(like: &I) -> Self {
+        Self { symbolic: like.constant(0), constant: like.constant(0) }
     }
 
-    fn add_mode(&mut self, leaves: &[Leaf], index: &Expr) {
+    fn add_mode(&mut self, leaves: &[Leaf], index: &I) {
         let size = count(leaves);
         let mut below = 1;
         for &Leaf { extent, stride } in leaves {
-            let digit = index.clone() / below;
-            below *= extent;
             if stride != 0 && extent > 1 {
-                let term = if below == size { digit } else { digit % extent } * stride;
-                let is_constant = term.as_constant().is_some();
-                let sum = if is_constant { &mut self.constant } else { &mut self.symbolic };
+                let digit = index.clone() / below;
+                let term = if below * extent == size { digit } else { digit % extent } * stride;
+                let sum = if term.is_constant() { &mut self.constant } else { &mut self.symbolic };
                 *sum = sum.clone() + term;
             }
+            below *= extent;
         }
     }
 
-    fn finish(self) -> Expr {
+    fn finish(self) -> I {
         self.symbolic + self.constant
     }
 }

@@ -43,7 +43,10 @@ pub(crate) fn all(graph: &KernelGraph) -> Vec<(Kind, Option<ControlTag>, Change)
     for (tag, op) in graph.control.nodes() {
         let synchronises = || {
             schedule.subtree(tag).iter().any(|&inner| {
-                graph.control[inner].synchronises() || graph.control[inner].queue().is_some()
+                let op = &graph.control[inner];
+                op.synchronises()
+                    || op.is_async_product()
+                    || matches!(op, Op::CopyAsync { .. } | Op::TensorStore { .. })
             })
         };
         match *op {

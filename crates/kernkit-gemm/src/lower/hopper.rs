@@ -225,7 +225,7 @@ impl<'k> Gemm<'_, 'k> {
         let are_neighbours = |one: &[usize; 2], next: &[usize; 2]| {
             *next == [one[0], one[1] + 1] && b[one[1]].major == b[next[1]].major
         };
-        let widest = if spec.promotes() { 1 } else { spec.target.max_matrix_columns() / columns };
+        let widest = if spec.promotes() { 1 } else { spec.max_matrix_columns() / columns };
         let run = |products: &[[usize; 2]]| {
             let count = products.len() as u32;
             let spread = Distribution::accumulator_on(

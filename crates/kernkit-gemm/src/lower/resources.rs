@@ -135,7 +135,7 @@ fn workgroup(
         (2 | 3, 1) => plain.with_trade(target, AMPLE_PRODUCER_REGISTERS),
         _ => plain,
     };
-    let widest = (config.tile[1] * spec.products.len() as u32).min(target.max_matrix_columns()) / 2;
+    let widest = (config.tile[1] * spec.products.len() as u32).min(spec.max_matrix_columns()) / 2;
     let fits = needed <= workgroup.consumer_registers(target)
         && widest + 32 <= workgroup.launch_registers(target);
     (workgroup, fits)

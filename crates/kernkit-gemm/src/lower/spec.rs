@@ -101,6 +101,11 @@ impl GemmSpec {
         !self.products.is_empty() && self.element() == DataType::F32
     }
 
+    /// The most columns that one matrix instruction has.
+    pub(crate) fn max_matrix_columns(&self) -> u32 {
+        self.target.matrix_instructions.iter().map(|row| row.max_n).max().unwrap_or(0)
+    }
+
     /// Whether short sums leave the tensor cores, to be added up outside them.
     pub(crate) fn promotes(&self) -> bool {
         self.is_split || self.element().bytes() == 1

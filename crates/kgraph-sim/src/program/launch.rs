@@ -2,7 +2,7 @@
 
 use kgraph::{
     ExprId, KernelGraph,
-    expr::{LaunchValues, Range, Scalar},
+    expr::{LaunchValues, Scalar},
     signature::{Memory, SHARED_ALIGN, TensorMap, Usage},
 };
 
@@ -60,7 +60,7 @@ pub(super) fn values(graph: &KernelGraph, arguments: &[Scalar]) -> Result<Launch
         return Err(refuse(format!("the kernel has {declared} parameters, but got {given}")));
     }
     for (param, argument) in params.iter().zip(arguments) {
-        let in_range = |value| param.range.covers(Range::point(value));
+        let in_range = |value| (param.range.min..=param.range.max).contains(&value);
         if argument.ty() != param.ty || !argument.as_int().is_none_or(in_range) {
             let name = &param.name;
             return Err(refuse(format!("{argument:?} is outside the type or range of `{name}`")));

@@ -162,13 +162,9 @@ impl Builder {
     ) -> ControlTag {
         let size = size.value(self);
         let node = self.for_range(0, size, 1, body);
-        self.map(node, self.dimension(DimensionKind::ForLoop, size));
+        let dimension = self.dimension(DimensionKind::ForLoop, size);
+        self.edit(|graph| graph.mapper.connect(node, dimension, Connection::Plain));
         node
-    }
-
-    /// Makes `coordinate` the node's [only](Connection::Plain) coordinate.
-    pub fn map(&self, node: ControlTag, coordinate: CoordinateTag) {
-        self.edit(|graph| graph.mapper.connect(node, coordinate, Connection::Plain));
     }
 
     /// Maps a node to the dimensions of the buffers that it accesses.

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use core_types::{BinaryOp, Term};
+use core_types::Integer;
 
 use super::Builder;
 use crate::{
@@ -92,7 +92,8 @@ impl<'b> Value<'b> {
         self.builder.expr(|exprs| exprs.unary(op, self.id))
     }
 
-    /// Any operation on two, as in [`Exprs::arithmetic`](crate::Exprs::arithmetic).
+    /// Any operation on two, in the wider of their types. Division by what is known at launch becomes
+    /// a multiplication.
     pub fn binary(self, op: Binary, other: impl Operand<'b>) -> Self {
         let other = other.value(self.builder);
         self.builder.expr(|exprs| exprs.arithmetic(op, self.id, other.id))
@@ -175,31 +176,13 @@ impl ops::Not for Value<'_> {
     }
 }
 
-impl Builder {
-    /// A `core-types` expression as a value, or the name of a symbol that `symbol` does not know.
-    /// Its divisions must not see negative numbers.
-    pub fn import<'b>(
-        &'b self,
-        expr: &core_types::Expr,
-        symbol: impl Fn(&str) -> Option<Value<'b>>,
-    ) -> Result<Value<'b>, core_types::EvalError> {
-        expr.try_fold(|term: Term<'_, Value<'b>>| {
-            Ok(match term {
-                Term::Constant(value) => self.value(value),
-                Term::Symbol(name) => {
-                    symbol(name).ok_or_else(|| core_types::EvalError::Unbound(name.into()))?
-                }
-                Term::Binary(BinaryOp::Add, a, b) => a + b,
-                Term::Binary(BinaryOp::Sub, a, b) => a - b,
-                Term::Binary(BinaryOp::Mul, a, b) => a * b,
-                Term::Binary(BinaryOp::Div, a, b) => a / b,
-                Term::Binary(BinaryOp::Rem, a, b) => a % b,
-                Term::Binary(BinaryOp::DivCeil, a, b) => a.div_ceil(b),
-                Term::Binary(BinaryOp::Min, a, b) => a.min(b),
-                Term::Binary(BinaryOp::Max, a, b) => a.max(b),
-                Term::Binary(BinaryOp::And, a, b) => a & b,
-                Term::Binary(BinaryOp::Xor, a, b) => a ^ b,
-            })
-        })
+/// So that `layout` computes offsets in values. Its divisions must not see negative numbers.
+impl Integer for Value<'_> {
+    fn constant(&self, value: i64) -> Self {
+        self.builder.value(value)
+    }
+
+    fn is_constant(&self) -> bool {
+        self.as_int().is_some()
     }
 }

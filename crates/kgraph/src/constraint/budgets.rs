@@ -15,6 +15,13 @@ pub fn register_raises(
     graph: &KernelGraph,
     schedule: &Schedule,
 ) -> Result<Vec<ControlTag>, Violation> {
+    raises(graph, schedule).map_err(|violation| violation.located(graph))
+}
+
+pub(super) fn raises(
+    graph: &KernelGraph,
+    schedule: &Schedule,
+) -> Result<Vec<ControlTag>, Violation> {
     let mut pool = Pool::new(graph);
     let kernel = Context { waves: 0..pool.waves.len(), is_in_branch: false, is_in_loop: false };
     let mut open: Vec<(usize, Context)> = Vec::new();

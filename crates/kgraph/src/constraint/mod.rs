@@ -117,7 +117,7 @@ impl Violation {
 
     /// Looks its sources up in the graph that has its nodes.
     #[must_use]
-    pub fn located(mut self, graph: &KernelGraph) -> Self {
+    pub(crate) fn located(mut self, graph: &KernelGraph) -> Self {
         for source in self.nodes.iter().filter_map(|&node| graph.control.source(node)) {
             if self.sources.len() < SHOWN && !self.sources.contains(source) {
                 self.sources.push(source.clone());

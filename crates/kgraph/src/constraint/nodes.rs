@@ -4,7 +4,7 @@ use core_types::DataType;
 
 use super::{
     ConstraintStatus, Outcome, Violation,
-    budgets::{MOST_REGISTERS, register_raises},
+    budgets::{self, MOST_REGISTERS},
     require,
     types::{Typed, one_of},
 };
@@ -37,7 +37,7 @@ pub fn well_formed(graph: &KernelGraph) -> ConstraintStatus {
         && graph.control.nodes().any(|(_, op)| feature(op) == Some(Feature::RegisterBudget))
         && let Ok(schedule) = graph.control.schedule()
     {
-        status.extend(register_raises(graph, &schedule).err());
+        status.extend(budgets::raises(graph, &schedule).err());
     }
     status
 }

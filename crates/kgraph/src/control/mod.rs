@@ -49,7 +49,7 @@ pub enum ControlEdge {
 /// Operations and the edges that order them.
 ///
 /// Any edges may be added; [`KernelGraph::check`](crate::KernelGraph::check) says whether they make
-/// sense. Indexing by a tag that the graph does not [contain](Self::contains) panics.
+/// sense. Indexing by a tag that the graph does not have panics, unlike [`get`](Self::get).
 #[derive(Clone, Debug, Default)]
 pub struct ControlGraph {
     /// A removed node stays as `None`, so that its tag is not given out again.
@@ -92,12 +92,12 @@ impl ControlGraph {
     }
 
     /// Whether the graph has this node.
-    pub fn contains(&self, tag: ControlTag) -> bool {
+    pub(crate) fn contains(&self, tag: ControlTag) -> bool {
         self.get(tag).is_some()
     }
 
     /// How many tags were given out: the length of a table with a place for every node.
-    pub fn tag_count(&self) -> usize {
+    pub(crate) fn tag_count(&self) -> usize {
         self.graph.node_count()
     }
 
@@ -108,7 +108,7 @@ impl ControlGraph {
     }
 
     /// Every edge, between its source and its target.
-    pub fn edges(&self) -> impl Iterator<Item = (ControlTag, ControlEdge, ControlTag)> {
+    pub(crate) fn edges(&self) -> impl Iterator<Item = (ControlTag, ControlEdge, ControlTag)> {
         let edges = self.graph.raw_edges().iter();
         edges.map(|e| (ControlTag::of(e.source()), e.weight, ControlTag::of(e.target())))
     }
@@ -125,7 +125,7 @@ impl ControlGraph {
     }
 
     /// The nodes that no edge leads to.
-    pub fn roots(&self) -> impl Iterator<Item = ControlTag> {
+    pub(crate) fn roots(&self) -> impl Iterator<Item = ControlTag> {
         let sources = self.graph.externals(Direction::Incoming).map(ControlTag::of);
         sources.filter(|&tag| self.contains(tag))
     }

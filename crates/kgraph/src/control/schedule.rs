@@ -73,7 +73,8 @@ impl ControlGraph {
     }
 
     /// Every node with its depth, in program order; or all at depth 0 if there is no such order.
-    pub fn outline(&self) -> Vec<(ControlTag, usize)> {
+    #[cfg(feature = "text")]
+    pub(crate) fn outline(&self) -> Vec<(ControlTag, usize)> {
         let Ok(schedule) = self.schedule() else {
             return self.nodes().map(|(tag, _)| (tag, 0)).collect();
         };
@@ -202,7 +203,7 @@ impl Schedule {
     }
 
     /// Where a node of the graph, and then all that it contains, stand in [`nodes`](Self::nodes).
-    pub fn span(&self, tag: ControlTag) -> Range<usize> {
+    pub(crate) fn span(&self, tag: ControlTag) -> Range<usize> {
         self.spans[tag].start as usize..self.spans[tag].end as usize
     }
 
@@ -212,7 +213,7 @@ impl Schedule {
     }
 
     /// All that is in one region of `owner`, at any depth, in program order.
-    pub fn contents(&self, owner: ControlTag, region: Region) -> &[ControlTag] {
+    pub(crate) fn contents(&self, owner: ControlTag, region: Region) -> &[ControlTag] {
         let members = self.region(owner, region);
         let ends = members.first().zip(members.last());
         ends.map_or(&[], |(&first, &last)| &self.nodes[self.span(first).start..self.span(last).end])

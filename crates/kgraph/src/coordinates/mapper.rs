@@ -1,6 +1,6 @@
 //! Which coordinates each control node is about.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{CoordinateTag, DimensionKind};
 use crate::ControlTag;
@@ -56,34 +56,20 @@ pub enum IndexRole {
 /// [`no_dangling_mappings`](crate::constraint::no_dangling_mappings) does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapper {
-    forward: BTreeMap<(ControlTag, Connection), CoordinateTag>,
-    reverse: BTreeSet<(CoordinateTag, ControlTag, Connection)>,
+    coordinates: BTreeMap<(ControlTag, Connection), CoordinateTag>,
 }
 
 impl Mapper {
     /// Makes `coordinate` the node's coordinate for `connection`.
     pub fn connect(&mut self, node: ControlTag, coordinate: CoordinateTag, connection: Connection) {
-        self.disconnect(node, connection);
-        self.forward.insert((node, connection), coordinate);
-        self.reverse.insert((coordinate, node, connection));
-    }
-
-    /// Forgets one mapping.
-    pub fn disconnect(&mut self, node: ControlTag, connection: Connection) {
-        if let Some(coordinate) = self.forward.remove(&(node, connection)) {
-            self.reverse.remove(&(coordinate, node, connection));
-        }
+        self.coordinates.insert((node, connection), coordinate);
     }
 
     /// Forgets all mappings of a node.
     pub(crate) fn purge(&mut self, node: ControlTag) {
         let all: Vec<_> = self.connections(node).collect();
-        all.into_iter().for_each(|(connection, _)| self.disconnect(node, connection));
-    }
-
-    /// The node's coordinate for `connection`.
-    pub fn get(&self, node: ControlTag, connection: Connection) -> Option<CoordinateTag> {
-        self.forward.get(&(node, connection)).copied()
+        all.into_iter()
+            .for_each(|(connection, _)| _ = self.coordinates.remove(&(node, connection)));
     }
 
     /// All coordinates of a node.
@@ -91,25 +77,14 @@ impl Mapper {
         &self,
         node: ControlTag,
     ) -> impl Iterator<Item = (Connection, CoordinateTag)> {
-        let from = self.forward.range((node, Connection::Plain)..);
+        let from = self.coordinates.range((node, Connection::Plain)..);
         from.map_while(move |(&(found, connection), &tag)| {
             (found == node).then_some((connection, tag))
         })
     }
 
-    /// All nodes of a coordinate.
-    pub fn users(
-        &self,
-        coordinate: CoordinateTag,
-    ) -> impl Iterator<Item = (ControlTag, Connection)> {
-        let from = self.reverse.range((coordinate, ControlTag::new(1), Connection::Plain)..);
-        from.map_while(move |&(found, node, connection)| {
-            (found == coordinate).then_some((node, connection))
-        })
-    }
-
     /// Every mapping, by node.
-    pub fn iter(&self) -> impl Iterator<Item = (ControlTag, Connection, CoordinateTag)> {
-        self.forward.iter().map(|(&(node, connection), &tag)| (node, connection, tag))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (ControlTag, Connection, CoordinateTag)> {
+        self.coordinates.iter().map(|(&(node, connection), &tag)| (node, connection, tag))
     }
 }

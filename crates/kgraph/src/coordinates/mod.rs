@@ -19,7 +19,7 @@ define_tag! {
 /// A hypergraph whose nodes are dimensions and whose edges are transforms.
 #[derive(Clone, Debug, Default)]
 pub struct CoordinateGraph {
-    /// Transforms are nodes too, between their inputs and outputs. A removed element stays as `None`.
+    /// Transforms are nodes too, between their inputs and outputs. A tag that a text skips is `None`.
     graph: DiGraph<Option<Element>, ()>,
 }
 
@@ -81,22 +81,19 @@ impl CoordinateGraph {
         Ok(CoordinateTag::of(edge))
     }
 
-    /// Removes a transform, or a dimension and the transforms that touch it.
-    pub fn remove(&mut self, tag: CoordinateTag) {
-        let element = self.graph.node_weight_mut(tag.node()).and_then(Option::take);
-        if let Some(Element::Dimension(_)) = element {
-            let edges: Vec<_> = self.graph.neighbors_undirected(tag.node()).collect();
-            edges.into_iter().for_each(|edge| self.graph[edge] = None);
-        }
+    /// Counts the first `count` tags as given out.
+    #[cfg(feature = "text")]
+    pub(crate) fn reserve_tags(&mut self, count: usize) {
+        (self.tag_count()..count).for_each(|_| _ = self.graph.add_node(None));
     }
 
-    /// The dimension or transform, unless it was never added or has been removed.
+    /// The dimension or transform of this tag.
     pub fn get(&self, tag: CoordinateTag) -> Option<&Element> {
         self.graph.node_weight(tag.node())?.as_ref()
     }
 
     /// The dimension of this tag.
-    pub fn dimension(&self, tag: CoordinateTag) -> Option<&Dimension> {
+    pub(crate) fn dimension(&self, tag: CoordinateTag) -> Option<&Dimension> {
         match self.get(tag)? {
             Element::Dimension(dimension) => Some(dimension),
             Element::Edge { .. } => None,
@@ -104,7 +101,8 @@ impl CoordinateGraph {
     }
 
     /// How many tags were given out.
-    pub fn tag_count(&self) -> usize {
+    #[cfg(feature = "text")]
+    pub(crate) fn tag_count(&self) -> usize {
         self.graph.node_count()
     }
 
@@ -115,12 +113,12 @@ impl CoordinateGraph {
     }
 
     /// The transforms that have a dimension as an output.
-    pub fn producers(&self, tag: CoordinateTag) -> impl Iterator<Item = CoordinateTag> {
+    pub(crate) fn producers(&self, tag: CoordinateTag) -> impl Iterator<Item = CoordinateTag> {
         self.neighbours(tag, Direction::Incoming)
     }
 
     /// The transforms that have a dimension as an input.
-    pub fn consumers(&self, tag: CoordinateTag) -> impl Iterator<Item = CoordinateTag> {
+    pub(crate) fn consumers(&self, tag: CoordinateTag) -> impl Iterator<Item = CoordinateTag> {
         self.neighbours(tag, Direction::Outgoing)
     }
 
@@ -129,7 +127,6 @@ impl CoordinateGraph {
         tag: CoordinateTag,
         side: Direction,
     ) -> impl Iterator<Item = CoordinateTag> {
-        let all = self.graph.neighbors_directed(tag.node(), side).map(CoordinateTag::of);
-        all.filter(|&tag| self.get(tag).is_some())
+        self.graph.neighbors_directed(tag.node(), side).map(CoordinateTag::of)
     }
 }

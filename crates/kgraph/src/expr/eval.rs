@@ -235,7 +235,7 @@ impl Exprs {
 
 impl Expr {
     /// The value of a literal, or of an operation whose operands have values.
-    pub fn apply(self, operand: impl Fn(ExprId) -> Option<Scalar>) -> Option<Scalar> {
+    pub(crate) fn apply(self, operand: impl Fn(ExprId) -> Option<Scalar>) -> Option<Scalar> {
         match self {
             Self::Constant(value) => Some(value),
             Self::Unary(op, a) => op.apply(operand(a)?),

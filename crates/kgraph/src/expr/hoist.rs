@@ -5,7 +5,7 @@ use super::{Binary, ExprId, Exprs, Time, Type, Unary};
 impl Exprs {
     /// `op(a, b)` in the wider of their types. Division by what is known at launch becomes a
     /// multiplication.
-    pub fn arithmetic(&mut self, op: Binary, a: ExprId, b: ExprId) -> ExprId {
+    pub(crate) fn arithmetic(&mut self, op: Binary, a: ExprId, b: ExprId) -> ExprId {
         let [a, b] = self.widened(a, b);
         let by_launch =
             self.ty(a) == Type::I32 && self.time(a) > Time::Launch && self.time(b) == Time::Launch;
@@ -21,7 +21,7 @@ impl Exprs {
     }
 
     /// Both, cast to the wider of their types.
-    pub fn widened(&mut self, a: ExprId, b: ExprId) -> [ExprId; 2] {
+    pub(crate) fn widened(&mut self, a: ExprId, b: ExprId) -> [ExprId; 2] {
         let ty = self.ty(a).max(self.ty(b));
         [a, b].map(|id| self.unary(Unary::Cast(ty), id))
     }

@@ -7,6 +7,8 @@ mod eval;
 mod hoist;
 mod range;
 mod simplify;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use core_types::DataType;
 pub use eval::{EvalError, LaunchValues, Scalar};
 pub use range::Range;
 use rustc_hash::FxHashMap;
-pub use walk::Substitution;
+pub(crate) use walk::Substitution;
 
 use crate::{Id, IdVec, id::define_id, signature::ParamId};
 
@@ -257,12 +259,12 @@ impl Exprs {
     }
 
     /// A scalar argument, as it was declared.
-    pub fn param(&mut self, id: ParamId, ty: Type, range: Range) -> ExprId {
+    pub(crate) fn param(&mut self, id: ParamId, ty: Type, range: Range) -> ExprId {
         self.leaf(Expr::Param(id), ty, Time::Launch, range)
     }
 
     /// An index of the thread, which is below `count`.
-    pub fn hardware(&mut self, which: Hardware, count: u32) -> ExprId {
+    pub(crate) fn hardware(&mut self, which: Hardware, count: u32) -> ExprId {
         let ty = if which == Hardware::Elected { Type::Bool } else { Type::I32 };
         self.leaf(Expr::Hardware(which), ty, Time::Start, Range::new(0, i64::from(count) - 1))
     }
@@ -273,7 +275,7 @@ impl Exprs {
     }
 
     /// Whether `id` is one of these.
-    pub fn contains(&self, id: ExprId) -> bool {
+    pub(crate) fn contains(&self, id: ExprId) -> bool {
         id.index() < self.entries.len()
     }
 

@@ -13,17 +13,17 @@ pub struct Range {
 
 impl Range {
     /// From `min` to `max`.
-    pub const fn new(min: i64, max: i64) -> Self {
+    pub(crate) const fn new(min: i64, max: i64) -> Self {
         Self { min, max }
     }
 
     /// One value.
-    pub const fn point(value: i64) -> Self {
+    pub(crate) const fn point(value: i64) -> Self {
         Self::new(value, value)
     }
 
     /// All values of a type.
-    pub const fn of(ty: Type) -> Self {
+    pub(crate) const fn of(ty: Type) -> Self {
         match ty {
             Type::Bool => Self::new(0, 1),
             Type::I32 => Self::new(i32::MIN as i64, i32::MAX as i64),
@@ -32,7 +32,7 @@ impl Range {
     }
 
     /// Whether all of `other` is in this.
-    pub const fn covers(self, other: Self) -> bool {
+    pub(crate) const fn covers(self, other: Self) -> bool {
         self.min <= other.min && other.max <= self.max
     }
 

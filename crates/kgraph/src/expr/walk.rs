@@ -37,19 +37,19 @@ impl Exprs {
 
 /// Puts values in the place of registers, and simplifies. It remembers what it has rebuilt.
 #[derive(Clone, Debug, Default)]
-pub struct Substitution {
+pub(crate) struct Substitution {
     values: FxHashMap<VarId, ExprId>,
     rebuilt: FxHashMap<ExprId, ExprId>,
 }
 
 impl Substitution {
     /// Replaces each register by a value of its type.
-    pub fn new(values: impl IntoIterator<Item = (VarId, ExprId)>) -> Self {
+    pub(crate) fn new(values: impl IntoIterator<Item = (VarId, ExprId)>) -> Self {
         Self { values: values.into_iter().collect(), rebuilt: FxHashMap::default() }
     }
 
     /// `id` with the registers replaced.
-    pub fn apply(&mut self, exprs: &mut Exprs, id: ExprId) -> ExprId {
+    pub(crate) fn apply(&mut self, exprs: &mut Exprs, id: ExprId) -> ExprId {
         if let Some(done) = self.known(exprs, id) {
             return done;
         }

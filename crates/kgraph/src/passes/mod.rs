@@ -8,7 +8,7 @@
 //! let rows = b.for_each(4, |row| (y + (row * 32 + b.lane()) * 4).store(1.0));
 //! let mut graph = b.finish();
 //! Pipeline::new().then(Unroll::fully(rows)).then(CleanUp).run(&mut graph)?;
-//! assert!(!graph.control.contains(rows));
+//! assert!(graph.control.get(rows).is_none());
 //! # Ok::<(), kgraph::passes::PipelineError>(())
 //! ```
 
@@ -66,7 +66,7 @@ pub enum PassError {
 
 impl PassError {
     /// An [`Unsuitable`](Self::Unsuitable) node.
-    pub fn at(node: ControlTag, cause: impl Into<String>) -> Self {
+    pub(crate) fn at(node: ControlTag, cause: impl Into<String>) -> Self {
         Self::Unsuitable { node, cause: cause.into() }
     }
 }

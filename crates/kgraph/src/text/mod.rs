@@ -32,7 +32,7 @@ use crate::{ControlEdge, Region};
 use parse::Parser;
 
 /// The newest version. All are read, and a graph is written as version 1 if it needs no more.
-pub const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 2;
 
 /// How deeply one line's expression may nest. Deeper ones are written over several lines.
 pub(crate) const MAX_NESTING: usize = 64;

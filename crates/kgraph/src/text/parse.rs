@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     ControlEdge, ControlTag, CoordinateTag, ExprId, Id, KernelGraph, Op, Source, Target,
-    coordinates::{DimensionKind, Element},
+    coordinates::Element,
     expr::{Var, VarId},
     signature::{Buffer, BufferId, Param, ParamId},
 };
@@ -140,7 +140,9 @@ impl<'t> Parser<'t> {
             ("tensor_map", Self::tensor_map),
             ("workgroups", |p| Text::parse(p).map(|count| p.graph.signature.workgroups = count)),
             ("coordinate", Self::coordinate),
-            ("coordinate_tags", |p| p.tag().map(|count| p.skip_coordinates(count as usize))),
+            ("coordinate_tags", |p| {
+                p.tag().map(|count| p.graph.coordinates.reserve_tags(count as usize))
+            }),
             ("control_tags", |p| p.tag().map(|count| p.graph.control.reserve_tags(count as usize))),
         ];
         match self.line.lookup(&statements) {
@@ -215,7 +217,7 @@ impl<'t> Parser<'t> {
         if index < self.graph.coordinates.tag_count() {
             return Err("coordinates must be in the order of their tags".into());
         }
-        self.skip_coordinates(index);
+        self.graph.coordinates.reserve_tags(index);
         match Text::parse(self)? {
             Element::Dimension(dimension) => _ = self.graph.coordinates.add(dimension),
             Element::Edge { inputs, transform, outputs } => {
@@ -224,14 +226,6 @@ impl<'t> Parser<'t> {
             }
         }
         Ok(())
-    }
-
-    fn skip_coordinates(&mut self, count: usize) {
-        let coordinates = &mut self.graph.coordinates;
-        while coordinates.tag_count() < count {
-            let unused = coordinates.add(DimensionKind::Adhoc.into());
-            coordinates.remove(unused);
-        }
     }
 
     fn mapping(&mut self) -> Parsed<()> {

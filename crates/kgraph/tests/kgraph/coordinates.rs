@@ -5,7 +5,6 @@ use kgraph::{
     coordinates::{
         Affine, Argument, Connection, CoordinateError, DimensionKind::*, Flow, Piecewise, Transform,
     },
-    expr::{Scalar, Substitution},
     signature::Usage,
 };
 
@@ -37,22 +36,6 @@ fn flatten_and_tile_are_inverses_and_the_first_index_is_not_wrapped() {
 }
 
 #[test]
-fn sizes_may_be_known_only_at_launch() {
-    let b = builder();
-    let sizes = ["b", "m", "n"].map(|name| (Adhoc, b.param(name, Type::I32, 1..=1000)));
-    let index = b.vars("index", Type::I32, 1).first;
-    let parts = b.unflatten(Workgroup, index, sizes).map(Value::id);
-    let mut exprs = b.finish().exprs;
-    for x in [0, 1, 76, 77, 999_999, i32::MAX] {
-        let mut bound = Substitution::new([(index, exprs.int(Type::I32, x.into()))]);
-        let parts = parts.map(|part| bound.apply(&mut exprs, part));
-        let values = exprs.at_launch(&[2, 7, 11].map(Scalar::I32)).unwrap();
-        let expected = [x / 77, x / 11 % 7, x % 11].map(Scalar::I32);
-        assert_eq!(parts.map(|part| values.get(part).unwrap()), expected);
-    }
-}
-
-#[test]
 fn split_goes_only_in_reverse_and_join_only_forward() {
     let b = builder();
     let buffer = b.global("x", Usage::Input, 4);
@@ -66,8 +49,9 @@ fn split_goes_only_in_reverse_and_join_only_forward() {
     place.load(Type::F32);
     let (bytes, axis) = (tensor.bytes, tensor.axes[0]);
     let mut graph = b.finish();
-    let users: Vec<_> = graph.mapper.users(bytes).map(|(_, role)| role).collect();
-    assert_eq!(users, [Connection::Argument(Argument::Lhs)]);
+    let (load, _) = graph.control.nodes().last().unwrap();
+    let mappings: Vec<_> = graph.mapper.connections(load).collect();
+    assert_eq!(mappings, [(Connection::Argument(Argument::Lhs), bytes)]);
     let nothing_bound = kgraph::coordinates::Transformer::default();
     assert_eq!(nothing_bound.reverse(&mut graph, axis), Err(CoordinateError::NoInverse(join)));
     assert!(matches!(nothing_bound.forward(&mut graph, axis), Err(CoordinateError::NoInverse(_))));
@@ -126,8 +110,4 @@ fn long_paths_cycles_and_data_flow() {
     assert_eq!(literal(b.forward(other)), Err(CoordinateError::NoInverse(forget)));
     let arity = CoordinateError::Arity { inputs: 1, outputs: 2 };
     assert_eq!(b.transform(&[first], Transform::Flatten, &[last, other]), Err(arity));
-
-    b.edit(|graph| graph.coordinates.remove(other));
-    assert!(b.edit(|graph| graph.coordinates.get(forget).is_none()));
-    assert!(b.dimension(Adhoc, 1) > forget);
 }

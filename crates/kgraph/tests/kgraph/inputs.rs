@@ -84,7 +84,7 @@ impl Input {
 
     /// 100,000 pairs of different nodes.
     pub(crate) fn queries(&mut self) -> Vec<[ControlTag; 2]> {
-        let nodes = self.graph.control.tag_count();
+        let nodes = self.graph.control.nodes().count();
         let pair = |_| {
             let a = self.below(nodes);
             [a, (a + 1 + self.below(nodes - 1)) % nodes]

@@ -2,7 +2,6 @@
 
 mod budgets;
 mod coordinates;
-mod expressions;
 mod inputs;
 mod order;
 #[cfg(feature = "pictures")]
@@ -18,4 +17,9 @@ use proptest::test_runner::{Config, RngSeed};
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[cfg(feature = "text")]
+fn edge_count(graph: &kgraph::KernelGraph) -> usize {
+    graph.control.nodes().flat_map(|(tag, _)| graph.control.outgoing(tag)).count()
 }

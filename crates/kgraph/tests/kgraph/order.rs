@@ -100,7 +100,7 @@ proptest! {
     fn unlinking_and_dropping_implied_edges_keep_it(control in graphs(50, 0.15), gone in 2..50u32) {
         let expected = brute_force(&control).unwrap();
         let mut graph = kgraph::KernelGraph { control, ..kgraph::KernelGraph::new("", Target::SM_80) };
-        if graph.control.contains(ControlTag::new(gone)) {
+        if graph.control.get(ControlTag::new(gone)).is_some() {
             graph.remove(ControlTag::new(gone));
         }
         CleanUp.apply(&mut graph).unwrap();
@@ -113,7 +113,7 @@ proptest! {
         mut graph in graphs(9, 0.4),
         edges in prop::collection::vec((0..9u32, 0..5usize, 0..9u32), 20),
     ) {
-        let tag = |index| ControlTag::new(index % graph.tag_count() as u32 + 1);
+        let tag = |index| ControlTag::new(index % graph.nodes().count() as u32 + 1);
         let edges: Vec<_> = edges.into_iter().map(|(from, kind, to)| (tag(from), kind, tag(to))).collect();
         for (from, kind, to) in edges {
             let mut more = graph.clone();

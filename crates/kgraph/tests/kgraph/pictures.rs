@@ -53,7 +53,7 @@ proptest! {
             let status = graph.check_structure();
             let picture = Picture::new(&graph, &status.violations);
             prop_assert_eq!(picture.svg().matches("<rect").count(), graph.control.nodes().count() + 1);
-            prop_assert!(picture.dot().matches(" -> ").count() >= graph.control.edges().count());
+            prop_assert!(picture.dot().matches(" -> ").count() >= crate::edge_count(&graph));
         }
     }
 }

@@ -153,14 +153,17 @@ fn edits_keep_the_order_and_never_reuse_a_tag() {
     let mut graph = builder.finish();
     let coordinate = graph.coordinates.add(DimensionKind::Adhoc.into());
     graph.mapper.connect(inner, coordinate, Connection::Plain);
-    assert_eq!(graph.mapper.users(coordinate).collect::<Vec<_>>(), [(inner, Connection::Plain)]);
+    assert_eq!(
+        graph.mapper.connections(inner).collect::<Vec<_>>(),
+        [(Connection::Plain, coordinate)]
+    );
 
     graph.remove(scope);
     let before = graph.control.insert_before(first, Op::Nop);
     let after = graph.control.insert_after(first, Op::Nop);
     graph.remove(first);
-    assert!(before > last && !graph.control.contains(inner));
-    assert_eq!(graph.mapper.users(coordinate).count(), 0);
+    assert!(before > last && graph.control.get(inner).is_none());
+    assert_eq!(graph.mapper.connections(inner).count(), 0);
     assert_passes(graph.check());
     assert_eq!(graph.control.schedule().unwrap().nodes()[1..], [before, after, last]);
 }

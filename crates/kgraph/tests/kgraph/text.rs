@@ -1,7 +1,8 @@
 //! The `.kgraph` form, and what `well_formed` says of graphs written in it.
 
 use kgraph::{
-    Builder, ControlEdge, ControlTag, Feature, KernelGraph, Target, Type, constraint::well_formed,
+    Builder, ControlEdge, ControlTag, CoordinateTag, Feature, KernelGraph, Target, Type,
+    constraint::well_formed, coordinates::DimensionKind,
 };
 use proptest::prelude::*;
 
@@ -23,7 +24,9 @@ fn every_kind_of_line_round_trips() {
     let graph: KernelGraph = EVERY.parse().unwrap();
     assert_eq!(graph.to_string(), EVERY);
     assert_eq!(well_formed(&graph).explanation, "");
-    assert_eq!((graph.control.tag_count(), graph.coordinates.tag_count()), (50, 6));
+    let mut grown = graph.clone();
+    assert_eq!(grown.control.add(kgraph::Op::Nop), ControlTag::new(51));
+    assert_eq!(grown.coordinates.add(DimensionKind::Adhoc.into()), CoordinateTag::new(7));
     assert_eq!(graph.target, Target { shared_bytes: 200_000, ..Target::SM_90A });
     assert_eq!(graph.signature.name, "every \"kind\" of <node>\n");
 }
@@ -64,7 +67,7 @@ fn broken_control_graphs_and_own_targets_round_trip() {
     graph.control.connect(ControlTag::new(7), ControlEdge::Sequence, ControlTag::new(7));
     let read = assert_round_trip(&graph);
     assert_eq!(read.target, graph.target);
-    assert_eq!(read.control.edges().count(), graph.control.edges().count());
+    assert_eq!(crate::edge_count(&read), crate::edge_count(&graph));
     assert_eq!(read.control.schedule().err(), graph.control.schedule().err());
 }
 

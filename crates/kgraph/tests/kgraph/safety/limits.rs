@@ -11,7 +11,7 @@ fn no_depth_of_nesting_or_of_expression_overflows_the_stack() {
         (b.shared("row", 128, 4) + (address & 124)).store_if(b.thread().lt(1), &[address], 4);
     });
     let (condition, id) = (graph.exprs.int(Type::Bool, 1), graph.exprs.int(Type::I32, 0));
-    let mut owner = graph.control.roots().next().unwrap();
+    let mut owner = graph.control.schedule().unwrap().root();
     for op in std::iter::repeat_n(Op::Conditional { condition }, 100_000)
         .chain([Op::Barrier { id, waves: 2 }])
     {

@@ -1,13 +1,13 @@
 //! Simplified expressions and their ranges, against plain evaluation.
 
-use kgraph::{
-    Builder, ExprId, Exprs, Id, IdVec, Target, Type,
-    expr::{Binary, Expr, Hardware, Range, Scalar, Substitution, Ternary, Time, Unary, VarId},
+use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+use super::{Binary, Expr, Hardware, Range, Scalar, Substitution, Ternary, Time, Unary, VarId};
+use crate::{
+    Builder, ExprId, Exprs, Id, IdVec, Target, Type, Value,
+    coordinates::DimensionKind::{Adhoc, Workgroup},
     signature::ParamId,
 };
-use proptest::{prelude::*, sample::select};
-
-use crate::seeded;
 
 /// An integer expression over a lane, a wave, two parameters and a register.
 #[derive(Clone, Debug)]
@@ -115,7 +115,12 @@ fn evaluate(exprs: &Exprs, id: ExprId, leaves: [i64; 5]) -> Option<Scalar> {
 }
 
 proptest! {
-    #![proptest_config(seeded(3000))]
+    #![proptest_config(ProptestConfig {
+        cases: 3000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn simplifying_keeps_the_value_within_its_range(
@@ -190,4 +195,20 @@ fn deep_expressions_need_no_stack() {
     let seven = exprs.int(Type::I32, 7);
     let bound = Substitution::new([(x, seven)]).apply(&mut exprs, quotient);
     assert_eq!(evaluate(&exprs, bound, [9, 0, 0, 0, 0]), Some(Scalar::I32(50_000)));
+}
+
+#[test]
+fn tile_sizes_may_be_known_only_at_launch() {
+    let b = Builder::new("test", Target::SM_80, 32);
+    let sizes = ["b", "m", "n"].map(|name| (Adhoc, b.param(name, Type::I32, 1..=1000)));
+    let index = b.vars("index", Type::I32, 1).first;
+    let parts = b.unflatten(Workgroup, index, sizes).map(Value::id);
+    let mut exprs = b.finish().exprs;
+    for x in [0, 1, 76, 77, 999_999, i32::MAX] {
+        let mut bound = Substitution::new([(index, exprs.int(Type::I32, x.into()))]);
+        let parts = parts.map(|part| bound.apply(&mut exprs, part));
+        let values = exprs.at_launch(&[2, 7, 11].map(Scalar::I32)).unwrap();
+        let expected = [x / 77, x / 11 % 7, x % 11].map(Scalar::I32);
+        assert_eq!(parts.map(|part| values.get(part).unwrap()), expected);
+    }
 }
