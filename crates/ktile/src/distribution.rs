@@ -176,6 +176,12 @@ impl<'k> Distribution<'k> {
         self.0.offsets[0].iter().copied().filter(move |row| row % rows == 0)
     }
 
+    /// The columns that it spans, which are fewer than the tile's if it is a part.
+    pub(crate) fn columns(&self) -> u32 {
+        let of_wave = (self.0.offsets[1].len() as u32) << self.0.row_lanes.len();
+        self.0.shape[1] - self.wave_columns() + of_wave
+    }
+
     pub(crate) fn wave_columns(&self) -> u32 {
         self.0.shape[1] / self.0.waves[1]
     }

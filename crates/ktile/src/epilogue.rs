@@ -127,7 +127,7 @@ impl<'k> Staging<'k> {
     ) {
         let k = self.k;
         if !k.require(spread.0.blocks.is_some(), || "an epilogue stores a product's sums".into())
-            || !to.require_float()
+            || !to.require_held()
         {
             return;
         }

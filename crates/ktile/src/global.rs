@@ -87,10 +87,10 @@ impl<'k, const N: usize> Global<'k, N> {
 }
 
 impl<'k> GlobalTile<'k> {
-    /// Reads the element at these indices as `f32`, or 0 where `guard` is false.
+    /// Reads the element at these indices as `F32` or `I32`, or 0 where `guard` is false.
     #[track_caller]
     pub fn load_one(&self, at: [Value<'k>; 2], guard: impl Operand<'k>) -> Value<'k> {
-        if !self.require_float() {
+        if !self.require_held() {
             return self.k.value(0.0);
         }
         let (place, exists) = self.element_at(at, [0; 2]);
@@ -99,8 +99,8 @@ impl<'k> GlobalTile<'k> {
     }
 
     #[track_caller]
-    pub(crate) fn require_float(&self) -> bool {
-        self.k.require(element::is_float(self.element), || {
+    pub(crate) fn require_held(&self) -> bool {
+        self.k.require(element::is_held(self.element), || {
             format!("registers cannot hold a tile of {}", self.element)
         })
     }

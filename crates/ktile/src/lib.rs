@@ -49,7 +49,7 @@ pub use epilogue::{Epilogue, Staging, StoreMethod};
 pub use error::{Error, TileError};
 pub use global::{Alignment, Global, GlobalTile};
 pub use kernel::Kernel;
-pub use kgraph::{DataType, Target, Value, expr::Scalar};
+pub use kgraph::{DataType, Target, Type, Value, expr::Scalar};
 #[cfg(feature = "cuda")]
 pub use kgraph_cuda as cuda;
 #[cfg(feature = "sim")]

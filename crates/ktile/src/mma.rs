@@ -3,7 +3,7 @@
 mod fma;
 
 use kgraph::{
-    DataType, Feature, MatrixShape, Op, Operand, Type, Value,
+    DataType, Feature, MatrixInstruction, MatrixShape, Op, Operand, Storage, Type, Value,
     expr::{Unary, Vars},
     op::{Address, Fence, MatrixOperand, Queue},
 };
@@ -60,7 +60,7 @@ impl<'k> Distribution<'k> {
     #[track_caller]
     pub fn fragments(&self, name: &str, element: DataType) -> Fragments<'k> {
         let k = self.0.k;
-        k.require(self.0.blocks.is_some() && element.bytes() == 2, || {
+        k.require(self.0.blocks.is_some() && element.bits() == 16, || {
             "only a product's sums become an operand, of 16-bit elements".into()
         });
         Fragments {
@@ -104,10 +104,13 @@ impl<'k> Registers<'k> {
     }
 }
 
-/// The k of the target's instruction for a type. Without one, the checks refuse a product, or it is made of multiply-adds.
-fn instruction_k(k: &Kernel, element: DataType) -> u32 {
-    let mut instructions = k.target().matrix_instructions.iter();
-    instructions.find(|row| row.elements.contains(&element)).map_or(fma::RUN, |row| row.shape.k)
+impl Left<'_, '_> {
+    fn element(self) -> DataType {
+        match self {
+            Self::Shared(tile) => tile.layout.element,
+            Self::Registers(fragments) => fragments.element,
+        }
+    }
 }
 
 impl<'k> Product<'_, 'k> {
@@ -120,24 +123,34 @@ impl<'k> Product<'_, 'k> {
         self.scope() == Some(MatrixScope::Warpgroup)
     }
 
+    /// The target's instruction for it. `F32` has none, and takes multiply-adds.
+    fn instruction(&self) -> Option<&'static MatrixInstruction> {
+        let storage = if self.is_async() { Storage::Shared } else { Storage::Registers };
+        self.b.k.target().matrix_instruction(self.b.layout.element, storage)
+    }
+
+    /// The k of one instruction.
+    fn step(&self) -> u32 {
+        self.instruction().map_or(fma::RUN, |instruction| instruction.shape.k)
+    }
+
     /// Whether its parts fit each other, and it can run beside `first`.
     #[track_caller]
     fn fits(&self, first: &Self) -> bool {
         let (Self { sums, a, b }, spread) = (*self, &self.sums.distribution.0);
         let (k, [m, n], [depth, columns], element) =
             (spread.k, spread.shape, b.shape(), b.layout.element);
-        let (left, left_element, is_spread_alike) = match a {
-            Left::Shared(a) => (a.shape(), a.layout.element, a.tiles == 1),
+        let (left, is_spread_alike) = match a {
+            Left::Shared(a) => (a.shape(), a.tiles == 1),
             Left::Registers(a) => (
                 a.distribution.shape(),
-                a.element,
                 a.distribution.agrees(&sums.distribution, 0) && spread.waves[1] == 1,
             ),
         };
-        let (is_async, step) = (self.is_async(), instruction_k(k, element));
-        // Only the two 8-bit floats mix, and only in `wgmma`.
+        let (is_async, step, instruction) = (self.is_async(), self.step(), self.instruction());
+        let (left_element, sum_type) = (a.element(), element::register_type(element));
         let types_agree =
-            left_element == element || is_async && left_element.is_float8() && element.is_float8();
+            instruction.map_or(&[element][..], |it| it.elements).contains(&left_element);
         let fits = left == [m, depth]
             && columns == n
             && depth.is_multiple_of(step)
@@ -148,8 +161,9 @@ impl<'k> Product<'_, 'k> {
             && (depth, element.bytes()) == (first.b.shape()[0], first.b.layout.element.bytes())
             && sums.distribution.block_rows().count()
                 == first.sums.distribution.block_rows().count();
-        k.require(element::is_float(element), || format!("tiles cannot hold products of {element}"))
+        k.require(instruction.is_some() || element == DataType::F32, || format!("{} has no product of {element}", k.target().name))
             && k.require(self.scope().is_some() && sums.varies == [true; 2], || "a product needs an accumulator's registers".into())
+            && k.require(sums.ty() == sum_type, || format!("a product of {element} needs {sum_type:?} registers"))
             && k.require(fits, || format!("{left:?} of {left_element} times {:?} of {element} does not make {:?}, in steps of {step}", b.shape(), [m, n]))
             && k.require(is_alike, || "products that run together need the same k, rows and width of type".into())
             && k.require(if is_async { element != DataType::F32 } else { b.tiles == 1 }, || "f32 is multiplied by waves, and joined tiles by warpgroups".into())
@@ -164,10 +178,9 @@ impl<'k> Product<'_, 'k> {
 }
 
 impl Fragments<'_> {
-    /// The operand of one block's instruction from `first` along k.
-    fn operand(&self, block: u32, first: u32) -> Vars {
+    /// The operand of one block's instruction, from `first` along k.
+    fn operand(&self, block: u32, [first, step]: [u32; 2]) -> Vars {
         let (k, depth) = (self.distribution.0.k, self.distribution.shape()[1]);
-        let step = instruction_k(k, self.element);
         let len = k.target().wave_tile()[0] * step * self.element.bytes() / 4 / k.target().lanes;
         self.vars.slice((block * depth + first) / step * len, len)
     }
@@ -183,7 +196,8 @@ impl Kernel {
     }
 
     /// Starts several products of one k, which load each operand once. Warpgroups do so inside a
-    /// [`product_group`](Self::product_group). `F32` operands take plain fused multiply-adds.
+    /// [`product_group`](Self::product_group). `F32` operands take plain fused multiply-adds,
+    /// and 8-bit integers, signed or not, are summed in [`integer_registers`](Distribution::integer_registers).
     #[track_caller]
     pub fn multiply<'k>(&'k self, products: &[Product<'_, 'k>], accumulate: impl Operand<'k>) {
         let (Some(first), accumulate) = (products.first(), self.value(accumulate)) else { return };
@@ -193,10 +207,10 @@ impl Kernel {
             }
         }
         let (element, depth) = (first.b.layout.element, first.b.shape()[0]);
-        let (step, is_async) = (instruction_k(self, element), first.is_async());
+        let (step, is_async) = (first.step(), first.is_async());
         if !is_async && accumulate.as_int() != Some(1) {
             for Product { sums, .. } in products {
-                sums.set(accumulate.into_tile(&sums.distribution).select(*sums, 0.0));
+                sums.set(accumulate.into_tile(&sums.distribution).select(*sums, 0));
             }
         }
         if element == DataType::F32 {
@@ -230,7 +244,7 @@ impl Kernel {
                     Left::Shared(a) => {
                         a.matrix(!a.is_transposed, blocks.first_row + row, from).into()
                     }
-                    Left::Registers(a) => (a.operand(block as u32, from), a.element).into(),
+                    Left::Registers(a) => (a.operand(block as u32, [from, step]), a.element).into(),
                 };
                 let b = b.matrix(b.is_transposed, self.value(0), from);
                 self.mma(shape, product.block(block as u32), a, b, accumulate);
@@ -255,7 +269,7 @@ impl Kernel {
                         matrices,
                         &mut loaded,
                     ),
-                    Left::Registers(a) => a.operand(block, from),
+                    Left::Registers(a) => a.operand(block, [from, step]),
                 });
             }
         }
@@ -274,7 +288,13 @@ impl Kernel {
                 let (sums, element) = (product.block(block), product.b.layout.element);
                 let len = sums.len / rights.len() as u32;
                 for (index, &b) in (0..).zip(&rights) {
-                    self.mma(shape, sums.slice(index * len, len), (a, element), (b, element), true);
+                    self.mma(
+                        shape,
+                        sums.slice(index * len, len),
+                        (a, product.a.element()),
+                        (b, element),
+                        true,
+                    );
                 }
             }
         }

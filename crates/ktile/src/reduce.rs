@@ -88,7 +88,7 @@ impl<'k> Tile<'k> {
         }
         k.sync_waves(k.workgroup.consumers);
         let all = distribution.tile([false, true], |[_, column]| {
-            let load = |wave: u32| at(k.value(wave), column).load(of_wave.values[0].ty());
+            let load = |wave: u32| at(k.value(wave), column).load(of_wave.ty());
             (1..down).fold(load(0), |all, wave| function(all, load(wave)))
         });
         // A loop may come round to the stores again.

@@ -3,7 +3,7 @@
 //! Each wave deals its fragments round its counterparts in the cluster. It then adds up the copies of
 //! those that it was dealt, and stores the result.
 
-use kgraph::{Op, Place, Target, Type, Value};
+use kgraph::{Op, Place, Target, Value};
 
 use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
 
@@ -66,6 +66,7 @@ impl<'k> SplitK<'k> {
         }) {
             return;
         }
+        let types: Vec<_> = sums.iter().map(Tile::ty).collect();
         let sums: Vec<_> = sums.iter().map(|sums| spread.in_register_order(sums)).collect();
         let (across, fragments) = (
             spread.wave_columns() / target.wave_tile()[1],
@@ -90,10 +91,10 @@ impl<'k> SplitK<'k> {
                     fragment / across * blocks.pitch,
                     fragment % across * target.wave_tile()[1],
                 ]);
-                let total = |tile| {
+                let total = |tile: u32| {
                     let copy = |rank| {
                         let from = self.copy(turn * self.tiles + tile, k.value(rank));
-                        part.of_registers(&k.values(from.load_if(true, Type::F32, 16)))
+                        part.of_registers(&k.values(from.load_if(true, types[tile as usize], 16)))
                     };
                     (1..parts).fold(copy(0), |sum, rank| sum + copy(rank))
                 };

@@ -118,7 +118,7 @@ impl<'k> Reduction<'k> {
                     let from = self.partials(worker + ahead, k.value(false));
                     let exists = if ahead == 0 { k.value(true) } else { (worker + ahead).le(last) };
                     loaded.extend(vectors.iter().map(|&(offset, sums)| {
-                        (sums, (from + offset).load_if(exists, Type::F32, 16))
+                        (sums, (from + offset).load_if(exists, k.value(sums.first).ty(), 16))
                     }));
                 }
                 for (sums, parts) in loaded {

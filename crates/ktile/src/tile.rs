@@ -7,9 +7,12 @@ use kgraph::{
     expr::{Unary, Vars},
 };
 
-use crate::Distribution;
+use crate::{Distribution, element};
 
 /// A value for each element of a tile, or for each of its rows or columns, which broadcast.
+///
+/// Floats are `F32` and integers `I32`, whatever their tensor's type. Mixed operands become floats.
+/// Integers wrap, `>>` fills with zeros, and `/` and `%` take no negative operand.
 ///
 /// Like a [`Value`] it is a formula: it reads [`Registers`] as they are where it is used.
 /// [`keep`](Self::keep) evaluates it now.
@@ -131,6 +134,16 @@ impl<'k> Distribution<'k> {
         self.declare(name, Type::F32, [true; 2])
     }
 
+    /// `I32` registers for each element, undefined at first: the sums of a product of integers.
+    pub fn integer_registers(&self, name: &str) -> Registers<'k> {
+        self.declare(name, Type::I32, [true; 2])
+    }
+
+    /// `I32` registers for each row, undefined at first.
+    pub fn integer_row_registers(&self, name: &str) -> Registers<'k> {
+        self.declare(name, Type::I32, [true, false])
+    }
+
     /// `F32` registers for each row, undefined at first.
     pub fn row_registers(&self, name: &str) -> Registers<'k> {
         self.declare(name, Type::F32, [true, false])
@@ -167,6 +180,11 @@ impl<'k> Tile<'k> {
     /// How it is spread over the threads.
     pub fn distribution(&self) -> &Distribution<'k> {
         &self.distribution
+    }
+
+    /// The type of its values.
+    pub fn ty(&self) -> Type {
+        self.values[0].ty()
     }
 
     /// Any function of each element.
@@ -245,6 +263,49 @@ impl<'k> Tile<'k> {
         Self::combine(tiles, |[a, b, c]| a.fma(b, c))
     }
 
+    /// The same numbers in another type. Floats become integers by rounding towards zero and
+    /// saturating; [`round`](Self::round) them first for the nearest.
+    pub fn cast(&self, ty: Type) -> Self {
+        self.map(|value| value.cast(ty))
+    }
+
+    /// The same 32 bits as the other of `I32` and `F32`.
+    pub fn bitcast(&self) -> Self {
+        self.map(|value| value.unary(Unary::Bitcast))
+    }
+
+    /// The whole float that is nearest to each element, with ties to even.
+    pub fn round(&self) -> Self {
+        self.map(|value| if value.ty() == Type::F32 { value.unary(Unary::Round) } else { value })
+    }
+
+    /// The magnitude of each element.
+    pub fn abs(&self) -> Self {
+        self.map(|value| value.unary(Unary::Abs))
+    }
+
+    /// These bits of each integer, as an unsigned number: `0..4` is the low one of two packed in a byte.
+    #[track_caller]
+    pub fn bits(&self, range: ops::Range<u32>) -> Self {
+        self.bit_field(range, false)
+    }
+
+    /// These bits of each integer, as a number in two's complement.
+    #[track_caller]
+    pub fn signed_bits(&self, range: ops::Range<u32>) -> Self {
+        self.bit_field(range, true)
+    }
+
+    #[track_caller]
+    fn bit_field(&self, range: ops::Range<u32>, is_signed: bool) -> Self {
+        let exists = self.ty() == Type::I32 && !range.is_empty() && range.end <= 32;
+        let cause = || format!("a tile of {:?} has no bits {range:?}", self.ty());
+        if !self.distribution.0.k.require(exists, cause) {
+            return self.clone();
+        }
+        self.map(|value| element::bit_field(value, range.start, range.end - range.start, is_signed))
+    }
+
     /// 2 to the power of each element.
     pub fn exp2(&self) -> Self {
         self.map(|value| value.unary(Unary::Exp2))
@@ -268,7 +329,7 @@ impl<'k> Tile<'k> {
     /// Evaluates it here, so that later changes to its registers do not change it.
     #[track_caller]
     pub fn keep(&self, name: &str) -> Self {
-        let kept = self.distribution.declare(name, self.values[0].ty(), self.varies);
+        let kept = self.distribution.declare(name, self.ty(), self.varies);
         kept.set(self);
         kept.tile
     }
@@ -330,6 +391,9 @@ impl<'k> Registers<'k> {
         let fits = (0..2).all(|axis| varies[axis] || !value.varies[axis]);
         value.require_spread_like(distribution);
         k.require(fits, || "registers for each row cannot take a value for each element".into());
+        k.require(self.ty() == Type::F32 || value.ty() != Type::F32, || {
+            "integer registers take floats only after a `cast`".into()
+        });
         let values = distribution.tile(*varies, |at| value.at(at)).values;
         for (index, var) in self.vars.iter().enumerate() {
             k.set(
@@ -361,11 +425,19 @@ macro_rules! operators {
         }
     )*};
 }
-operators!(Add add, Sub sub, Mul mul, Div div, BitAnd bitand, BitOr bitor);
+operators!(Add add, Sub sub, Mul mul, Div div, Rem rem);
+operators!(BitAnd bitand, BitOr bitor, BitXor bitxor, Shl shl, Shr shr);
 
 impl ops::Neg for Tile<'_> {
     type Output = Self;
     fn neg(self) -> Self {
         self.map(ops::Neg::neg)
+    }
+}
+
+impl ops::Not for Tile<'_> {
+    type Output = Self;
+    fn not(self) -> Self {
+        self.map(ops::Not::not)
     }
 }

@@ -1,17 +1,17 @@
 //! Masked copies between global memory and registers or shared memory, by the threads themselves.
 
 use kgraph::{
-    Feature, Op, Type, Value,
+    Feature, Op, Place, Type, Value,
     op::{Fence, Queue},
 };
 
-use crate::{Distribution, GlobalTile, Kernel, Shared, Tile, element};
+use crate::{Distribution, GlobalTile, Kernel, Shared, SharedLayout, Tile, element};
 
 /// The widest access.
 const VECTOR_BYTES: u32 = 16;
 
 impl<'k> Distribution<'k> {
-    /// Reads a tile as `f32`. A tensor of one axis gives one row, which broadcasts.
+    /// Reads a tile, of `F32` or of `I32`. A tensor of one axis gives one row, which broadcasts.
     #[track_caller]
     pub fn load(&self, from: &GlobalTile<'k>) -> Tile<'k> {
         let (k, [rows, columns]) = (self.0.k, &self.0.offsets);
@@ -33,7 +33,7 @@ impl<'k> Distribution<'k> {
     /// How many of a thread's neighbouring columns one access moves.
     #[track_caller]
     fn vector_length(&self, tile: &GlobalTile<'k>) -> u32 {
-        tile.require_float();
+        tile.require_held();
         self.neighbours()
             .min(1 << tile.alignment.vector.max(1).ilog2())
             .min(VECTOR_BYTES / tile.element.bytes())
@@ -41,8 +41,9 @@ impl<'k> Distribution<'k> {
 }
 
 impl<'k> Tile<'k> {
-    /// Writes it, rounded to the tensor's type. A value for each row goes to one column.
-    /// A value for each column goes to a tensor of one axis, or else to every row.
+    /// Writes it, rounded to the nearest of the tensor's type, so integers saturate. A value for each
+    /// row goes to one column. A value for each column goes to a tensor of one axis, or else to
+    /// every row.
     #[track_caller]
     pub fn store(&self, to: &GlobalTile<'k>) {
         let (spread, origin) = (&self.distribution.0, self.distribution.origin());
@@ -71,20 +72,26 @@ impl<'k> Tile<'k> {
 }
 
 impl<'k> Shared<'k> {
-    /// Reads 16-bit elements as `f32`, by `ldmatrix`, into part of an accumulator that is a multiple
-    /// of 16 wide. This tile has the accumulator's rows, and its columns from the part's first.
+    /// Reads it into registers, by `ldmatrix` where that can serve. Of part of a distribution, this tile
+    /// has all the rows, and the columns from the part's first.
     #[track_caller]
     pub fn load(&self, part: &Distribution<'k>) -> Tile<'k> {
         let (k, element, spread) = (self.k, self.layout.element, &part.0);
-        let (columns, mut values) = (spread.offsets[1].len() as u32 * 4, Vec::new());
-        let suits = spread.blocks.is_some()
+        let (columns, mut values) = (part.columns(), Vec::new());
+        if !self.holds(part) {
+            return part.row_indices();
+        }
+        let is_in_blocks = spread.blocks.is_some()
             && spread.offsets[0].len() % 2 == 0
             && columns % 16 == 0
             && spread.waves[1] == 1;
-        if !k.require(suits && element.bytes() == 2 && !self.is_transposed, || {
-            "`ldmatrix` moves 16 x 16 sums of 16 bits".into()
-        }) {
-            return part.row_indices();
+        if !is_in_blocks || element.bytes() != 2 {
+            let (run, places) = self.runs(part);
+            for place in places {
+                let words = k.values(place.load_if(true, Type::I32, run * element.bytes()));
+                values.extend((0..run).map(|index| element::unpack(element, &words, index)));
+            }
+            return Tile { distribution: part.clone(), varies: [true; 2], values };
         }
         for row in part.block_rows() {
             for column in (0..columns).step_by(16) {
@@ -97,6 +104,47 @@ impl<'k> Shared<'k> {
             }
         }
         part.of_registers(&values)
+    }
+
+    /// Writes a tile here, rounded as by [`Tile::store`], where [`load`](Self::load) would read it. It is
+    /// there after [`Kernel::finish_copies`].
+    #[track_caller]
+    pub fn store(&self, tile: &Tile<'k>) {
+        let (element, part) = (self.layout.element, &tile.distribution);
+        if !self.holds(part) {
+            return;
+        }
+        let (values, (run, places)) =
+            (part.tile([true; 2], |at| tile.at(at)).values, self.runs(part));
+        for (place, values) in places.into_iter().zip(values.chunks(run as usize)) {
+            place.store_if(true, &element::pack(element, values), run * element.bytes());
+        }
+    }
+
+    #[track_caller]
+    fn holds(&self, part: &Distribution<'k>) -> bool {
+        let (SharedLayout { element, shape }, wanted) =
+            (self.layout, [part.shape()[0], part.columns()]);
+        let fits = wanted[0] <= shape[0] && wanted[1] <= shape[1];
+        self.k.require(fits && element::is_held(element) && !self.is_transposed, || {
+            format!(
+                "registers for {wanted:?} need a shared tile that large, of at most 32 bits and not transposed, unlike this {:?} of {element}",
+                self.shape()
+            )
+        })
+    }
+
+    /// How many of a thread's neighbouring columns one access moves, and where each such run is, row by row.
+    fn runs(&self, part: &Distribution<'k>) -> (u32, Vec<Place<'k>>) {
+        let run = part.neighbours().min(VECTOR_BYTES / self.layout.element.bytes());
+        let ([rows, columns], origin, zero) = (&part.0.offsets, part.origin(), self.k.value(0));
+        let row = |&row: &u32| {
+            columns.iter().step_by(run as usize).map(move |&column| {
+                let column = origin[1] + (column - part.first_column());
+                self.place_of([zero, column], [origin[0] + row, zero])
+            })
+        };
+        (run, rows.iter().flat_map(row).collect())
     }
 
     /// All waves start copying a tile here, with `cp.async`, or by plain accesses if the tensor is not

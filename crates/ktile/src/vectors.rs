@@ -1,8 +1,10 @@
-//! Vectors of an epilogue, such as a bias: loaded early, and read back from shared memory as `f32`.
+//! Vectors of an epilogue, such as a bias: loaded early, and read back from shared memory, 32 bits each.
+
+use std::cell::Cell;
 
 use kgraph::{Place, Type, Value};
 
-use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
+use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile, element};
 
 /// What a vector has a value for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub struct SharedVectors<'k> {
     waves: u32,
     /// Each one's axis, length and place.
     vectors: Vec<(Axis, u32, Place<'k>)>,
+    /// The type of what each has last fetched.
+    types: Vec<Cell<Type>>,
 }
 
 /// Vectors on their way from global memory.
@@ -40,7 +44,8 @@ impl Kernel {
             next = next + length.saturating_mul(4);
             (axis, length, place)
         };
-        SharedVectors { k: self, waves, vectors: axes.iter().map(vector).collect() }
+        let types = vec![Cell::new(Type::F32); axes.len()];
+        SharedVectors { k: self, waves, types, vectors: axes.iter().map(vector).collect() }
     }
 }
 
@@ -73,7 +78,8 @@ impl<'k> SharedVectors<'k> {
         k.require(from.len() == self.vectors.len(), || {
             format!("{} vectors were declared", self.vectors.len())
         });
-        for (&(axis, length, place), from) in self.vectors.iter().zip(from) {
+        for ((&(axis, length, place), ty), from) in self.vectors.iter().zip(&self.types).zip(from) {
+            ty.set(element::register_type(from.element));
             for first in (0..length).step_by(threads as usize) {
                 let (index, mut at) = (k.thread() % threads + first, [k.value(0); 2]);
                 at[axis as usize] = index;
@@ -97,7 +103,7 @@ impl<'k> SharedVectors<'k> {
             (if axis == Axis::Rows { 1 } else { part.neighbours().min(2) }, Vec::new());
         for &offset in part.0.offsets[axis as usize].iter().step_by(run as usize) {
             let from = place + (part.origin()[axis as usize] + offset) * 4;
-            values.extend(k.values(from.load_if(true, Type::F32, 4 * run)));
+            values.extend(k.values(from.load_if(true, self.types[index].get(), 4 * run)));
         }
         Tile {
             distribution: part.clone(),

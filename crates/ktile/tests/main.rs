@@ -1,5 +1,6 @@
 //! Kernels that are written on tiles, against the same arithmetic on the host.
 
+mod integers;
 mod memory;
 mod schedules;
 mod tutorial;
