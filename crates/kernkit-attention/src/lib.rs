@@ -17,7 +17,7 @@ mod kernel;
 mod plan;
 mod problem;
 
-pub use gpu::Gpu;
+pub use gpu::{Gpu, Prepared};
 use ktile::sim::Global;
 pub use ktile::{DataType, View, cuda};
 use plan::Plan;

@@ -13,7 +13,7 @@ const SECTION_BYTES: u64 = 32 << 20;
 /// The fewest tiles of a section. Its lengths even out only over several rounds of the workgroups.
 const SECTION_TILES: u64 = 1024;
 /// What TMA needs of addresses and strides, in bytes.
-const TMA_ALIGNMENT: u64 = 16;
+pub(crate) const TMA_ALIGNMENT: u64 = 16;
 /// The most bytes of one tensor's dense copy.
 const MOST_COPY_BYTES: u64 = 16 << 30;
 

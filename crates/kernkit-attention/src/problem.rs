@@ -66,6 +66,12 @@ pub enum Error {
     Kernel(#[from] ktile::Error),
 }
 
+impl From<ktile::cuda::Error> for Error {
+    fn from(error: ktile::cuda::Error) -> Self {
+        Self::Kernel(error.into())
+    }
+}
+
 impl Problem {
     /// Of the tensors, in their order.
     pub(crate) const NAMES: [&str; 5] = ["q", "k", "v", "out", "log_sum_exp"];

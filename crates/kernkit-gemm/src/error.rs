@@ -52,6 +52,29 @@ pub enum Error {
         /// The caller's.
         given: usize,
     },
+    /// The wrong number of pointers was given.
+    #[error("the problem has {expected} inputs and results, but {given} were given")]
+    TensorCount {
+        /// The problem's.
+        expected: usize,
+        /// The caller's.
+        given: usize,
+    },
+    /// A pointer is not aligned as it was [prepared](crate::Gpu::prepare).
+    #[error(
+        "tensor {position} is {given} bytes past a multiple of 16, but was prepared for {prepared}"
+    )]
+    OtherAlignment {
+        /// Among the inputs and then the results, from 0.
+        position: usize,
+        /// The address modulo 16 that was prepared.
+        prepared: u8,
+        /// The caller's.
+        given: u8,
+    },
+    /// The caller's workspace is null or misaligned.
+    #[error("the launch needs a workspace of {0} bytes at a multiple of 16")]
+    NoWorkspace(u64),
     /// A slice is shorter than its tensor.
     #[error("`{name}` spans {needed} bytes, but its slice has {given}")]
     ShortBuffer {
@@ -105,6 +128,9 @@ impl Error {
                 | Self::ForeignPlan
                 | Self::EditedPlan
                 | Self::InputCount { .. }
+                | Self::TensorCount { .. }
+                | Self::OtherAlignment { .. }
+                | Self::NoWorkspace(_)
                 | Self::ShortBuffer { .. }
                 | Self::Misaligned(_)
         )

@@ -44,7 +44,7 @@ pub use expression::{
     Expression, MAX_EPILOGUE_OPERANDS, MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_PRODUCTS, Operand,
     ParseError, Role,
 };
-pub use gpu::Gpu;
+pub use gpu::{Gpu, Prepared};
 pub use hardware::Hardware;
 pub use kernel::Kernel;
 pub use kgraph::Target;

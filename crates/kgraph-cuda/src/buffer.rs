@@ -32,16 +32,7 @@ impl Device {
     /// A copy of `contents` on the device.
     pub fn upload(&self, contents: &[u8]) -> Result<DeviceBuffer, Error> {
         let buffer = self.allocate(contents.len() as u64)?;
-        // SAFETY: both sides have this many bytes, and outlive the copy.
-        self.copy(After::Nothing, |stream| unsafe {
-            driver!(cuMemcpyHtoDAsync_v2(
-                buffer.address,
-                contents.as_ptr().cast(),
-                buffer.bytes,
-                stream
-            ))
-        })?;
-        Ok(buffer)
+        buffer.upload_from(contents).map(|()| buffer)
     }
 }
 
@@ -61,6 +52,15 @@ impl DeviceBuffer {
         // SAFETY: the range is this buffer's.
         self.device.copy(After::Nothing, |stream| unsafe {
             driver!(cuMemsetD8Async(self.address, byte, self.bytes, stream))
+        })
+    }
+
+    /// Writes the first bytes, and waits for that but for no launch.
+    pub(crate) fn upload_from(&self, from: &[u8]) -> Result<(), Error> {
+        let bytes = from.len().min(self.bytes);
+        // SAFETY: both sides have this many bytes, and outlive the copy.
+        self.device.copy(After::Nothing, |stream| unsafe {
+            driver!(cuMemcpyHtoDAsync_v2(self.address, from.as_ptr().cast(), bytes, stream))
         })
     }
 

@@ -3,7 +3,7 @@
 use std::{
     ffi::{CStr, CString, c_void},
     mem, ptr,
-    sync::{Arc, Mutex},
+    sync::{Arc, OnceLock},
 };
 
 use cudarc::driver::sys::{
@@ -19,7 +19,7 @@ use kgraph::{
 use kgraph_ptx::Module;
 use smallvec::SmallVec;
 
-use crate::{Device, Error, Stream, error::driver, lock};
+use crate::{Device, Error, Stream, error::driver};
 
 /// A compiled kernel. It is unloaded when the last clone and [`Launch`] are dropped.
 #[derive(Clone, Debug)]
@@ -52,8 +52,6 @@ pub struct Launch {
     /// Little-endian, so that a 32-bit argument is the first half.
     scalars: Vec<[u8; 8]>,
     extents: Vec<Extents>,
-    /// Each tensor map for the address that it last had.
-    encoded: Mutex<Vec<Option<(u64, sys::CUtensorMap)>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +59,8 @@ struct Extents {
     global: usize,
     sizes: Vec<u64>,
     strides: Vec<u64>,
+    /// The tensor map of the first launch, with its address. Later ones change only that, in a copy.
+    first: OnceLock<(u64, sys::CUtensorMap)>,
 }
 
 impl Device {
@@ -138,7 +138,6 @@ impl Kernel {
             workgroups: workgroups.map_err(|_| EvalError::Undefined(signature.workgroups))?,
             shared_bytes: signature.shared_bytes(),
             scalars: scalars.collect::<Result<_, _>>()?,
-            encoded: vec![None; signature.tensor_maps.len()].into(),
             extents: extents.collect::<Result<_, _>>()?,
         })
     }
@@ -148,7 +147,8 @@ impl Kernel {
             |ids: &[ExprId]| ids.iter().map(|&id| values.size(id)).collect::<Result<_, _>>();
         let global = self.0.globals.iter().position(|&(id, _)| id == map.buffer);
         let global = global.ok_or(Error::Buffer(self.0.globals.len()))?;
-        Ok(Extents { global, sizes: evaluate(&map.sizes)?, strides: evaluate(&map.strides)? })
+        let (sizes, strides) = (evaluate(&map.sizes)?, evaluate(&map.strides)?);
+        Ok(Extents { global, sizes, strides, first: OnceLock::new() })
     }
 
     /// How many of its clusters the device can run at once.
@@ -183,19 +183,16 @@ impl Launch {
             return Ok(());
         }
         kernel.device.with_context(|| {
-            let mut encoded = lock(&self.encoded);
-            let maps = kernel.signature.tensor_maps.values().iter().zip(&self.extents);
-            for ((map, extents), known) in maps.zip(encoded.iter_mut()) {
-                let address = buffers[extents.global];
-                if known.as_ref().is_none_or(|&(known, _)| known != address) {
-                    *known = Some((address, encode(map, extents, address)?));
-                }
+            let mut maps = SmallVec::<[_; 8]>::new();
+            for (map, extents) in kernel.signature.tensor_maps.values().iter().zip(&self.extents) {
+                maps.push(extents.tensor_map(map, buffers[extents.global])?);
             }
             fn pointer<T>(item: &T) -> *mut c_void {
                 ptr::from_ref(item).cast_mut().cast()
             }
-            let maps = encoded.iter().flatten().map(|(_, map)| pointer(map));
             let mut arguments: SmallVec<[_; 96]> = maps
+                .iter()
+                .map(pointer)
                 .chain(buffers.iter().map(pointer))
                 .chain(self.scalars.iter().map(pointer))
                 .collect();
@@ -219,6 +216,20 @@ impl Launch {
                 ))
             }
         })
+    }
+}
+
+impl Extents {
+    fn tensor_map(&self, map: &TensorMap, address: u64) -> Result<sys::CUtensorMap, Error> {
+        let Some(&(known, mut encoded)) = self.first.get() else {
+            return encode(map, self, address).inspect(|&it| _ = self.first.set((address, it)));
+        };
+        if known != address {
+            let address = ptr::without_provenance_mut(address as usize);
+            // SAFETY: changes a local, which the driver encoded.
+            unsafe { driver!(cuTensorMapReplaceAddress(&mut encoded, address))? };
+        }
+        Ok(encoded)
     }
 }
 

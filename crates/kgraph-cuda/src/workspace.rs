@@ -22,6 +22,12 @@ const MOST_OWNERS: usize = 64;
 /// More is borrowed for each launch, which is cheap beside the work that needs so much.
 const MOST_KEPT_BYTES: u64 = 64 << 20;
 
+/// Zeros come in at least this size, so that counters do not outgrow them.
+const LEAST_ZEROED_BYTES: u64 = 64 << 10;
+/// A graph owns up to so many zeros, whatever its [`GraphScratch`]. They are written at its capture:
+/// a memset node would cost each replay microseconds, and keep the next kernel from starting early.
+const MOST_PRESET_BYTES: u64 = 1 << 20;
+
 /// Where a captured graph gets its scratch memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum GraphScratch {
@@ -54,8 +60,8 @@ type Owners<Key> = Mutex<Vec<(Key, Arc<Mutex<Workspace>>)>>;
 struct Workspace {
     plain: Region,
     zeroed: Region,
-    /// How many bytes of `zeroed` the stream's work so far leaves zero.
-    clean_bytes: u64,
+    /// Whether the stream's work so far leaves all of `zeroed` zero.
+    is_clean: bool,
     /// A stream's, with those that it has outgrown: launches may still be using them.
     buffers: Vec<DeviceBuffer>,
 }
@@ -65,6 +71,13 @@ struct Region {
     address: u64,
     bytes: u64,
     free: Option<FreeNode>,
+}
+
+impl Region {
+    /// Doubling keeps the sum of what was outgrown below the latest size.
+    fn grown(&self, bytes: u64) -> u64 {
+        bytes.max(2 * self.bytes.min(MOST_KEPT_BYTES))
+    }
 }
 
 impl Workspaces {
@@ -103,35 +116,45 @@ impl Workspaces {
                 (_, Some(_), GraphScratch::Owned) => u64::MAX,
                 _ => MOST_KEPT_BYTES,
             };
-            let Workspace { plain, zeroed, clean_bytes, buffers } =
+            let Workspace { plain, zeroed, is_clean, buffers } =
                 kept.as_deref_mut().unwrap_or(&mut passing);
 
             let mut loans = Vec::new();
-            let mut address = |region: &mut Region, bytes: u64| -> Result<u64, Error> {
-                if bytes > most_kept {
-                    let loan = self.borrow(bytes, stream)?;
-                    return Ok(loans.push_mut(loan).address);
-                }
-                if bytes > region.bytes {
-                    // Doubling keeps the sum of what was outgrown below the latest size.
-                    let bytes = bytes.max(2 * region.bytes.min(MOST_KEPT_BYTES));
-                    *region = self.allocate(bytes, capture.as_ref(), buffers)?;
-                }
-                Ok(region.address)
+            let mut borrow =
+                |bytes| self.borrow(bytes, stream).map(|it| loans.push_mut(it).address);
+            // SAFETY: it is given only zeroed memory of this size, which only this stream uses.
+            let clear = |address, bytes: u64| unsafe {
+                driver!(cuMemsetD8Async(address, 0, bytes as usize, stream.0))
             };
-            if bytes[1] > zeroed.bytes {
-                *clean_bytes = 0;
+            let [plain_bytes, zeroed_bytes] = bytes;
+            if plain_bytes > plain.bytes && plain_bytes <= most_kept {
+                *plain = self.allocate(plain.grown(plain_bytes), capture.as_ref(), buffers)?;
             }
-            let addresses = [address(plain, bytes[0])?, address(zeroed, bytes[1])?];
-            let was_clean = std::mem::take(clean_bytes);
-            if bytes[1] > was_clean {
-                // SAFETY: the memory has that many bytes, and only this stream uses it.
-                unsafe { driver!(cuMemsetD8Async(addresses[1], 0, bytes[1] as usize, stream.0))? };
+            if zeroed_bytes > zeroed.bytes && zeroed_bytes <= most_kept {
+                let bytes = zeroed.grown(zeroed_bytes).max(LEAST_ZEROED_BYTES);
+                (*zeroed, *is_clean) = match &capture {
+                    Some(capture) if bytes <= MOST_PRESET_BYTES => {
+                        (self.preset_zeros(bytes, capture)?, true)
+                    }
+                    _ => (self.allocate(bytes, capture.as_ref(), buffers)?, false),
+                };
             }
-            let enqueued = enqueue(addresses);
-            if enqueued.is_ok() && bytes[1] <= zeroed.bytes {
-                *clean_bytes = was_clean.max(bytes[1]);
-            }
+            let scratch =
+                if plain_bytes > most_kept { borrow(plain_bytes)? } else { plain.address };
+            let enqueued = if zeroed_bytes > most_kept {
+                let zeros = borrow(zeroed_bytes)?;
+                clear(zeros, zeroed_bytes)?;
+                enqueue([scratch, zeros])
+            } else {
+                if zeroed_bytes > 0 && !*is_clean {
+                    clear(zeroed.address, zeroed.bytes)?;
+                    *is_clean = true;
+                }
+                // At once, since a graph's next replay starts with these zeros too.
+                enqueue([scratch, zeroed.address]).inspect_err(|_| {
+                    *is_clean &= zeroed_bytes == 0 || clear(zeroed.address, zeroed.bytes).is_ok();
+                })
+            };
             let mut frees = [plain, zeroed].into_iter().filter_map(|region| region.free.as_mut());
             let postponed =
                 capture.map_or(Ok(()), |capture| frees.try_for_each(|free| capture.postpone(free)));
@@ -182,6 +205,14 @@ impl Workspaces {
             }
         };
         Ok(Region { address, bytes, free })
+    }
+
+    fn preset_zeros(&self, bytes: u64, capture: &Capture<'_>) -> Result<Region, Error> {
+        let buffer = self.graph_buffer(bytes)?;
+        // A copy, unlike a fill, needs no free multiprocessor.
+        buffer.upload_from(&vec![0; bytes as usize])?;
+        let address = buffer.address();
+        capture.keep_alive(buffer).map(|()| Region { address, bytes, free: None })
     }
 
     fn graph_buffer(&self, bytes: u64) -> Result<Arc<DeviceBuffer>, Error> {

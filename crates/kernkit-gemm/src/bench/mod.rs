@@ -89,10 +89,10 @@ impl<'g> Bench<'g> {
 
     fn record_plan(&self, plan: &Plan, effort: Effort) -> Result<Recording<'_>, Error> {
         plan.check_made_for(&self.operands)?;
-        let ready = self.gpu.prepare(plan)?;
+        let ready = self.gpu.bind(plan)?;
         // SAFETY: each set has the plan's sizes, and outlives the recording.
         self.record(effort, |inputs, d| unsafe {
-            self.gpu.enqueue(&ready, inputs, d, self.stream.get())
+            self.gpu.enqueue(&ready, &[inputs, &[d]].concat(), self.stream.get())
         })
     }
 

@@ -2,18 +2,21 @@
 #![expect(unsafe_code, reason = "launches work on device pointers")]
 
 mod loaded;
+mod prepared;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use kgraph_cuda::{Device, DeviceBuffer, GraphScratch, Launch, OwnedStream, Stream, Workspaces};
+use kgraph_cuda::{Device, DeviceBuffer, GraphScratch, OwnedStream, Stream, Workspaces};
 use predicate_lib::Cache;
-use scratch::ScratchPolicy;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use self::loaded::Loaded;
+pub use self::prepared::Prepared;
+use self::{loaded::Loaded, prepared::Launches};
 use crate::{
     Error, Executor, Hardware, Plan, Problem, Selector,
-    command::{Source, VECTOR_BYTES},
+    command::VECTOR_BYTES,
     verify::{Checked, GUARD_BYTES, Operands, POISON, zeroed},
 };
 
@@ -22,7 +25,7 @@ const READY_PROBLEMS: usize = 4096;
 
 type Misalignments = SmallVec<[u8; 24]>;
 /// One problem's launches, for each alignment of its pointers.
-type Variants = Arc<Mutex<Vec<(Misalignments, Arc<Launches>)>>>;
+type Variants = Arc<Mutex<Vec<Arc<Prepared>>>>;
 
 /// A GPU with its compiled kernels and scratch memory. Threads may share it.
 ///
@@ -41,15 +44,9 @@ pub struct Gpu {
     selector: Selector,
     kernels: Loaded,
     ready: Cache<Problem, Variants>,
-    workspaces: Workspaces,
+    workspaces: Arc<Workspaces>,
     /// For the work on host memory. To use the default stream could invalidate a capture.
     stream: OnceLock<OwnedStream>,
-}
-
-/// A plan's launches, bound to all their arguments but the pointers.
-pub(crate) struct Launches {
-    launches: Vec<(Launch, Vec<Source>)>,
-    scratch_bytes: [u64; 2],
 }
 
 impl From<&Device> for Hardware {
@@ -73,16 +70,17 @@ impl Gpu {
             selector,
             kernels: Loaded::default(),
             ready: Cache::new(READY_PROBLEMS),
-            workspaces: Workspaces::new(device.clone()),
+            workspaces: Workspaces::new(device.clone()).into(),
             stream: OnceLock::new(),
             device,
         }
     }
 
     /// With another source of scratch memory for captured graphs.
-    pub fn with_graph_scratch(mut self, source: GraphScratch) -> Self {
-        self.workspaces.graph_scratch = source;
-        self
+    pub fn with_graph_scratch(self, source: GraphScratch) -> Self {
+        let mut workspaces = Workspaces::new(self.device.clone());
+        workspaces.graph_scratch = source;
+        Self { workspaces: workspaces.into(), ..self }
     }
 
     /// The device.
@@ -105,30 +103,54 @@ impl Gpu {
         stream: Stream<'_>,
     ) -> Result<(), Error> {
         problem.check_input_count(inputs.len())?;
-        let misalignments: Misalignments =
-            inputs.iter().chain([&d]).map(|address| (address % VECTOR_BYTES) as u8).collect();
+        let tensors: SmallVec<[_; 24]> = inputs.iter().copied().chain([d]).collect();
+        let misalignments: Misalignments = tensors.iter().copied().map(misalignment).collect();
+        let prepared = self.prepare(problem, &misalignments)?;
+        // SAFETY: the plan is for this problem at these alignments.
+        unsafe { self.enqueue(&prepared.launches, &tensors, stream) }
+    }
+
+    /// Chooses and loads a problem's kernels, for launches with the caller's workspace.
+    /// `misalignments` are the addresses modulo 16 of its inputs and then its results; those left out
+    /// are 0. The latest 4,096 problems are remembered.
+    pub fn prepare(&self, problem: &Problem, misalignments: &[u8]) -> Result<Arc<Prepared>, Error> {
+        let mut misalignments = Misalignments::from_slice(misalignments);
+        misalignments.resize(problem.tensors().count(), 0);
         let variants = self.ready.get_or_insert_with(problem, Variants::default);
         let mut variants = variants.lock().unwrap_or_else(PoisonError::into_inner);
-        let ready = match variants.iter().find(|(known, _)| *known == misalignments) {
-            Some((_, ready)) => Arc::clone(ready),
-            None => {
-                let ready = Arc::new(self.prepare(&self.kernels.plan(
-                    &self.selector,
-                    problem,
-                    &misalignments,
-                )?)?);
-                variants.push((misalignments, Arc::clone(&ready)));
-                ready
+        if let Some(known) = variants.iter().find(|it| it.misalignments == misalignments) {
+            return Ok(Arc::clone(known));
+        }
+        let launches = self.bind(&self.kernels.plan(&self.selector, problem, &misalignments)?)?;
+        let workspaces = Arc::clone(&self.workspaces);
+        Ok(Arc::clone(variants.push_mut(Prepared { launches, misalignments, workspaces }.into())))
+    }
+
+    /// Loads every kernel that the problems need at these [`misalignments`](Self::prepare), on all
+    /// cores, and gives their number. No later launch of one of them loads anything.
+    ///
+    /// ```no_run
+    /// use kernkit_gemm::{DataType, Gpu, Problem, cuda::Device};
+    ///
+    /// let gpu = Gpu::new(Device::open(0)?);
+    /// let layer = |m| Problem::builder([m, 4096, 4096], DataType::Bf16).build();
+    /// gpu.warm(&(1..=8192).map(layer).collect::<Result<Vec<_>, _>>()?, &[])?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn warm(&self, problems: &[Problem], misalignments: &[u8]) -> Result<usize, Error> {
+        let mut steps = FxHashMap::default();
+        for problem in problems {
+            for step in self.kernels.plan(&self.selector, problem, misalignments)?.steps {
+                steps.entry(step.spec.clone()).or_insert(step);
             }
-        };
-        drop(variants);
-        // SAFETY: the plan is for this problem at these alignments.
-        unsafe { self.enqueue(&ready, inputs, d, stream) }
+        }
+        let load = |(_, step)| self.kernels.get(&self.device, step).map(drop);
+        steps.par_iter().try_for_each(load).map(|()| steps.len())
     }
 
     /// Compiles and loads the plan's kernels, unless that has been done.
     pub fn compile(&self, plan: &Plan) -> Result<(), Error> {
-        self.prepare(plan).map(drop)
+        self.bind(plan).map(drop)
     }
 
     /// From now on a launch takes the best of the kernels that are loaded, or fails with
@@ -140,43 +162,23 @@ impl Gpu {
         self.kernels.close();
     }
 
-    pub(crate) fn prepare(&self, plan: &Plan) -> Result<Launches, Error> {
-        let launches = plan.steps.iter().map(|step| {
-            let compiled = self.kernels.get(&self.device, step)?;
-            let (kernel, loaded) = &*compiled;
-            Ok((loaded.bind(&step.arguments(kernel))?, step.sources(kernel)))
-        });
-        let scratch_bytes = ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy));
-        Ok(Launches { launches: launches.collect::<Result<_, Error>>()?, scratch_bytes })
+    pub(crate) fn bind(&self, plan: &Plan) -> Result<Launches, Error> {
+        Launches::new(plan, |step| self.kernels.get(&self.device, step))
     }
 
+    /// With scratch memory of our own. `tensors` are the inputs and then the results.
+    ///
     /// # Safety
     /// As [`launch`](Self::launch), for the problem and alignments of the plan.
     pub(crate) unsafe fn enqueue(
         &self,
-        ready: &Launches,
-        inputs: &[u64],
-        d: u64,
+        launches: &Launches,
+        tensors: &[u64],
         stream: Stream<'_>,
     ) -> Result<(), Error> {
-        self.workspaces.lend(stream, ready.scratch_bytes, |[scratch, zeroed]| {
-            for (launch, sources) in &ready.launches {
-                let address = |source: &Source| match *source {
-                    Source::Input(position) => inputs[position] / VECTOR_BYTES * VECTOR_BYTES,
-                    Source::Output => d / VECTOR_BYTES * VECTOR_BYTES,
-                    Source::Scratch(offset) => scratch + offset,
-                    Source::Zeroed(offset) => zeroed + offset,
-                };
-                // SAFETY: the caller vouches for the tensors, and the plan sized the scratch memory.
-                unsafe {
-                    launch.launch(
-                        &sources.iter().map(address).collect::<SmallVec<[_; 16]>>(),
-                        stream,
-                    )?
-                };
-            }
-            Ok(())
-        })
+        // SAFETY: the caller vouches for the tensors, and the plan sized the scratch memory.
+        let enqueue = |scratch| unsafe { launches.enqueue(tensors, scratch, stream) };
+        self.workspaces.lend(stream, launches.scratch_bytes, enqueue)
     }
 
     fn stream(&self) -> Result<Stream<'_>, Error> {
@@ -204,17 +206,22 @@ impl Gpu {
         let bytes = operands.output_buffer_bytes() + 2 * GUARD_BYTES;
         let (d, mut result) = (self.device.allocate(bytes)?, zeroed(bytes)?);
         d.fill(POISON)?;
-        let inputs: Vec<_> = inputs
+        let start = d.address() + GUARD_BYTES + operands.output_start() as u64;
+        let tensors: Vec<_> = inputs
             .iter()
             .zip(operands.misalignments())
             .map(|(buffer, &misalignment)| buffer.address() + u64::from(misalignment))
+            .chain([start])
             .collect();
-        let start = d.address() + GUARD_BYTES + operands.output_start() as u64;
         // SAFETY: the buffers have the plan's sizes, and the download waits for the launch.
-        unsafe { self.enqueue(&self.prepare(plan)?, &inputs, start, self.stream()?)? };
+        unsafe { self.enqueue(&self.bind(plan)?, &tensors, self.stream()?)? };
         d.download_into(&mut result)?;
         Ok(operands.judge_poisoned(&result)?)
     }
+}
+
+fn misalignment(address: u64) -> u8 {
+    (address % VECTOR_BYTES) as u8
 }
 
 impl Executor for Gpu {

@@ -1,0 +1,129 @@
+//! Launches that lack only their addresses.
+
+use std::{fmt, sync::Arc};
+
+use kgraph_cuda::{Launch, Stream, Workspaces};
+use scratch::ScratchPolicy;
+use smallvec::SmallVec;
+
+use super::{Misalignments, misalignment};
+use crate::{
+    Error, Kernel, Plan, Step,
+    command::{Source, VECTOR_BYTES},
+};
+
+/// A problem whose kernels are loaded and whose arguments are worked out. Threads may share it.
+///
+/// ```no_run
+/// use kernkit_gemm::{DataType, Gpu, Problem, cuda::{Device, Stream}};
+///
+/// # let (a, b, d) = (0, 0, 0);
+/// let gpu = Gpu::new(Device::open(0)?);
+/// let prepared = gpu.prepare(&Problem::builder([8, 4096, 4096], DataType::Bf16).build()?, &[])?;
+/// let workspace = gpu.device().allocate(prepared.workspace_bytes())?;
+/// // SAFETY: `a`, `b` and `d` are device pointers to the tensors.
+/// unsafe { prepared.launch(&[a, b, d], workspace.address(), Stream::DEFAULT)? };
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Prepared {
+    pub(super) launches: Launches,
+    /// One for each tensor.
+    pub(super) misalignments: Misalignments,
+    /// Lends the counters, which must be zero and so cannot lie in the caller's workspace.
+    pub(super) workspaces: Arc<Workspaces>,
+}
+
+/// A plan's launches, bound to all their arguments but the pointers.
+pub(crate) struct Launches {
+    launches: Vec<(Launch, Vec<Source>)>,
+    pub(super) scratch_bytes: [u64; 2],
+}
+
+impl Prepared {
+    /// The size of the workspace that a launch needs, which is often 0.
+    pub fn workspace_bytes(&self) -> u64 {
+        self.launches.scratch_bytes[ScratchPolicy::None as usize]
+    }
+
+    /// Enqueues the problem on a stream, which may be being captured. It waits for no kernel.
+    /// `tensors` are the inputs and then the results, aligned as they were prepared. The workspace
+    /// is at a multiple of 16 bytes, or better of 256, and may hold anything.
+    ///
+    /// # Safety
+    /// Each pointer holds its tensor, and `workspace` [so many](Self::workspace_bytes) bytes that
+    /// nothing else uses, until the work has finished. No input overlaps a result but as
+    /// [`Problem::d`](crate::Problem::d) allows. A captured graph must not be run once both this and
+    /// its `Gpu` are dropped.
+    pub unsafe fn launch(
+        &self,
+        tensors: &[u64],
+        workspace: u64,
+        stream: Stream<'_>,
+    ) -> Result<(), Error> {
+        let (expected, given) = (self.misalignments.len(), tensors.len());
+        if given != expected {
+            return Err(Error::TensorCount { expected, given });
+        }
+        for (position, (&address, &prepared)) in tensors.iter().zip(&self.misalignments).enumerate()
+        {
+            let given = misalignment(address);
+            if given != prepared {
+                return Err(Error::OtherAlignment { position, prepared, given });
+            }
+        }
+        let [plain, zeroed] = self.launches.scratch_bytes;
+        if plain > 0 && (workspace == 0 || misalignment(workspace) != 0) {
+            return Err(Error::NoWorkspace(plain));
+        }
+        self.workspaces.lend(stream, [0, zeroed], |[_, zeros]| {
+            // SAFETY: the alignments are the plan's, and the caller vouches for the memory.
+            unsafe { self.launches.enqueue(tensors, [workspace, zeros], stream) }
+        })
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prepared")
+            .field("misalignments", &self.misalignments)
+            .field("workspace_bytes", &self.workspace_bytes())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Launches {
+    pub(super) fn new(
+        plan: &Plan,
+        load: impl Fn(&Step) -> Result<Arc<(Kernel, kgraph_cuda::Kernel)>, Error>,
+    ) -> Result<Self, Error> {
+        let launches = plan.steps.iter().map(|step| {
+            let (kernel, loaded) = &*load(step)?;
+            Ok((loaded.bind(&step.arguments(kernel))?, step.sources(kernel)))
+        });
+        let scratch_bytes = ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy));
+        Ok(Self { launches: launches.collect::<Result<_, Error>>()?, scratch_bytes })
+    }
+
+    /// # Safety
+    /// The tensors, which are the inputs and then the results, and both kinds of scratch memory
+    /// are as the plan has them.
+    pub(super) unsafe fn enqueue(
+        &self,
+        tensors: &[u64],
+        [scratch, zeroed]: [u64; 2],
+        stream: Stream<'_>,
+    ) -> Result<(), Error> {
+        let tensor = |position: usize| tensors[position] / VECTOR_BYTES * VECTOR_BYTES;
+        let address = |source: &Source| match *source {
+            Source::Input(position) => tensor(position),
+            Source::Output => tensor(tensors.len() - 1),
+            Source::Scratch(offset) => scratch + offset,
+            Source::Zeroed(offset) => zeroed + offset,
+        };
+        self.launches.iter().try_for_each(|(launch, sources)| {
+            let buffers: SmallVec<[_; 16]> = sources.iter().map(address).collect();
+            // SAFETY: the caller vouches for the buffers.
+            Ok(unsafe { launch.launch(&buffers, stream) }?)
+        })
+    }
+}
