@@ -15,7 +15,7 @@ use quick_cache::sync::Cache;
 
 use crate::{
     Error, Problem,
-    plan::{Key, Plan, Step, TMA_ALIGNMENT},
+    plan::{Key, Plan, Step},
 };
 
 /// How many problems keep their launches ready.
@@ -118,7 +118,8 @@ impl Gpu {
         addresses: &[u64],
         stream: Stream<'_>,
     ) -> Result<(), Error> {
-        let misalignments: Vec<_> = addresses.iter().map(|it| (it % TMA_ALIGNMENT) as u8).collect();
+        let misalignments: Vec<_> =
+            addresses.iter().map(|it| (it % ktile::View::ALIGNMENT) as u8).collect();
         let prepared = self.prepare(problem, &misalignments)?;
         // SAFETY: the caller vouches for the tensors, and the workspace has its size.
         let enqueue =
@@ -196,7 +197,7 @@ impl Prepared {
         for ((address, prepared), name) in
             tensors.iter().zip(&self.misalignments).zip(Problem::NAMES)
         {
-            let given = address % TMA_ALIGNMENT;
+            let given = address % ktile::View::ALIGNMENT;
             if given != *prepared {
                 return Err(Error::Problem(format!(
                     "`{name}` is {given} bytes past a multiple of 16, but was prepared for {prepared}"
@@ -204,7 +205,7 @@ impl Prepared {
             }
         }
         let bytes = self.workspace_bytes();
-        if bytes > 0 && (workspace == 0 || !workspace.is_multiple_of(TMA_ALIGNMENT)) {
+        if bytes > 0 && (workspace == 0 || !workspace.is_multiple_of(ktile::View::ALIGNMENT)) {
             return Err(Error::Problem(format!(
                 "the launch needs a workspace of {bytes} bytes at a multiple of 16"
             )));

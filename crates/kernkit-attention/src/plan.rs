@@ -12,8 +12,6 @@ use crate::{
 const SECTION_BYTES: u64 = 32 << 20;
 /// The fewest tiles of a section. Its lengths even out only over several rounds of the workgroups.
 const SECTION_TILES: u64 = 1024;
-/// What TMA needs of addresses and strides, in bytes.
-pub(crate) const TMA_ALIGNMENT: u64 = 16;
 /// The most bytes of one tensor's dense copy.
 const MOST_COPY_BYTES: u64 = 16 << 30;
 
@@ -74,7 +72,8 @@ impl Plan {
         for (memory, view) in attention.memories.iter_mut().zip(&mut attention.views) {
             let factor = if *memory == Q { problem.scale() / scale } else { 1.0 };
             let address = addresses.get(*memory).copied().unwrap_or(0);
-            if *memory > OUT || (factor == 1.0 && suits_tma(view, address, element)) {
+            let suits_tma = address.is_multiple_of(View::ALIGNMENT) && view.is_aligned(element);
+            if *memory > OUT || (factor == 1.0 && suits_tma) {
                 continue;
             }
             let bytes =
@@ -144,14 +143,4 @@ impl Step {
             scalars: vec![scale.into(), Scalar::I32(section as i32)],
         }
     }
-}
-
-/// Whether a tensor map can describe the tensor where it lies.
-fn suits_tma(view: &View, address: u64, element: DataType) -> bool {
-    let vector = TMA_ALIGNMENT / u64::from(element.bytes());
-    let is_aligned = |axis: usize| {
-        view.shape[axis] == 1
-            || (view.strides[axis] > 0 && view.strides[axis].is_multiple_of(vector))
-    };
-    address.is_multiple_of(TMA_ALIGNMENT) && view.strides[3] == 1 && (0..3).all(is_aligned)
 }

@@ -5,7 +5,7 @@ mod tma;
 
 use std::ops::Range;
 
-use kgraph::{DataType, Place, Target, signature::SHARED_ALIGN};
+use kgraph::{DataType, Feature, Place, Target, signature::SHARED_ALIGN};
 
 use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
 
@@ -20,8 +20,8 @@ pub enum StoreMethod {
     /// Contiguous rows of any alignment, in a buffer that starts at a multiple of 16 bytes. They are
     /// shifted in shared memory, and stored 16 bytes at a time.
     Shifted,
-    /// By TMA, through so many buffers a wave, in a [specialized](Kernel::specialize) kernel. Rows are
-    /// aligned, and a multiple of 16 elements.
+    /// By TMA, through so many buffers a wave, in a [specialized](Kernel::specialize) kernel. That needs
+    /// aligned rows, and a tile that is a multiple of 16 wide: any other is stored directly.
     Tma(u32),
 }
 
@@ -71,9 +71,12 @@ impl<'k, F: Fn(&Distribution<'k>) -> Tile<'k>> Epilogue<'k> for F {
 }
 
 impl Kernel {
-    /// Declares TMA stores with two buffers a wave: it fills one while the other is read.
+    /// Declares the best stores that the kernel can have. With TMA and a producer, each wave has two
+    /// buffers, and fills one while the other is read.
     pub fn staging(&self) -> Staging<'_> {
-        self.staging_for(StoreMethod::Tma(2), 0, Lifetime::Kernel)
+        let has_tma = self.target().has(Feature::TensorCopy) && self.workgroup.producers > 0;
+        let method = if has_tma { StoreMethod::Tma(2) } else { StoreMethod::Direct };
+        self.staging_for(method, 0, Lifetime::Kernel)
     }
 
     /// Declares what `method` needs, where each wave's rows have so many bytes.
@@ -132,16 +135,37 @@ impl<'k> Staging<'k> {
             return;
         }
         match self.method {
-            StoreMethod::Direct => {
-                let fragments = (PAIRS_IN_FLIGHT / spread.0.offsets[0].len() as u32).max(1);
-                let width = fragments * k.target().wave_tile()[1];
-                for first in (0..spread.wave_columns()).step_by(width as usize) {
-                    result(epilogue, &spread.part([0..u32::MAX, first..first + width])).store(to);
+            StoreMethod::Direct => store_direct(spread, 0..spread.wave_columns(), to, epilogue),
+            StoreMethod::Shifted => self.store_shifted(spread, to, epilogue),
+            StoreMethod::Tma(buffers)
+                if to.suits_tma() && spread.wave_columns().is_multiple_of(16) =>
+            {
+                self.store_tma(spread, to, buffers.max(1), epilogue)
+            }
+            StoreMethod::Tma(_) => {
+                let chunks = StoreMethod::chunks(spread.wave_columns(), to.element);
+                for (chunk, columns) in chunks.enumerate() {
+                    store_direct(spread, columns, to, epilogue);
+                    epilogue.chunk_done(chunk);
                 }
             }
-            StoreMethod::Shifted => self.store_shifted(spread, to, epilogue),
-            StoreMethod::Tma(buffers) => self.store_tma(spread, to, buffers.max(1), epilogue),
         }
+    }
+}
+
+/// Each thread stores its own elements in these of its wave's columns.
+#[track_caller]
+fn store_direct<'k>(
+    spread: &Distribution<'k>,
+    columns: Range<u32>,
+    to: &GlobalTile<'k>,
+    epilogue: &impl Epilogue<'k>,
+) {
+    let fragments = (PAIRS_IN_FLIGHT / spread.0.offsets[0].len() as u32).max(1);
+    let width = fragments * to.k.target().wave_tile()[1];
+    for first in columns.clone().step_by(width as usize) {
+        let part = spread.part([0..u32::MAX, first..columns.end.min(first + width)]);
+        result(epilogue, &part).store(to);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tensors in global memory, and tiles of them.
 
-use kgraph::{DataType, Operand, Place, Type, Value};
+use kgraph::{DataType, Feature, Operand, Place, Type, Value};
 
 use crate::{Kernel, element};
 
@@ -12,7 +12,7 @@ use crate::{Kernel, element};
 pub struct Global<'k, const N: usize> {
     /// The kernel.
     pub k: &'k Kernel,
-    /// Its first element. TMA needs that to be the start of the buffer.
+    /// Its first element. TMA serves it only if that is the start of the buffer.
     pub place: Place<'k>,
     /// The type of its elements.
     pub element: DataType,
@@ -49,6 +49,8 @@ pub struct GlobalTile<'k> {
     pub(crate) axes: Vec<TensorAxis<'k>>,
     /// Whether the tensor is one row, which stands for all.
     pub(crate) is_vector: bool,
+    /// Whether copies also mask negative rows and columns, as TMA does.
+    pub(crate) masks_start: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +62,7 @@ pub(crate) struct TensorAxis<'k> {
 
 impl<'k, const N: usize> Global<'k, N> {
     /// The tile whose first element has these indices. Those before the last two are inside the
-    /// tensor. Only TMA loads may start at a negative one.
+    /// tensor. Only a pipeline's loads may start at a negative one.
     pub fn at(&self, origin: [Value<'k>; N]) -> GlobalTile<'k> {
         const { assert!(N > 0 && N <= 5) };
         let Self { k, place, element, shape, strides, alignment, prefetches_maps } = *self;
@@ -82,6 +84,7 @@ impl<'k, const N: usize> Global<'k, N> {
             prefetches_maps,
             axes: row.into_iter().chain(axes).collect(),
             is_vector: N == 1,
+            masks_start: false,
         }
     }
 }
@@ -93,7 +96,7 @@ impl<'k> GlobalTile<'k> {
         if !self.require_held() {
             return self.k.value(0.0);
         }
-        let (place, exists) = self.element_at(at, [0; 2]);
+        let (place, exists) = (self.place_of(at, [0; 2]), self.has(at, [0; 2]));
         let bits = place.load_if(exists & guard, Type::I32, self.element.bytes());
         element::unpack(self.element, &self.k.values(bits), 0)
     }
@@ -105,8 +108,29 @@ impl<'k> GlobalTile<'k> {
         })
     }
 
-    fn matrix_axes(&self) -> [TensorAxis<'k>; 2] {
+    pub(crate) fn matrix_axes(&self) -> [TensorAxis<'k>; 2] {
         [2, 1].map(|back| self.axes[self.axes.len() - back])
+    }
+
+    /// Whether the target has TMA, and a tensor map can describe the tensor.
+    pub(crate) fn suits_tma(&self) -> bool {
+        let starts_buffer = self.k.value(self.place.address().offset).as_int() == Some(0);
+        self.k.target().has(Feature::TensorCopy) && self.alignment.rows && starts_buffer
+    }
+
+    /// The tile that starts so many rows further down.
+    pub(crate) fn below(&self, rows: Value<'k>) -> Self {
+        let (mut tile, axis) = (self.clone(), self.axes.len() - 2);
+        tile.axes[axis].first = tile.axes[axis].first + rows;
+        tile
+    }
+
+    /// False for a row, or column, before the tensor's first, if those are masked.
+    pub(crate) fn has_started(&self, axis: usize, base: Value<'k>, offset: u32) -> Value<'k> {
+        match self.masks_start {
+            true => self.k.value(-i64::from(offset)).le(self.matrix_axes()[axis].first + base),
+            false => self.k.value(true),
+        }
     }
 
     pub(crate) fn is_contiguous(&self) -> bool {
@@ -119,13 +143,8 @@ impl<'k> GlobalTile<'k> {
         axis.size - axis.first - from
     }
 
-    /// Where the element at `base + offset` of the tile is, and whether the tensor has it. Elements
-    /// of one base share most of the arithmetic.
-    pub(crate) fn element_at(
-        &self,
-        base: [Value<'k>; 2],
-        offset: [u32; 2],
-    ) -> (Place<'k>, Value<'k>) {
+    /// Where the element at `base + offset` of the tile is. Elements of one base share most of the arithmetic.
+    pub(crate) fn place_of(&self, base: [Value<'k>; 2], offset: [u32; 2]) -> Place<'k> {
         let (mut place, axes) = (self.place, self.matrix_axes());
         for axis in &self.axes[..self.axes.len() - 2] {
             place = place + axis.stride * axis.first;
@@ -133,8 +152,13 @@ impl<'k> GlobalTile<'k> {
         for (axis, base) in axes.iter().zip(base) {
             place = place + axis.stride * (axis.first + base);
         }
+        place + axes[0].stride * offset[0] + axes[1].stride * offset[1]
+    }
+
+    /// Whether that element comes before the tensor's last row and column have ended.
+    pub(crate) fn has(&self, base: [Value<'k>; 2], offset: [u32; 2]) -> Value<'k> {
         let [has_row, has_column] =
             [0, 1].map(|axis| self.k.value(offset[axis]).lt(self.remaining(axis, base[axis])));
-        (place + axes[0].stride * offset[0] + axes[1].stride * offset[1], has_row & has_column)
+        has_row & has_column
     }
 }

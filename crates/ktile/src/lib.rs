@@ -22,6 +22,7 @@
 //! # Ok::<(), ktile::Error>(())
 //! ```
 
+mod copy;
 mod distribution;
 mod element;
 mod epilogue;

@@ -208,6 +208,7 @@ impl Kernel {
         }
         let (element, depth) = (first.b.layout.element, first.b.shape()[0]);
         let (step, is_async) = (first.step(), first.is_async());
+        self.has_lane_reads.set(self.has_lane_reads.get() || !is_async);
         if !is_async && accumulate.as_int() != Some(1) {
             for Product { sums, .. } in products {
                 sums.set(accumulate.into_tile(&sums.distribution).select(*sums, 0));

@@ -1,4 +1,4 @@
-//! A pipeline of stages in shared memory, which a producer fills by TMA.
+//! A pipeline of stages in shared memory, which a producer fills.
 
 use kgraph::{
     Op, Operand, Place, Source, Value, expr::VarId, op::MemoryScope, signature::SHARED_ALIGN,
@@ -156,7 +156,7 @@ impl<'k> Stage<'k> {
         self.pipeline.data + self.index * self.pipeline.shape.stage_bytes
     }
 
-    /// Inside [`Writer::fill`], starts loading one of its tiles.
+    /// Inside [`Writer::fill`], starts loading one of its tiles by TMA.
     #[track_caller]
     pub fn load(self, to: Shared<'k>, from: &GlobalTile<'k>, multicast: Multicast<'k>) {
         for op in to.tma_loads(from, multicast, self.full()) {
@@ -164,7 +164,8 @@ impl<'k> Stage<'k> {
         }
     }
 
-    /// Tells each producer that this wave has read it, where `condition` holds.
+    /// Tells each producer that this wave has read it, where `condition` holds. If its lanes read it
+    /// themselves, put an [`Op::WaveBarrier`] before this.
     #[track_caller]
     pub fn release_if(self, condition: impl Operand<'k>) {
         let (k, writers) = (self.pipeline.k, self.pipeline.shape.writers);
@@ -208,29 +209,46 @@ impl<'k> Position<'k> {
 }
 
 impl<'k, const N: usize> Writer<'k, N> {
-    /// Waits until the next stage is empty, and starts loading these tiles into it.
+    /// Waits until the next stage is empty, and loads these tiles into it. TMA takes those that it can,
+    /// and does not hold the producer up. The producer copies the others itself, as [`Shared::copy`] does.
     #[track_caller]
     pub fn load(&self, from: [GlobalTile<'k>; N]) {
         let (Self { pipeline, next }, at) = (self, Source::caller());
-        let bytes = pipeline
-            .tiles
-            .iter()
-            .fold(0, |bytes: u32, (layout, _)| bytes.saturating_add(layout.bytes()));
-        let mut ops = Vec::new();
-        for (to, from) in pipeline.tiles(next.stage()).into_iter().zip(from) {
-            ops.extend(to.tma_loads(&from, Multicast::None, next.stage().full()));
+        let tiles = pipeline.tiles(next.stage()).into_iter().zip(from);
+        let (by_tma, by_wave): (Vec<_>, Vec<_>) = tiles.partition(|(_, from)| from.suits_tma());
+        let (mut bytes, mut ops) = (0_u32, Vec::new());
+        for (to, from) in &by_tma {
+            bytes = bytes.saturating_add(to.layout.bytes());
+            ops.extend(to.tma_loads(from, Multicast::None, next.stage().full()));
         }
-        self.fill(bytes, |_| ops.into_iter().for_each(|op| pipeline.k.push_at(op, at.clone())));
+        next.await_empty();
+        for (to, from) in &by_wave {
+            to.copy_by_wave(from);
+        }
+        if !by_wave.is_empty() {
+            pipeline.k.has_producer_copies.set(true);
+            // One lane's arrival then stands for all.
+            pipeline.k.finish_own_copies();
+            pipeline.k.push(Op::WaveBarrier);
+        }
+        self.complete(bytes, |_| ops.into_iter().for_each(|op| pipeline.k.push_at(op, at.clone())));
     }
 
     /// Waits until the next stage is empty, and runs `loads` in one lane. The stage is full once
     /// so many bytes have come, from all its writers together.
     #[track_caller]
     pub fn fill(&self, bytes: u32, loads: impl FnOnce(Stage<'k>)) {
-        let (k, stage, at) = (self.pipeline.k, self.next.stage(), Source::caller());
         self.next.await_empty();
+        self.complete(bytes, loads);
+    }
+
+    /// One lane arrives at the stage's "full" mbarrier, and starts the TMA loads of so many bytes.
+    #[track_caller]
+    fn complete(&self, bytes: u32, loads: impl FnOnce(Stage<'k>)) {
+        let (k, stage, at) = (self.pipeline.k, self.next.stage(), Source::caller());
         k.when(k.elected(), || {
-            let (barrier, expect_bytes) = (stage.full().address(), Some(k.value(bytes).id()));
+            let (barrier, expect_bytes) =
+                (stage.full().address(), (bytes > 0).then(|| k.value(bytes).id()));
             k.push_at(Op::PhaseArrive { barrier, expect_bytes, scope: MemoryScope::Workgroup }, at);
             loads(stage);
         });
@@ -262,6 +280,10 @@ impl<'k, const N: usize> Reader<'k, N> {
     /// Gives back the oldest stage that this wave holds. Its products on that stage have finished.
     #[track_caller]
     pub fn release(&self) {
+        if self.pipeline.k.has_lane_reads.get() {
+            // One lane arrives for all.
+            self.pipeline.k.push(Op::WaveBarrier);
+        }
         self.oldest.stage().release_if(true);
         self.oldest.advance();
     }

@@ -23,6 +23,9 @@ pub struct View {
 }
 
 impl View {
+    /// The bytes of which an [aligned](Self::is_aligned) tensor's address and strides are multiples.
+    pub const ALIGNMENT: u64 = 16;
+
     /// Row-major, without gaps.
     pub fn dense(shape: impl Into<Vec<u64>>) -> Self {
         let shape = shape.into();
@@ -45,6 +48,27 @@ impl View {
         axes.try_fold(1_u64, |span, (size, &stride)| {
             span.checked_add((size - 1).checked_mul(stride)?)
         })
+    }
+
+    /// Whether it has the distinct, contiguous rows of whole 16-byte vectors that
+    /// [`Kernel::input`](crate::Kernel::input) and TMA need. Its address must be a multiple of
+    /// [`ALIGNMENT`](Self::ALIGNMENT) too.
+    ///
+    /// ```
+    /// use ktile::{DataType, View};
+    ///
+    /// assert!(View::dense([3, 4]).is_aligned(DataType::F32));
+    /// assert!(!View::dense([3, 4]).is_aligned(DataType::F16));
+    /// ```
+    pub fn is_aligned(&self, element: DataType) -> bool {
+        let is_whole =
+            |count: u64| count.is_multiple_of(8 * Self::ALIGNMENT / u64::from(element.bits()));
+        let fits =
+            |(axis, (&stride, &size)): (usize, (&u64, &u64))| match axis + 1 == self.shape.len() {
+                true => stride == 1 && is_whole(size),
+                false => size == 1 || stride > 0 && is_whole(stride),
+            };
+        self.strides.iter().zip(&self.shape).enumerate().all(fits)
     }
 
     /// Whether each element surely has a place of its own.
@@ -156,8 +180,8 @@ impl Program {
         if !shape.iter().all(|size| (1..=MAX_SIZE as u64).contains(size)) {
             return Err(format!("has the shape {shape:?}, but sizes go from 1 to {MAX_SIZE}"));
         }
-        let moving = || strides.iter().zip(shape).enumerate().filter(|(_, (_, size))| **size > 1);
-        if moving().any(|(_, (&stride, _))| stride > MAX_STRIDE as u64 / bytes)
+        let mut moving = strides.iter().zip(shape).filter(|(_, size)| **size > 1);
+        if moving.any(|(&stride, _)| stride > MAX_STRIDE as u64 / bytes)
             || view.span().is_none_or(|span| span >> 56 != 0)
         {
             return Err(format!("has the strides {strides:?}, which are too large"));
@@ -169,13 +193,7 @@ impl Program {
         if is_output && !view.is_injective() {
             return Err(format!("is written, but its strides {strides:?} make elements overlap"));
         }
-        let is_whole = |count: u64| (count * bytes).is_multiple_of(16);
-        let fits = |(axis, (&stride, _)): (usize, (&u64, _))| {
-            if axis == rank - 1 { stride == 1 } else { stride > 0 && is_whole(stride) }
-        };
-        if tensor.is_aligned
-            && !(moving().all(fits) && shape.last().is_some_and(|&size| is_whole(size)))
-        {
+        if tensor.is_aligned && !view.is_aligned(tensor.element) {
             return Err(format!(
                 "has the shape {shape:?} and the strides {strides:?}, but needs distinct, contiguous rows of whole 16-byte vectors"
             ));

@@ -12,9 +12,13 @@ use crate::{
     pipeline::{arrive, wait},
 };
 
+/// What a producer needs to copy tiles itself without spilling.
+const COPYING_REGISTERS: u32 = 56;
+
 impl Kernel {
     /// Sets up the pipelines of a [`specialized`](Self::specialized) kernel, and runs `producer` in one
-    /// wave and `consumer` in the consumers, which get the producer's registers.
+    /// wave and `consumer` in the consumers, which get the producer's registers. A producer that
+    /// [copies](crate::Writer::load) tiles itself keeps at least 56.
     ///
     /// The kernel may start before the one before it has ended (PDL); both roles wait for that.
     #[track_caller]
@@ -31,7 +35,7 @@ impl Kernel {
         producer: impl FnOnce(),
         consumer: impl FnOnce(),
     ) {
-        let Workgroup { consumers, producers, registers, cluster, .. } = self.workgroup;
+        let Workgroup { consumers, producers, mut registers, cluster, .. } = self.workgroup;
         if !self.require(producers > 0, || "only a specialized kernel has a producer".into()) {
             return;
         }
@@ -48,25 +52,30 @@ impl Kernel {
             self.barrier();
         }
 
-        self.role(
-            consumers..consumers.saturating_add(producers),
-            registers.map(|[_, producer]| producer),
-            || {
-                self.role(first, None, || {
-                    self.scope("producer", || {
-                        prologue();
-                        self.push(Op::AwaitLaunches);
-                        producer();
-                        // Any sooner, and the next launch would take memory and places from this one.
-                        self.push(Op::ReleaseLaunches);
-                    });
+        let waves = consumers..consumers.saturating_add(producers);
+        let producer_role = self.push(Op::Role { waves: waves.clone(), registers: None });
+        self.fill(producer_role, Region::Body, || {
+            self.role(first, None, || {
+                self.scope("producer", || {
+                    prologue();
+                    self.push(Op::AwaitLaunches);
+                    producer();
+                    // Any sooner, and the next launch would take memory and places from this one.
+                    self.push(Op::ReleaseLaunches);
                 });
-                if self.has_split_k.get() {
-                    // Its barrier counts every wave of the cluster.
-                    self.sync_cluster(false);
-                }
-            },
-        );
+            });
+            if self.has_split_k.get() {
+                // Its barrier counts every wave of the cluster.
+                self.sync_cluster(false);
+            }
+        });
+        if self.has_producer_copies.get()
+            && registers.is_some_and(|[_, kept]| kept < COPYING_REGISTERS)
+        {
+            registers = self.workgroup.with_trade(&self.target(), COPYING_REGISTERS).registers;
+        }
+        let kept = registers.map(|[_, producer]| producer);
+        self.edit(|graph| graph.control[producer_role] = Op::Role { waves, registers: kept });
         if let Some(node) = set_up {
             self.fill(node, Region::Body, || {
                 prefetch_maps();

@@ -9,7 +9,7 @@ use kgraph::{
 use crate::{Kernel, Lifetime};
 
 /// The rows after which every swizzle repeats.
-const SWIZZLE_ROWS: u32 = 8;
+pub(crate) const SWIZZLE_ROWS: u32 = 8;
 
 /// The type and shape of a [`Shared`] tile. It is cut into panels of columns, each as wide as the
 /// widest swizzle that divides a row.

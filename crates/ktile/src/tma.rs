@@ -49,9 +49,12 @@ impl<'k> Shared<'k> {
 
 impl<'k> GlobalTile<'k> {
     /// One lane asks the L2 cache for what it would load into a tile of this layout. This may come
-    /// before the previous launch has ended.
+    /// before the previous launch has ended. It does nothing unless TMA would load the tile.
     #[track_caller]
     pub fn prefetch(&self, layout: SharedLayout, multicast: Multicast<'k>) {
+        if !self.suits_tma() {
+            return;
+        }
         for (_, tile) in self.panels(layout.checked(self.k), multicast) {
             self.k.push(Op::PrefetchTile(tile));
         }
@@ -82,7 +85,10 @@ impl<'k> GlobalTile<'k> {
     #[track_caller]
     pub(crate) fn tma(&self, offset: [Value<'k>; 2], shape: [u32; 2], swizzle: Swizzle) -> Tile {
         let k = self.k;
-        k.require(self.alignment.rows, || "TMA needs an aligned tensor".into());
+        k.require(self.suits_tma(), || {
+            "TMA needs a target that has it, and an aligned tensor at the start of its buffer"
+                .into()
+        });
         let fastest_first = || self.axes.iter().rev();
         let map = TensorMap {
             buffer: self.place.buffer(),

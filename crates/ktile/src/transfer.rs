@@ -1,14 +1,11 @@
-//! Masked copies between global memory and registers or shared memory, by the threads themselves.
+//! Masked copies between registers and global or shared memory.
 
-use kgraph::{
-    Feature, Op, Place, Type, Value,
-    op::{Fence, Queue},
-};
+use kgraph::{Op, Place, Type};
 
 use crate::{Distribution, GlobalTile, Kernel, Shared, SharedLayout, Tile, element};
 
 /// The widest access.
-const VECTOR_BYTES: u32 = 16;
+pub(crate) const VECTOR_BYTES: u32 = 16;
 
 impl<'k> Distribution<'k> {
     /// Reads a tile, of `F32` or of `I32`. A tensor of one axis gives one row, which broadcasts.
@@ -22,7 +19,8 @@ impl<'k> Distribution<'k> {
         };
         for &row in rows {
             for &column in columns.iter().step_by(run as usize) {
-                let (place, exists) = from.element_at(origin, [row, column]);
+                let (place, exists) =
+                    (from.place_of(origin, [row, column]), from.has(origin, [row, column]));
                 let words = k.values(place.load_if(exists, Type::I32, run * from.element.bytes()));
                 values.extend((0..run).map(|index| element::unpack(from.element, &words, index)));
             }
@@ -62,7 +60,10 @@ impl<'k> Tile<'k> {
         for start in (0..columns.len()).step_by(together) {
             for (values, &down) in values.iter().zip(rows) {
                 for first in (start..columns.len().min(start + together)).step_by(run) {
-                    let (place, exists) = to.element_at(origin, [down, columns[first]]);
+                    let (place, exists) = (
+                        to.place_of(origin, [down, columns[first]]),
+                        to.has(origin, [down, columns[first]]),
+                    );
                     let words = element::pack_run(to.element, values, first, run);
                     place.store_if(exists & is_holder, &words, run as u32 * to.element.bytes());
                 }
@@ -81,6 +82,7 @@ impl<'k> Shared<'k> {
         if !self.holds(part) {
             return part.row_indices();
         }
+        k.has_lane_reads.set(true);
         let is_in_blocks = spread.blocks.is_some()
             && spread.offsets[0].len() % 2 == 0
             && columns % 16 == 0
@@ -146,75 +148,9 @@ impl<'k> Shared<'k> {
         };
         (run, rows.iter().flat_map(row).collect())
     }
-
-    /// All waves start copying a tile here, with `cp.async`, or by plain accesses if the tensor is not
-    /// aligned. It is there after [`Kernel::finish_copies`].
-    #[track_caller]
-    pub fn copy(&self, from: &GlobalTile<'k>) {
-        let (k, [rows, columns], element) = (self.k, self.layout.shape, self.layout.element);
-        let fits = from.element == element && element.bytes() <= 4 && !self.is_transposed;
-        if !k.require(fits, || format!("a copy needs a tensor of {element}, of at most 32 bits, and a tile that is not transposed")) {
-            return;
-        }
-        let (length, threads) =
-            (VECTOR_BYTES / element.bytes(), k.workgroup.consumers * k.target().lanes);
-        let across = self.layout.panel_columns() / length;
-        let (own, rows_at_once) =
-            ([k.thread() / across, k.thread() % across * length], (threads / across).max(1));
-        for column in (0..columns).step_by(self.layout.panel_columns() as usize) {
-            for row in (0..rows).step_by(rows_at_once as usize) {
-                let (source, _) = from.element_at(own, [row, column]);
-                let octet = row / 8 * 8;
-                let to = self.place_of(
-                    [octet, column].map(|at| k.value(at)),
-                    [own[0] + (row - octet), own[1]],
-                );
-                if !from.alignment.rows {
-                    to.store_if(
-                        own[0].lt(rows - row),
-                        &from.gather(own, [row, column]),
-                        VECTOR_BYTES,
-                    );
-                    continue;
-                }
-                let bytes =
-                    (from.remaining(1, own[1]) - column).min(length).max(0) * element.bytes();
-                let source_bytes = k.value(row).lt(from.remaining(0, own[0])).select(bytes, 0).id();
-                let copy = Op::CopyAsync { to: to.address(), from: source.address(), source_bytes };
-                let at = kgraph::Source::caller();
-                k.when(own[0].lt(rows - row), || k.push_at(copy, at));
-            }
-        }
-    }
-}
-
-impl<'k> GlobalTile<'k> {
-    /// The words of the vector at `base + offset`, read an element at a time.
-    #[track_caller]
-    fn gather(&self, base: [Value<'k>; 2], [row, column]: [u32; 2]) -> [Value<'k>; 4] {
-        let (bytes, mut words) = (self.element.bytes(), [self.k.value(0); 4]);
-        for byte in (0..VECTOR_BYTES).step_by(bytes as usize) {
-            let (place, exists) = self.element_at(base, [row, column + byte / bytes]);
-            let word = &mut words[byte as usize / 4];
-            *word = *word
-                | self.k.value(place.load_if(exists, Type::I32, bytes).first) << (byte % 4 * 8);
-        }
-        words
-    }
 }
 
 impl Kernel {
-    /// All waves wait until the tiles that they have started to copy can be used, by products too.
-    #[track_caller]
-    pub fn finish_copies(&self) {
-        self.push(Op::Commit(Queue::Copy));
-        self.push(Op::Wait { queue: Queue::Copy, pending: 0 });
-        if self.target().has(Feature::AsyncMatrix) {
-            self.push(Op::Fence(Fence::AsyncProxy));
-        }
-        self.sync_waves(self.workgroup.consumers);
-    }
-
     /// A barrier of the consumers in groups of so many waves.
     #[track_caller]
     pub fn sync_waves(&self, waves: u32) {

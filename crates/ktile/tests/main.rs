@@ -3,6 +3,7 @@
 mod integers;
 mod memory;
 mod schedules;
+mod strides;
 mod tutorial;
 
 use kgraph::{number, signature::Usage};

@@ -1,4 +1,4 @@
-//! The kernels of `docs/ktile.md`.
+// The kernels of `docs/ktile.md`.
 
 use ktile::{
     DataType::Bf16, Distribution, Error, Kernel, Program, SharedLayout, Target, rasterize,

@@ -2,7 +2,7 @@
 //! and splits `f32` operands into their parts.
 
 use kgraph::{Builder, Feature, Op, Place, Target, Type, Value, expr::Ternary};
-use ktile::Workgroup;
+use ktile::{Alignment, DataType, Global, Workgroup};
 
 use super::{Argument, Declarations, PARTS, Pack, Slot, parts};
 
@@ -180,20 +180,23 @@ impl<'b> Copy<'_, 'b> {
     }
 
     /// One vector, an element at a time, with zeros outside the tensor.
-    fn elements(&self, [row, vector, batch]: Position<'b>) -> Vec<Value<'b>> {
-        let (k, first) = (self.k, vector * self.per_vector());
-        let (mut at, is_inside) = self.element(row, first, batch);
-        let (remaining, mut words) =
-            (is_inside.select(self.sizes[1] - first, 0), vec![k.value(0); 4]);
-        for index in 0..self.per_vector() {
-            let bits = k.value(
-                at.load_if(k.value(index).lt(remaining), Type::I32, self.element_bytes).first,
-            );
-            let byte = index * self.element_bytes;
-            words[byte as usize / 4] = words[byte as usize / 4] | (bits << (byte % 4 * 8));
-            at = at + self.declared.stride(self.from, 1);
-        }
-        words
+    fn elements(&self, [row, vector, batch]: Position<'b>) -> [Value<'b>; 4] {
+        let Self { declared, from, sizes: [rows, length, matrices], .. } = *self;
+        let source = Global {
+            k: declared.k,
+            place: declared.buffer(from) + self.misalignment(),
+            // Only the width matters to a copy.
+            element: match self.element_bytes {
+                1 => DataType::U8,
+                2 => DataType::F16,
+                _ => DataType::I32,
+            },
+            shape: [matrices, rows, length],
+            strides: [2, 0, 1].map(|axis| declared.stride(from, axis)),
+            alignment: Alignment { rows: false, vector: 1 },
+            prefetches_maps: false,
+        };
+        source.at([batch, row, vector * self.per_vector()]).load_vector()
     }
 
     /// Where an element of the source is, and whether it exists.

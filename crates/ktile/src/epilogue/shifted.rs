@@ -83,7 +83,7 @@ impl<'k> Staging<'k> {
         columns: u32,
     ) -> Row<'k> {
         let (k, base) = (self.k, [wave[0] + index, wave[1]]);
-        let (global, _) = to.element_at(base, offset);
+        let global = to.place_of(base, offset);
         let start = if to.alignment.rows {
             k.value(0)
         } else {

@@ -20,11 +20,6 @@ impl<'k> Staging<'k> {
         epilogue: &impl Epilogue<'k>,
     ) {
         let (k, rows, at) = (self.k, self.k.target().wave_tile()[0], Source::caller());
-        if !k.require(spread.wave_columns().is_multiple_of(16), || {
-            "TMA stores need a multiple of 16 columns".into()
-        }) {
-            return;
-        }
         let when_elected = |ops: &[Op]| {
             k.when(k.elected(), || ops.iter().for_each(|op| k.push_at(op.clone(), at.clone())))
         };
