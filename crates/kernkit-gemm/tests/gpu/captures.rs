@@ -15,7 +15,7 @@ use crate::{
 
 /// Captures as another library would: on a blocking stream, and in the mode that forbids most.
 /// Then runs the graph, or what `change` makes of it.
-fn capture_and_run(
+pub(crate) fn capture_and_run(
     device: &Device,
     enqueue: impl FnOnce(Stream<'_>),
     change: impl FnOnce(sys::CUgraph) -> sys::CUgraph,

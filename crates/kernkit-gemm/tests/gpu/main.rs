@@ -10,6 +10,7 @@ mod expressions;
 mod job;
 mod matrices;
 mod operations;
+mod prepared;
 mod products;
 #[path = "../gemm/random.rs"]
 mod random;
