@@ -1,11 +1,14 @@
 //! Masked copies from global to shared memory by the threads themselves: `cp.async`, or plain accesses.
 
 use kgraph::{
-    Feature, Op, Source, Type, Value,
+    Feature, Op, Source, Value,
     op::{Fence, Queue},
 };
 
-use crate::{GlobalTile, Kernel, Shared, element, shared::SWIZZLE_ROWS, transfer::VECTOR_BYTES};
+use crate::{
+    GlobalTile, Kernel, Shared, element, global::moved, shared::SWIZZLE_ROWS,
+    transfer::VECTOR_BYTES,
+};
 
 impl<'k> Shared<'k> {
     /// All waves start copying a tile here, with `cp.async`, or by plain accesses if the tensor is not
@@ -76,7 +79,11 @@ impl<'k> Shared<'k> {
                     & from.has_started(0, own[0], row)
                     & from.has_started(1, own[1], column);
                 let source_bytes = exists.select(bytes, 0).id();
-                let copy = Op::CopyAsync { to: to.address(), from: source.address(), source_bytes };
+                let copy = Op::CopyAsync {
+                    to: to.address(),
+                    from: from.checked(source, moved(own, [row, column])),
+                    source_bytes,
+                };
                 k.when(own[0].lt(rows - row), || k.push_at(copy, at.clone()));
             }
         }
@@ -103,7 +110,7 @@ impl<'k> GlobalTile<'k> {
         for index in 0..VECTOR_BYTES / bytes {
             let exists =
                 k.value(index).lt(remaining) & self.has_started(1, base[1], column + index);
-            let bits = k.value(place.load_if(exists, Type::I32, bytes).first);
+            let bits = self.read(place, moved(base, [row, column + index]), exists, bytes)[0];
             let word = &mut words[(index * bytes) as usize / 4];
             *word = *word | bits << (index * bytes % 4 * 8);
             place = place + columns.stride;

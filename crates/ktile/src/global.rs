@@ -1,6 +1,6 @@
 //! Tensors in global memory, and tiles of them.
 
-use kgraph::{DataType, Feature, Operand, Place, Type, Value};
+use kgraph::{Builder, DataType, Feature, Op, Operand, Place, Type, Value, op::Address};
 
 use crate::{Kernel, element};
 
@@ -61,8 +61,15 @@ pub(crate) struct TensorAxis<'k> {
 }
 
 impl<'k, const N: usize> Global<'k, N> {
+    /// The place of one element, for accesses without a mask. The simulator faults on one that
+    /// leaves an axis, as it does for the accesses of tiles.
+    pub fn element(&self, indices: [Value<'k>; N]) -> Place<'k> {
+        let axes = std::array::from_fn(|axis| (self.shape[axis], self.strides[axis]));
+        Builder::tensor(self.k, self.place, axes).at(indices)
+    }
+
     /// The tile whose first element has these indices. Those before the last two are inside the
-    /// tensor. Only a pipeline's loads may start at a negative one.
+    /// tensor, or have a stride of 0. Only a pipeline's loads may start at a negative one.
     pub fn at(&self, origin: [Value<'k>; N]) -> GlobalTile<'k> {
         const { assert!(N > 0 && N <= 5) };
         let Self { k, place, element, shape, strides, alignment, prefetches_maps } = *self;
@@ -97,8 +104,55 @@ impl<'k> GlobalTile<'k> {
             return self.k.value(0.0);
         }
         let (place, exists) = (self.place_of(at, [0; 2]), self.has(at, [0; 2]));
-        let bits = place.load_if(exists & guard, Type::I32, self.element.bytes());
-        element::unpack(self.element, &self.k.values(bits), 0)
+        let words = self.read(place, at, exists & guard, self.element.bytes());
+        element::unpack(self.element, &words, 0)
+    }
+
+    /// The words of so many bytes at `place`, where the tile's element `at` is; zeros unless `guard` holds.
+    #[track_caller]
+    pub(crate) fn read(
+        &self,
+        place: Place<'k>,
+        at: [Value<'k>; 2],
+        guard: Value<'k>,
+        bytes: u32,
+    ) -> Vec<Value<'k>> {
+        let (dest, from) =
+            (self.k.vars("loaded", Type::I32, bytes.div_ceil(4)), self.checked(place, at));
+        self.k.push(Op::Load { dest, from, bytes, guard: guard.id(), acquire: false });
+        self.k.values(dest)
+    }
+
+    /// Writes so many bytes of `words` at `place`, where the tile's element `at` is, if `guard` holds.
+    #[track_caller]
+    pub(crate) fn write(
+        &self,
+        place: Place<'k>,
+        at: [Value<'k>; 2],
+        guard: Value<'k>,
+        words: &[Value<'k>],
+        bytes: u32,
+    ) {
+        let (to, values) = (self.checked(place, at), words.iter().map(|word| word.id()).collect());
+        self.k.push(Op::Store { to, values, bytes, guard: guard.id() });
+    }
+
+    /// The address of `place`, where the tile's element `at` is, with the [room](Address::room) by which
+    /// the simulator checks the tensor's axes.
+    pub(crate) fn checked(&self, place: Place<'k>, at: [Value<'k>; 2]) -> Address {
+        let matrix = self.axes.len() - 2;
+        let mut room = self.remaining(1, at[1]).wide() * self.element.bytes();
+        let axes = self.axes.iter().enumerate().skip(self.is_vector.into());
+        for (number, (position, axis)) in (0_i32..).zip(axes) {
+            let has_left = |index: Value<'k>| index.lt(0) | axis.size.le(index);
+            let is_outside = match position.checked_sub(matrix) {
+                Some(own) => has_left(axis.first + at[own]),
+                // With a stride of 0, one matrix serves every index.
+                None => has_left(axis.first) & axis.stride.differs(0),
+            };
+            room = is_outside.select(-1 - number, room);
+        }
+        Address { room: Some(room.id()), ..place.address() }
     }
 
     #[track_caller]
@@ -161,4 +215,9 @@ impl<'k> GlobalTile<'k> {
             [0, 1].map(|axis| self.k.value(offset[axis]).lt(self.remaining(axis, base[axis])));
         has_row & has_column
     }
+}
+
+/// The indices `offset` on from `base`.
+pub(crate) fn moved(base: [Value<'_>; 2], offset: [u32; 2]) -> [Value<'_>; 2] {
+    [0, 1].map(|axis| base[axis] + offset[axis])
 }

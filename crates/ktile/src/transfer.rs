@@ -2,7 +2,7 @@
 
 use kgraph::{Op, Place, Type};
 
-use crate::{Distribution, GlobalTile, Kernel, Shared, SharedLayout, Tile, element};
+use crate::{Distribution, GlobalTile, Kernel, Shared, SharedLayout, Tile, element, global::moved};
 
 /// The widest access.
 pub(crate) const VECTOR_BYTES: u32 = 16;
@@ -21,7 +21,12 @@ impl<'k> Distribution<'k> {
             for &column in columns.iter().step_by(run as usize) {
                 let (place, exists) =
                     (from.place_of(origin, [row, column]), from.has(origin, [row, column]));
-                let words = k.values(place.load_if(exists, Type::I32, run * from.element.bytes()));
+                let words = from.read(
+                    place,
+                    moved(origin, [row, column]),
+                    exists,
+                    run * from.element.bytes(),
+                );
                 values.extend((0..run).map(|index| element::unpack(from.element, &words, index)));
             }
         }
@@ -65,7 +70,13 @@ impl<'k> Tile<'k> {
                         to.has(origin, [down, columns[first]]),
                     );
                     let words = element::pack_run(to.element, values, first, run);
-                    place.store_if(exists & is_holder, &words, run as u32 * to.element.bytes());
+                    to.write(
+                        place,
+                        moved(origin, [down, columns[first]]),
+                        exists & is_holder,
+                        &words,
+                        run as u32 * to.element.bytes(),
+                    );
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Kernels that are written on tiles, against the same arithmetic on the host.
 
+mod bounds;
 mod integers;
 mod memory;
 mod schedules;

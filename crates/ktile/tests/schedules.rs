@@ -2,8 +2,10 @@
 
 use kgraph::signature::Usage;
 use ktile::{
-    Axis, DataType::*, Distribution, Error, Kernel, Lifetime, Multicast, PipelineShape, Program,
-    SharedLayout, Split, StoreMethod, StreamKScratch, Target, Tile, View, Workgroup, rasterize,
+    Axis,
+    DataType::{self, *},
+    Distribution, Error, Kernel, Lifetime, Multicast, PipelineShape, Program, SharedLayout, Split,
+    StoreMethod, StreamKScratch, Target, Tile, View, Workgroup, rasterize,
     sim::Global,
 };
 
@@ -18,7 +20,7 @@ enum Kind {
 }
 
 /// `relu(a @ b.T + bias)`, in tiles of 64 x 32.
-fn gemm(kind: Kind, method: StoreMethod) -> Result<Program, Error> {
+fn gemm(kind: Kind, method: StoreMethod, element: DataType) -> Result<Program, Error> {
     let (cluster, pair) = match kind {
         Kind::Multicast => (2, 2),
         Kind::SplitK => (3, 1),
@@ -30,7 +32,7 @@ fn gemm(kind: Kind, method: StoreMethod) -> Result<Program, Error> {
         Workgroup { producers: 1, cluster, ..Workgroup::new(4) },
     );
     let [m, n, depth] = ["m", "n", "k"].map(|name| k.size(name));
-    let (a, b) = (k.input("a", Bf16, [m, depth]), k.input("b", Bf16, [n, depth]));
+    let (a, b) = (k.input("a", element, [m, depth]), k.input("b", element, [n, depth]));
     let (bias, d) = (k.input("bias", Bf16, [n]), k.output("d", F32, [m, n]));
     let scratch = StreamKScratch {
         partials: k.global("partials", Usage::Scratch, 16),
@@ -47,7 +49,7 @@ fn gemm(kind: Kind, method: StoreMethod) -> Result<Program, Error> {
         let [row, column] = rasterize(tile, counts, 2);
         [row * 64, (column * pair + k.rank() % pair) * 32]
     };
-    let layouts = [64, 32].map(|rows| SharedLayout::new(Bf16, rows, 64));
+    let layouts = [64, 32].map(|rows| SharedLayout::new(element, rows, 64));
     let stage_bytes = layouts[0].bytes() + layouts[1].bytes();
     let pipeline = k.byte_pipeline(
         "stages",
@@ -83,11 +85,13 @@ fn gemm(kind: Kind, method: StoreMethod) -> Result<Program, Error> {
         }
     };
     let consumer = || {
-        let (reader, sums) = (pipeline.reader(), spread.registers("sums"));
+        let declare =
+            if element == I8 { Distribution::integer_registers } else { Distribution::registers };
+        let (reader, sums) = (pipeline.reader(), declare(&spread, "sums"));
         schedule.for_each_work(|work| {
             let origin = origin(work.tile);
             let fetched = vectors.fetch(&[bias.at([origin[1]])]);
-            sums.set(0.0);
+            sums.set(0);
             k.for_range(work.first_block, work.end_block, 1, |_| {
                 let stage = reader.take();
                 let [a, b] = tiles(stage.place());
@@ -120,16 +124,19 @@ fn gemm(kind: Kind, method: StoreMethod) -> Result<Program, Error> {
 #[test]
 fn every_schedule_and_store_gives_the_product_of_the_host() {
     use StoreMethod::*;
-    for (kind, method) in [
-        (Kind::Multicast, Tma(2)),
-        (Kind::SplitK, Direct),
-        (Kind::StreamK, Shifted),
-        (Kind::StreamK, Direct),
+    for (kind, method, element) in [
+        (Kind::Multicast, Tma(2), Bf16),
+        (Kind::SplitK, Direct, Bf16),
+        (Kind::SplitK, Direct, I8),
+        (Kind::StreamK, Shifted, Bf16),
+        (Kind::StreamK, Direct, Bf16),
+        (Kind::StreamK, Direct, I8),
     ] {
-        let program = gemm(kind, method).unwrap();
-        for size @ [m, n, k] in [[1, 8, 8], [150, 72, 328]] {
-            let operands =
-                [(m * k, 1), (n * k, 2), (n, 3)].map(|(count, seed)| values(count, seed));
+        let program = gemm(kind, method, element).unwrap();
+        for size @ [m, n, k] in [[1, 8, 16], [150, 72, 336]] {
+            let operands = [(m * k, 1), (n * k, 2), (n, 3)].map(|(count, seed)| {
+                values(count, seed).into_iter().map(|half| 2.0 * half).collect::<Vec<_>>()
+            });
             let sums =
                 product(&operands[0], &operands[1], size.map(|size| size as usize), [false; 2]);
             let expected: Vec<_> = sums
@@ -137,7 +144,8 @@ fn every_schedule_and_store_gives_the_product_of_the_host() {
                 .zip(operands[2].iter().cycle())
                 .map(|(sum, bias)| (sum + bias).max(0.0))
                 .collect();
-            let [a, b, bias] = operands.map(|values| encode(Bf16, &values));
+            let [a, b, bias] = [(element, 0), (element, 1), (Bf16, 2)]
+                .map(|(element, at)| encode(element, &operands[at]));
             let [partials, counters] = StreamKScratch::bytes(&Target::SM_90A, 3 * 4, 16);
             let mut written = [4 * m * n, partials, counters].map(|bytes| vec![0; bytes as usize]);
             let inputs = [&a, &b, &bias].map(|bytes| Global::ReadOnly(bytes));
@@ -152,7 +160,7 @@ fn every_schedule_and_store_gives_the_product_of_the_host() {
                 .chunks(4)
                 .map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()))
                 .collect();
-            assert_eq!(result, expected, "{kind:?}, {method:?}, {size:?}");
+            assert_eq!(result, expected, "{kind:?}, {method:?}, {element}, {size:?}");
         }
     }
 }

@@ -6,7 +6,7 @@
 use kgraph::{Op, Place, Type, Value, signature::Memory};
 
 use super::{Epilogue, PAIRS_IN_FLIGHT, Staging, StoreMethod, result};
-use crate::{Distribution, GlobalTile, element};
+use crate::{Distribution, GlobalTile, element, global::moved};
 
 /// The rows staged at once: half a block.
 pub(super) const ROWS: u32 = 8;
@@ -18,6 +18,8 @@ struct Row<'k> {
     /// The aligned addresses at or before its first element.
     staged: Place<'k>,
     global: Place<'k>,
+    /// Its first element's indices in the tile.
+    first: [Value<'k>; 2],
     /// Its bytes, counted from those.
     start: Value<'k>,
     end: Value<'k>,
@@ -95,6 +97,7 @@ impl<'k> Staging<'k> {
         Row {
             staged: self.place + index * (self.bytes / ROWS),
             global: global + -start.wide(),
+            first: moved(base, offset),
             start,
             end: start + exists.select(length, 0),
         }
@@ -111,13 +114,15 @@ impl<'k> Staging<'k> {
         let (lanes, bytes, vectors) =
             (k.target().lanes, to.element.bytes(), row_bytes.div_ceil(16));
         let mut moves = Vec::new();
+        let write = |(place, at, exists, words, bytes): (_, _, _, Vec<_>, _)| {
+            to.write(place, at, exists, &words, bytes)
+        };
         let mut plan = |row: &Row<'k>, at: Value<'k>, bytes: u32, exists: Value<'k>| {
             let words = k.values((row.staged + at).load_if(exists, Type::I32, bytes));
-            moves.push((row.global + at, exists, words, bytes));
+            let column = row.first[1] + ((at - row.start) >> to.element.bytes().ilog2());
+            moves.push((row.global + at, [row.first[0], column], exists, words, bytes));
             if moves.len() == 4 {
-                moves
-                    .drain(..)
-                    .for_each(|(to, exists, words, bytes)| to.store_if(exists, &words, bytes));
+                moves.drain(..).for_each(write);
             }
         };
         let across = if vectors.is_multiple_of(16) { 16 } else { 8 };
@@ -138,6 +143,6 @@ impl<'k> Staging<'k> {
             let tail = (own.end & -16).max(head_end) + at;
             plan(own, tail, bytes, tail.lt(own.end));
         }
-        moves.into_iter().for_each(|(to, exists, words, bytes)| to.store_if(exists, &words, bytes));
+        moves.into_iter().for_each(write);
     }
 }
