@@ -125,7 +125,7 @@ fn definition(problem: &Problem) -> Value {
 fn pointer(name: &str, source: Source, problem: &Problem) -> Value {
     let (memory, offset) = match source {
         Source::Input(position) => (problem.expression.operands()[position].name.as_str(), 0),
-        Source::Output => ("d", 0),
+        Source::Output(index) => (problem.expression.results()[index].name.as_str(), 0),
         Source::Scratch(offset) => (ScratchPolicy::None.argument_name(), offset),
         Source::Zeroed(offset) => (ScratchPolicy::ZeroedBeforeAndAfter.argument_name(), offset),
     };
@@ -133,5 +133,9 @@ fn pointer(name: &str, source: Source, problem: &Problem) -> Value {
 }
 
 fn scalar(value: Scalar) -> Value {
-    json!({ "type": if matches!(value, Scalar::I64(_)) { "i64" } else { "i32" }, "value": value.as_int() })
+    match value {
+        Scalar::F32(bits) => json!({ "type": "i32", "value": bits.cast_signed() }),
+        Scalar::I64(value) => json!({ "type": "i64", "value": value }),
+        _ => json!({ "type": "i32", "value": value.as_int() }),
+    }
 }

@@ -24,9 +24,12 @@ pub enum Error {
     NoKernel(&'static str),
     /// An A or B operand must be copied, and is too large for that.
     #[error(
-        "an operand needs a copy of {0} bytes, past the limit of 16 GiB: it is not aligned to 16 bytes, or is f32 under batch invariance, or tf32 or 8-bit and not contiguous in k"
+        "an operand needs a copy of {0} bytes, past the limit of 16 GiB: it is normalised, or a product of another k, or not aligned to 16 bytes, or f32 under batch invariance, or tf32 or 8-bit and not contiguous in k"
     )]
     CopyTooLarge(u64),
+    /// The partial results of a reduction need too much scratch memory.
+    #[error("a reduction needs {0} bytes for its partial results, past the limit of 4 GiB")]
+    ReductionTooLarge(u64),
     /// A chosen configuration does not suit the problem.
     #[error("{config} needs {need}")]
     Illegal {
@@ -123,6 +126,7 @@ impl Error {
                 | Self::Unusable(_)
                 | Self::NoKernel(_)
                 | Self::CopyTooLarge(_)
+                | Self::ReductionTooLarge(_)
                 | Self::HostMemory(_)
                 | Self::Unsupported { .. }
                 | Self::ForeignPlan

@@ -10,7 +10,17 @@ pub trait Executor: Sync {
 
     /// Computes `d` from host memory, with one slice for each of the problem's inputs. Bytes of `d`
     /// between its elements keep their values.
-    fn run(&self, problem: &Problem, inputs: &[&[u8]], d: &mut [u8]) -> Result<(), Error>;
+    fn run(&self, problem: &Problem, inputs: &[&[u8]], d: &mut [u8]) -> Result<(), Error> {
+        self.run_all(problem, inputs, &mut [d])
+    }
+
+    /// As [`run`](Self::run), with a slice for each result.
+    fn run_all(
+        &self,
+        problem: &Problem,
+        inputs: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error>;
 
     /// Runs a plan for the operands' problem, and compares its result with the reference.
     fn check_plan(&self, plan: &Plan, operands: &Operands) -> Result<Checked, Error>;
@@ -18,19 +28,28 @@ pub trait Executor: Sync {
 
 impl Problem {
     /// Checks that each slice holds its tensor.
-    pub(crate) fn check_slices(&self, inputs: &[&[u8]], d: &[u8]) -> Result<(), Error> {
-        self.check_input_count(inputs.len())?;
-        for ((name, role, tensor), slice) in self.tensors().zip(inputs.iter().chain([&d])) {
-            let needed = self.span(role, tensor);
-            if (slice.len() as u64) < needed {
-                return Err(Error::ShortBuffer { name: name.into(), needed, given: slice.len() });
+    pub(crate) fn check_slices(
+        &self,
+        inputs: &[&[u8]],
+        results: &[&mut [u8]],
+    ) -> Result<(), Error> {
+        self.validate()?;
+        self.check_counts(inputs.len(), results.len())?;
+        let lengths = inputs.iter().map(|it| it.len()).chain(results.iter().map(|it| it.len()));
+        for (((name, ..), needed), given) in self.tensors().zip(self.spans()).zip(lengths) {
+            if (given as u64) < needed {
+                return Err(Error::ShortBuffer { name: name.into(), needed, given });
             }
         }
         Ok(())
     }
 
-    pub(crate) fn check_input_count(&self, given: usize) -> Result<(), Error> {
-        let expected = self.inputs.len();
-        if given == expected { Ok(()) } else { Err(Error::InputCount { expected, given }) }
+    pub(crate) fn check_counts(&self, inputs: usize, results: usize) -> Result<(), Error> {
+        let (expected, given) = (self.tensors().count(), inputs + results);
+        match inputs == self.inputs.len() {
+            false => Err(Error::InputCount { expected: self.inputs.len(), given: inputs }),
+            true if given != expected => Err(Error::TensorCount { expected, given }),
+            true => Ok(()),
+        }
     }
 }

@@ -25,7 +25,6 @@ mod gpu;
 mod hardware;
 mod kernel;
 mod lower;
-mod packing;
 mod plan;
 mod problem;
 pub mod problems;
@@ -41,8 +40,8 @@ pub use emitted::Emitted;
 pub use error::Error;
 pub use executor::Executor;
 pub use expression::{
-    Expression, MAX_EPILOGUE_OPERANDS, MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_PRODUCTS, Operand,
-    ParseError, Role,
+    Axis, Expression, MAX_EPILOGUE_OPERANDS, MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_PRODUCTS,
+    MAX_RESULTS, Operand, Output, ParseError, Role,
 };
 pub use gpu::{Gpu, Prepared};
 pub use hardware::Hardware;

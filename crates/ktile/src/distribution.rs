@@ -178,8 +178,12 @@ impl<'k> Distribution<'k> {
 
     /// The columns that it spans, which are fewer than the tile's if it is a part.
     pub(crate) fn columns(&self) -> u32 {
-        let of_wave = (self.0.offsets[1].len() as u32) << self.0.row_lanes.len();
-        self.0.shape[1] - self.wave_columns() + of_wave
+        self.0.shape[1] - self.wave_columns() + self.held_columns()
+    }
+
+    /// Those of them that one wave holds.
+    pub(crate) fn held_columns(&self) -> u32 {
+        (self.0.offsets[1].len() as u32) << self.0.row_lanes.len()
     }
 
     pub(crate) fn wave_columns(&self) -> u32 {

@@ -1,5 +1,6 @@
 //! The fused epilogue: a function of a product's sums, computed and stored a part at a time.
 
+mod partials;
 mod shifted;
 mod tma;
 
@@ -7,6 +8,7 @@ use std::ops::Range;
 
 use kgraph::{DataType, Feature, Place, Target, signature::SHARED_ALIGN};
 
+pub use self::partials::Partials;
 use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
 
 /// Pairs whose operands are loaded before any of them is stored.
@@ -135,7 +137,7 @@ impl<'k> Staging<'k> {
             return;
         }
         match self.method {
-            StoreMethod::Direct => store_direct(spread, 0..spread.wave_columns(), to, epilogue),
+            StoreMethod::Direct => store_direct(spread, 0..spread.held_columns(), to, epilogue),
             StoreMethod::Shifted => self.store_shifted(spread, to, epilogue),
             StoreMethod::Tma(buffers)
                 if to.suits_tma() && spread.wave_columns().is_multiple_of(16) =>

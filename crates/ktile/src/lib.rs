@@ -46,7 +46,7 @@ mod vectors;
 mod workgroup;
 
 pub use distribution::{Distribution, MatrixScope};
-pub use epilogue::{Epilogue, Staging, StoreMethod};
+pub use epilogue::{Epilogue, Partials, Staging, StoreMethod};
 pub use error::{Error, TileError};
 pub use global::{Alignment, Global, GlobalTile};
 pub use kernel::Kernel;

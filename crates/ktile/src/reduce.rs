@@ -66,12 +66,9 @@ impl<'k> Tile<'k> {
         k.require(down * across == k.workgroup.consumers, || {
             "a column is reduced only if all consumers hold its tile".into()
         });
-        let own = distribution.tile([false, true], |[_, column]| {
-            (1..spread.offsets[0].len())
-                .fold(self.at([0, column]), |all, row| function(all, self.at([row, column])))
-        });
-        let of_wave =
-            own.shuffle_over(lane_bits(k).filter(|bit| !spread.row_lanes.contains(bit)), &function);
+        let of_wave = self
+            .reduce_own_rows(&function)
+            .shuffle_over(lane_bits(k).filter(|bit| !spread.row_lanes.contains(bit)), &function);
         if down == 1 {
             return of_wave;
         }
@@ -96,9 +93,20 @@ impl<'k> Tile<'k> {
         all
     }
 
+    /// Each lane's reduction of its own part of each column.
+    pub(crate) fn reduce_own_rows(
+        &self,
+        function: impl Fn(Value<'k>, Value<'k>) -> Value<'k>,
+    ) -> Self {
+        self.distribution.tile([false, true], |[_, column]| {
+            (1..self.distribution.0.offsets[0].len())
+                .fold(self.at([0, column]), |all, row| function(all, self.at([row, column])))
+        })
+    }
+
     /// Reduces over the lanes that differ in these bits.
     #[track_caller]
-    fn shuffle_over(
+    pub(crate) fn shuffle_over(
         &self,
         bits: impl Iterator<Item = u32>,
         function: impl Fn(Value<'k>, Value<'k>) -> Value<'k>,

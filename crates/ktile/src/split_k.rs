@@ -5,7 +5,7 @@
 
 use kgraph::{Op, Place, Target, Value};
 
-use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
+use crate::{Distribution, Footprint, Kernel, Lifetime, Tile};
 
 /// The sums that a lane has of one fragment.
 const FRAGMENT_VALUES: u32 = 4;
@@ -49,15 +49,9 @@ impl<'k> SplitK<'k> {
             .fold(fragments, u32::saturating_mul)
     }
 
-    /// Adds up each of `sums` over the cluster, and stores what `epilogue` makes of the totals. It
-    /// gets them a part at a time.
+    /// Adds up each of `sums` over the cluster. `finish` gets the totals a part at a time, to store them.
     #[track_caller]
-    pub fn store(
-        &self,
-        sums: &[Tile<'k>],
-        to: &GlobalTile<'k>,
-        epilogue: impl Fn(&Distribution<'k>, &[Tile<'k>]) -> Tile<'k>,
-    ) {
+    pub fn reduce(&self, sums: &[Tile<'k>], finish: impl Fn(&Distribution<'k>, &[Tile<'k>])) {
         let (spread, k) = (&self.distribution, self.distribution.0.k);
         let (parts, target) = (k.workgroup.cluster, k.target());
         let Some(blocks) = spread.0.blocks else { return };
@@ -98,7 +92,7 @@ impl<'k> SplitK<'k> {
                     };
                     (1..parts).fold(copy(0), |sum, rank| sum + copy(rank))
                 };
-                epilogue(&part, &(0..self.tiles).map(total).collect::<Vec<_>>()).store(to);
+                finish(&part, &(0..self.tiles).map(total).collect::<Vec<_>>());
             });
         }
     }

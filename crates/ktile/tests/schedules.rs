@@ -102,8 +102,8 @@ fn gemm(kind: Kind, method: StoreMethod, element: DataType) -> Result<Program, E
             fetched.publish();
             let relu = |part: &_, sums: &_| (vectors.read(0, part) + sums).max(0.0);
             if let Some(split_k) = &split_k {
-                return split_k.store(&[Tile::clone(&sums)], &d.at(origin), |part, totals| {
-                    relu(part, &totals[0])
+                return split_k.reduce(&[Tile::clone(&sums)], |part, totals| {
+                    relu(part, &totals[0]).store(&d.at(origin))
                 });
             }
             let is_finished = if kind == Kind::StreamK {

@@ -196,6 +196,5 @@ fn resize(problem: &Problem, size: [u64; 3], batch: u64) -> Problem {
     };
     let roles = problem.expression.operands().iter().map(|operand| operand.role);
     let inputs = roles.zip(&problem.inputs).map(|(role, tensor)| resize(role, tensor)).collect();
-    let (d, expression) = (resize(Role::Matrix, &problem.d), problem.expression.clone());
-    Problem { size, batch, inputs, d, expression }
+    Problem { size, batch, inputs, d: resize(Role::Matrix, &problem.d), ..problem.clone() }
 }

@@ -47,7 +47,7 @@ pub fn compare(gpu: &Gpu, problem: &Problem) -> Result<Comparison, Error> {
 impl Bench<'_> {
     fn record_peer(&self, peer: &CublasLt, effort: Effort) -> Result<Recording<'_>, Error> {
         // SAFETY: each set holds the problem's tensors, and outlives the recording.
-        let enqueue = |inputs: &[u64], d| unsafe { peer.enqueue(inputs, d, self.stream.get()) };
+        let enqueue = |tensors: &[u64]| unsafe { peer.enqueue(tensors, self.stream.get()) };
         // Its first call loads kernels, which a capture forbids.
         self.on_set(0, enqueue)?;
         self.stream.synchronize()?;

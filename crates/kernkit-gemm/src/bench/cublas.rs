@@ -29,7 +29,8 @@ pub(super) struct CublasLt {
 
 /// BLAS is column-major, so its A is our B, and its B our A.
 struct Product {
-    inputs: [usize; 2],
+    /// The positions of A, B and D among the problem's tensors.
+    tensors: [usize; 3],
     operation: sys::cublasLtMatmulDesc_t,
     /// Of A, B and D.
     layouts: [sys::cublasLtMatrixLayout_t; 3],
@@ -46,21 +47,22 @@ impl CublasLt {
     /// `None` if the library is missing or refuses the problem.
     pub(super) fn new(gpu: &Gpu, problem: &Problem) -> Result<Option<Self>, Error> {
         let device = gpu.device();
-        if problem.output_bytes() == 0 || !has_cublas() {
+        if !has_cublas() {
             return Ok(None);
         }
-        let (command, workspace) =
-            (Command::new(gpu.selector(), problem, &[]), device.allocate(WORKSPACE_BYTES as u64)?);
+        let commands = gpu.selector().split(problem, &[])?.commands;
+        let workspace = device.allocate(WORKSPACE_BYTES as u64)?;
         device.with_context(|| {
             let Ok(handle) = lt::create_handle() else { return Ok(None) };
             let mut peer = Self { device: device.clone(), handle, workspace, products: Vec::new() };
-            let products = command.products.iter().map(|&[left, right]| {
-                Product::new(
-                    handle,
-                    [&command.operands[1][right], &command.operands[0][left]],
-                    &command.output,
-                )
-                .ok()
+            let products = commands.iter().flat_map(products).map(|views| {
+                let position = |view: &View| match view.source {
+                    Source::Input(position) => Some(position),
+                    Source::Output(index) => Some(problem.inputs.len() + index),
+                    _ => None,
+                };
+                let [a, b, d] = views?;
+                Product::new(handle, [position(b)?, position(a)?, position(d)?], [b, a], d).ok()
             });
             peer.products = products.collect::<Option<_>>().unwrap_or_default();
             Ok((!peer.products.is_empty()).then_some(peer))
@@ -69,18 +71,13 @@ impl CublasLt {
 
     /// # Safety
     /// The pointers hold the problem's tensors until the work has finished.
-    pub(super) unsafe fn enqueue(
-        &self,
-        inputs: &[u64],
-        d: u64,
-        stream: Stream<'_>,
-    ) -> Result<(), Error> {
+    pub(super) unsafe fn enqueue(&self, tensors: &[u64], stream: Stream<'_>) -> Result<(), Error> {
         let pointer = |address: u64| ptr::without_provenance_mut::<c_void>(address as usize);
         let (one, zero) = (ptr::from_ref(&1f32).cast(), ptr::from_ref(&0f32).cast());
         let multiply = |product: &Product| {
-            let ([a, b], [a_layout, b_layout, d_layout]) =
-                (product.inputs.map(|input| pointer(inputs[input])), product.layouts);
-            let (d, workspace) = (pointer(d), pointer(self.workspace.address()));
+            let ([a, b, d], [a_layout, b_layout, d_layout]) =
+                (product.tensors.map(|position| pointer(tensors[position])), product.layouts);
+            let workspace = pointer(self.workspace.address());
             // SAFETY: the descriptors are alive, and describe the caller's tensors.
             unsafe {
                 lt::matmul(
@@ -113,9 +110,26 @@ impl CublasLt {
     }
 }
 
+/// A and B of each product in each piece, and a matrix that the piece stores, if it has one.
+fn products(command: &Command) -> impl Iterator<Item = Option<[&View; 3]>> {
+    let pieces = command.pieces(0).max(command.pieces(1));
+    (0..pieces).flat_map(move |piece| {
+        let stored = command.outputs.iter().filter(|(output, _)| output.reduction.is_none());
+        let d = stored.rev().find(|(output, _)| output.piece <= piece).map(|(_, view)| view);
+        command.products.iter().map(move |pair| {
+            let [a, b] = [0, 1].map(|side| {
+                let (views, pieces) = (&command.operands[side], command.pieces(side));
+                &views[piece % pieces * (views.len() / pieces) + pair[side]]
+            });
+            d.filter(|d| d.sizes[..2] == [a.sizes[0], b.sizes[0]]).map(|d| [a, b, d])
+        })
+    })
+}
+
 impl Product {
     fn new(
         handle: sys::cublasLtHandle_t,
+        tensors: [usize; 3],
         operands: [&View; 2],
         output: &View,
     ) -> Result<Self, CublasError> {
@@ -123,18 +137,11 @@ impl Product {
             DataType::Tf32 => sys::cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
             _ => sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
         };
-        let input =
-            |view: &View| if let Source::Input(position) = view.source { position } else { 0 };
         let (operation, algorithm) = (
             lt::create_matmul_desc(compute, CUDA_R_32F)?,
             sys::cublasLtMatmulAlgo_t { data: [0; 8] },
         );
-        let mut product = Self {
-            inputs: operands.map(input),
-            operation,
-            layouts: [ptr::null_mut(); 3],
-            algorithm,
-        };
+        let mut product = Self { tensors, operation, layouts: [ptr::null_mut(); 3], algorithm };
         let along = operands.map(|view| {
             usize::from(view.is_contiguous(1) && (view.sizes[1] > 1 || !view.is_contiguous(0)))
         });

@@ -54,7 +54,7 @@ impl Effort {
 pub struct Bench<'g> {
     gpu: &'g Gpu,
     operands: Operands,
-    /// Each has the inputs and then the result.
+    /// Each has the inputs and then the results.
     sets: Vec<Vec<DeviceBuffer>>,
     stream: OwnedStream,
 }
@@ -64,7 +64,9 @@ impl<'g> Bench<'g> {
     pub fn new(gpu: &'g Gpu, problem: &Problem) -> Result<Self, Error> {
         let operands = Operands::random(problem, &[], 0)?;
         let mut sets = vec![gpu.upload(operands.buffers())?];
-        sets[0].push(gpu.device().allocate(problem.output_bytes())?);
+        for bytes in problem.result_bytes() {
+            sets[0].push(gpu.device().allocate(bytes)?);
+        }
         for _ in 0..(FOOTPRINT / problem.bytes().max(1)).min(MOST_LAUNCHES as u64 - 1) {
             sets.push(sets[0].iter().map(DeviceBuffer::duplicate).collect::<Result<_, _>>()?);
         }
@@ -91,15 +93,15 @@ impl<'g> Bench<'g> {
         plan.check_made_for(&self.operands)?;
         let ready = self.gpu.bind(plan)?;
         // SAFETY: each set has the plan's sizes, and outlives the recording.
-        self.record(effort, |inputs, d| unsafe {
-            self.gpu.enqueue(&ready, &[inputs, &[d]].concat(), self.stream.get())
+        self.record(effort, |tensors| unsafe {
+            self.gpu.enqueue(&ready, tensors, self.stream.get())
         })
     }
 
     fn record(
         &self,
         effort: Effort,
-        enqueue: impl Fn(&[u64], u64) -> Result<(), Error>,
+        enqueue: impl Fn(&[u64]) -> Result<(), Error>,
     ) -> Result<Recording<'_>, Error> {
         self.stream.record(|| {
             (0..self.launches(effort))
@@ -110,11 +112,9 @@ impl<'g> Bench<'g> {
     fn on_set(
         &self,
         set: usize,
-        enqueue: impl Fn(&[u64], u64) -> Result<(), Error>,
+        enqueue: impl Fn(&[u64]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut addresses: Vec<_> = self.sets[set].iter().map(DeviceBuffer::address).collect();
-        let d = addresses.pop().unwrap_or_default();
-        enqueue(&addresses, d)
+        enqueue(&self.sets[set].iter().map(DeviceBuffer::address).collect::<Vec<_>>())
     }
 
     fn launches(&self, effort: Effort) -> usize {

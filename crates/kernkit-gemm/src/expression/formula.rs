@@ -19,11 +19,15 @@ impl Id for NodeId {
 pub(crate) enum Node {
     /// The bits of an `f32`.
     Number(u32),
+    /// A number that each launch gives.
+    Parameter(usize),
     Product(usize),
     /// An epilogue operand.
     EpilogueOperand(usize),
     Function(Function, NodeId),
     Arithmetic(Arithmetic, NodeId, NodeId),
+    /// The last where the first is 0, and else the second.
+    Where(NodeId, NodeId, NodeId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +41,10 @@ pub(crate) enum Function {
     Tanh,
     Exp,
     Abs,
+    Sqrt,
+    Rsqrt,
+    Log,
+    Erf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,20 +57,38 @@ pub(crate) enum Arithmetic {
     Div,
     Min,
     Max,
+    Pow,
+    /// Comparisons give 1 or 0. Only `NotEqual` holds of a NaN.
+    Less,
+    LessOrEqual,
+    Equal,
+    NotEqual,
 }
 
 /// Its value is that of its last node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Formula(Vec<Node>);
 
+impl Arithmetic {
+    /// What a reduction by `Min`, `Max` or else `Add` makes of no elements.
+    pub(crate) fn identity(self) -> f32 {
+        match self {
+            Self::Min => f32::INFINITY,
+            Self::Max => f32::NEG_INFINITY,
+            _ => 0.0,
+        }
+    }
+}
+
 impl Node {
     pub(crate) const ZERO: Self = Self::Number(0);
 
     fn operands(self) -> impl Iterator<Item = NodeId> {
         let operands = match self {
-            Self::Function(_, a) => [Some(a), None],
-            Self::Arithmetic(_, a, b) => [Some(a), Some(b)],
-            _ => [None, None],
+            Self::Function(_, a) => [Some(a), None, None],
+            Self::Arithmetic(_, a, b) => [Some(a), Some(b), None],
+            Self::Where(a, b, c) => [a, b, c].map(Some),
+            _ => [None; 3],
         };
         operands.into_iter().flatten()
     }
@@ -76,7 +102,7 @@ impl Formula {
     /// Adds a node, unless an equal one exists or a literal factor of 0 or 1 decides it.
     pub(crate) fn push(&mut self, node: Node) -> NodeId {
         use Arithmetic::{Add, Mul, Silence, Sub};
-        let is = |id: NodeId, value: f32| matches!(self.0[id.index()], Node::Number(bits) if f32::from_bits(bits) == value);
+        let is = |id: NodeId, value: f32| self.literal(id) == Some(value);
         match node {
             Node::Function(Function::Neg, a) if let Node::Number(bits) = self.0[a.index()] => {
                 self.push(Node::Number((-f32::from_bits(bits)).to_bits()))
@@ -97,10 +123,36 @@ impl Formula {
         NodeId::from_index(super::position_or_push(&mut self.0, node))
     }
 
+    pub(crate) fn literal(&self, id: NodeId) -> Option<f32> {
+        if let Node::Number(bits) = self.0[id.index()] { Some(f32::from_bits(bits)) } else { None }
+    }
+
     /// The reciprocal of a literal, where multiplying by that is as good as dividing.
     pub(crate) fn reciprocal(&self, id: NodeId) -> Option<f32> {
-        let Node::Number(bits) = self.0[id.index()] else { return None };
-        Some(f32::from_bits(bits).recip()).filter(|reciprocal| reciprocal.is_normal())
+        self.literal(id).map(f32::recip).filter(|reciprocal| reciprocal.is_normal())
+    }
+
+    /// The products that it uses, each once.
+    pub(crate) fn products(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().filter_map(|node| if let Node::Product(at) = *node { Some(at) } else { None })
+    }
+
+    /// Whether its products are used only as terms of one sum, each once.
+    pub(crate) fn only_adds_products(&self) -> bool {
+        let mut users = vec![Vec::new(); self.0.len()];
+        for (index, node) in self.0.iter().enumerate() {
+            node.operands().for_each(|operand| users[operand.index()].push(index));
+        }
+        let sum_of = |mut index: usize| {
+            while let [user] = users[index][..]
+                && let Node::Arithmetic(Arithmetic::Add, ..) = self.0[user]
+            {
+                index = user;
+            }
+            index
+        };
+        let products = (0..self.0.len()).filter(|&at| matches!(self.0[at], Node::Product(_)));
+        products.map(sum_of).collect::<Vec<_>>().windows(2).all(|pair| pair[0] == pair[1])
     }
 
     /// `term`, silenced by each of its factors that is one number for the whole matrix.
@@ -112,8 +164,10 @@ impl Formula {
             _ => node.operands().all(|operand| known[operand.index()]),
         });
         let (mut pending, mut factors) = (vec![term], Vec::new());
+        let mut is_seen = vec![false; self.0.len()];
         while let Some(id) = pending.pop() {
             match self.0[id.index()] {
+                _ if std::mem::replace(&mut is_seen[id.index()], true) => {}
                 Node::Arithmetic(Arithmetic::Mul, a, b) => pending.extend([a, b]),
                 Node::Arithmetic(Arithmetic::Div, a, _)
                 | Node::Arithmetic(Arithmetic::Silence, _, a)
@@ -146,7 +200,10 @@ impl Formula {
                 Node::Arithmetic(op, a, b) => {
                     Node::Arithmetic(op, moved[a.index()], moved[b.index()])
                 }
-                Node::Number(_) => node,
+                Node::Where(a, b, c) => {
+                    Node::Where(moved[a.index()], moved[b.index()], moved[c.index()])
+                }
+                Node::Number(_) | Node::Parameter(_) => node,
                 Node::Product(_) | Node::EpilogueOperand(_) => leaf(node),
             };
             moved[index] = rewritten.intern(node);

@@ -1,18 +1,23 @@
 //! What a kernel computes: arithmetic in `f32` on matrix products, rounded once at the end.
 
+mod axes;
+mod calls;
 mod formula;
 mod parse;
 
 use std::{fmt, str::FromStr};
 
+pub use axes::Axis;
 pub(crate) use formula::{Arithmetic, Formula, Function, Node, NodeId};
 pub(crate) use parse::position_or_push;
 pub use parse::{MAX_EXPRESSION_BYTES, MAX_NESTING, ParseError};
 
-/// The most different products in one expression.
+/// The most different products that have one n.
 pub const MAX_PRODUCTS: usize = 4;
 /// The most epilogue operands in one expression: those outside products.
 pub const MAX_EPILOGUE_OPERANDS: usize = 16;
+/// The most results of one expression.
+pub const MAX_RESULTS: usize = 8;
 
 /// A parsed expression, such as `gelu(a@b + bias[n]) + res[m,n]`.
 ///
@@ -22,16 +27,21 @@ pub const MAX_EPILOGUE_OPERANDS: usize = 16;
 /// let swiglu: Expression = "silu(x@w1.T) * (x@w2.T)".parse()?;
 /// let names: Vec<_> = swiglu.operands().iter().map(|it| (it.name.as_str(), it.role)).collect();
 /// assert_eq!(names, [("x", Role::Left), ("w1", Role::Right), ("w2", Role::Right)]);
+///
+/// let both: Expression = "h = a@b + res[m,n], squares = sum_n(h**2)".parse()?;
+/// let results: Vec<_> = both.results().iter().map(|it| (it.name.as_str(), it.role)).collect();
+/// assert_eq!(results, [("h", Role::Matrix), ("squares", Role::PerRow)]);
 /// # Ok::<(), kernkit_gemm::ParseError>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Expression {
     text: String,
     operands: Vec<Operand>,
-    /// The positions of each product's two operands.
-    pub(crate) products: Vec<[usize; 2]>,
-    /// Its epilogue operands are positions in `operands`.
-    pub(crate) formula: Formula,
+    results: Vec<Output>,
+    axes: Vec<[Option<Axis>; 2]>,
+    pub(crate) products: Vec<Product>,
+    /// The bits of each [`Node::Parameter`].
+    pub(crate) parameters: Vec<u32>,
 }
 
 /// One use of a named tensor.
@@ -43,6 +53,39 @@ pub struct Operand {
     pub role: Role,
     /// It was written `w.T` or `c[n,m]`: the stored tensor has the other shape.
     pub transposed: bool,
+}
+
+/// One result of an [`Expression`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Output {
+    /// What stands before its `=`, or else `d`, `d2`, `d3` and so on.
+    pub name: String,
+    /// [`Role::Matrix`], or what a reduction leaves of that.
+    pub role: Role,
+    /// Its epilogue operands are positions among the expression's operands.
+    pub(crate) formula: Formula,
+    /// The `Add`, `Max` or `Min` that reduces the axes which its role lacks.
+    pub(crate) reduction: Option<Arithmetic>,
+    /// The n of its formula, which a reduction may not keep.
+    pub(crate) n: Axis,
+}
+
+/// Two operands that are multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Product {
+    /// The positions of the left one and the right one.
+    pub(crate) operands: [usize; 2],
+    /// What is done to the left one first.
+    pub(crate) norm: Option<RmsNorm>,
+}
+
+/// `x / sqrt(mean(x^2) + epsilon) * weight` along k, rounded to the type of `x`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RmsNorm {
+    /// Its position among the operands.
+    pub(crate) weight: Option<usize>,
+    /// The bits of an `f32`.
+    pub(crate) epsilon: u32,
 }
 
 /// How an [`Operand`] is used, and so its shape.
@@ -60,19 +103,32 @@ pub enum Role {
     PerColumn,
     /// `x[m,n]`.
     Matrix,
+    /// The weight of `rmsnorm`: 1 x k.
+    NormWeight,
 }
 
 impl Role {
     /// Rows and columns in a problem of size `[m, n, k]`.
-    pub fn shape(self, [m, n, k]: [u64; 3]) -> [u64; 2] {
+    pub fn shape(self, size: [u64; 3]) -> [u64; 2] {
+        self.axes(size).map(|size| size.unwrap_or(1))
+    }
+
+    /// Which of m, n and k its rows and its columns run along.
+    pub(crate) fn axes<T>(self, [m, n, k]: [T; 3]) -> [Option<T>; 2] {
         match self {
-            Self::Left => [m, k],
-            Self::Right => [k, n],
-            Self::Scalar => [1, 1],
-            Self::PerRow => [m, 1],
-            Self::PerColumn => [1, n],
-            Self::Matrix => [m, n],
+            Self::Left => [Some(m), Some(k)],
+            Self::Right => [Some(k), Some(n)],
+            Self::Scalar => [None, None],
+            Self::PerRow => [Some(m), None],
+            Self::PerColumn => [None, Some(n)],
+            Self::Matrix => [Some(m), Some(n)],
+            Self::NormWeight => [None, Some(k)],
         }
+    }
+
+    /// Whether it has more than one row, and more than one column.
+    pub(crate) fn varies(self) -> [bool; 2] {
+        self.axes([(); 3]).map(|axis| axis.is_some())
     }
 
     /// Whether it is an operand of a product.
@@ -82,9 +138,43 @@ impl Role {
 }
 
 impl Expression {
+    /// Parses an expression in which some names stand for numbers. Those are no operands, but
+    /// arguments of the launch, so other numbers need no other kernel.
+    ///
+    /// ```
+    /// let alpha = |name: &str| (name == "alpha").then_some(0.5);
+    /// let scaled = kernkit_gemm::Expression::with_numbers("alpha * a@b", alpha)?;
+    /// assert_eq!(scaled.operands().len(), 2);
+    /// # Ok::<(), kernkit_gemm::ParseError>(())
+    /// ```
+    pub fn with_numbers(
+        text: &str,
+        number: impl Fn(&str) -> Option<f32>,
+    ) -> Result<Self, ParseError> {
+        parse::parse(text, &number)
+    }
+
     /// Its operands in the order of their first appearance, which is the order of a problem's inputs.
     pub fn operands(&self) -> &[Operand] {
         &self.operands
+    }
+
+    /// Its results, in order. There is at least one.
+    pub fn results(&self) -> &[Output] {
+        &self.results
+    }
+
+    /// The rows and columns of each operand and then of each result. `None` is a size of 1.
+    ///
+    /// ```
+    /// use kernkit_gemm::{Axis::*, Expression};
+    ///
+    /// let lora: Expression = "x@w + t@b".parse()?;
+    /// assert_eq!(lora.axes()[2..4], [[Some(M), Some(K(1))], [Some(K(1)), Some(N(0))]]);
+    /// # Ok::<(), kernkit_gemm::ParseError>(())
+    /// ```
+    pub fn axes(&self) -> &[[Option<Axis>; 2]] {
+        &self.axes
     }
 
     /// How many different products it has.
@@ -104,7 +194,7 @@ impl FromStr for Expression {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        parse::parse(text)
+        Self::with_numbers(text, |_| None)
     }
 }
 

@@ -102,8 +102,23 @@ impl Gpu {
         d: u64,
         stream: Stream<'_>,
     ) -> Result<(), Error> {
-        problem.check_input_count(inputs.len())?;
-        let tensors: SmallVec<[_; 24]> = inputs.iter().copied().chain([d]).collect();
+        // SAFETY: the caller vouches for the same.
+        unsafe { self.launch_all(problem, inputs, &[d], stream) }
+    }
+
+    /// As [`launch`](Self::launch), with a pointer for each result.
+    ///
+    /// # Safety
+    /// As there. No two results overlap.
+    pub unsafe fn launch_all(
+        &self,
+        problem: &Problem,
+        inputs: &[u64],
+        results: &[u64],
+        stream: Stream<'_>,
+    ) -> Result<(), Error> {
+        problem.check_counts(inputs.len(), results.len())?;
+        let tensors: SmallVec<[_; 24]> = inputs.iter().chain(results).copied().collect();
         let misalignments: Misalignments = tensors.iter().copied().map(misalignment).collect();
         let prepared = self.prepare(problem, &misalignments)?;
         // SAFETY: the plan is for this problem at these alignments.
@@ -203,20 +218,26 @@ impl Gpu {
         inputs: &[DeviceBuffer],
     ) -> Result<Checked, Error> {
         plan.check_made_for(operands)?;
-        let bytes = operands.output_buffer_bytes() + 2 * GUARD_BYTES;
-        let (d, mut result) = (self.device.allocate(bytes)?, zeroed(bytes)?);
-        d.fill(POISON)?;
-        let start = d.address() + GUARD_BYTES + operands.output_start() as u64;
-        let tensors: Vec<_> = inputs
-            .iter()
+        let poisoned = |bytes| {
+            let buffer = self.device.allocate(bytes + 2 * GUARD_BYTES)?;
+            buffer.fill(POISON).map(|()| buffer)
+        };
+        let results =
+            operands.result_buffer_bytes().map(poisoned).collect::<Result<Vec<_>, _>>()?;
+        let starts = results.iter().map(|buffer| buffer.address() + GUARD_BYTES);
+        let tensors: Vec<_> = (inputs.iter().map(DeviceBuffer::address).chain(starts))
             .zip(operands.misalignments())
-            .map(|(buffer, &misalignment)| buffer.address() + u64::from(misalignment))
-            .chain([start])
+            .map(|(start, &misalignment)| start + u64::from(misalignment))
             .collect();
-        // SAFETY: the buffers have the plan's sizes, and the download waits for the launch.
+        // SAFETY: the buffers have the plan's sizes, and the downloads wait for the launch.
         unsafe { self.enqueue(&self.bind(plan)?, &tensors, self.stream()?)? };
-        d.download_into(&mut result)?;
-        Ok(operands.judge_poisoned(&result)?)
+        let download = |buffer: &DeviceBuffer| {
+            let mut bytes = zeroed(buffer.bytes())?;
+            buffer.download_into(&mut bytes)?;
+            Ok(bytes)
+        };
+        let results = results.iter().map(download).collect::<Result<Vec<_>, Error>>()?;
+        Ok(operands.judge_poisoned(&results)?)
     }
 }
 
@@ -229,13 +250,19 @@ impl Executor for Gpu {
         &self.selector
     }
 
-    fn run(&self, problem: &Problem, inputs: &[&[u8]], d: &mut [u8]) -> Result<(), Error> {
-        problem.check_slices(inputs, d)?;
-        let (inputs, result) = (self.upload(inputs)?, self.device.upload(d)?);
-        let addresses: Vec<_> = inputs.iter().map(DeviceBuffer::address).collect();
-        // SAFETY: the slices hold their tensors, and the download waits for the launch.
-        unsafe { self.launch(problem, &addresses, result.address(), self.stream()?)? };
-        Ok(result.download_into(d)?)
+    fn run_all(
+        &self,
+        problem: &Problem,
+        inputs: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error> {
+        problem.check_slices(inputs, results)?;
+        let buffers = [self.upload(inputs)?, self.upload(&*results)?];
+        let [from, to] =
+            buffers.each_ref().map(|it| it.iter().map(DeviceBuffer::address).collect::<Vec<_>>());
+        // SAFETY: the slices hold their tensors, and the downloads wait for the launch.
+        unsafe { self.launch_all(problem, &from, &to, self.stream()?)? };
+        Ok(buffers[1].iter().zip(results).try_for_each(|(buffer, to)| buffer.download_into(to))?)
     }
 
     fn check_plan(&self, plan: &Plan, operands: &Operands) -> Result<Checked, Error> {

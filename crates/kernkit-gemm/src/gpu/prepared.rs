@@ -36,6 +36,8 @@ pub struct Prepared {
 /// A plan's launches, bound to all their arguments but the pointers.
 pub(crate) struct Launches {
     launches: Vec<(Launch, Vec<Source>)>,
+    /// How many of the tensors are inputs.
+    inputs: usize,
     pub(super) scratch_bytes: [u64; 2],
 }
 
@@ -101,7 +103,11 @@ impl Launches {
             Ok((loaded.bind(&step.arguments(kernel))?, step.sources(kernel)))
         });
         let scratch_bytes = ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy));
-        Ok(Self { launches: launches.collect::<Result<_, Error>>()?, scratch_bytes })
+        Ok(Self {
+            launches: launches.collect::<Result<_, Error>>()?,
+            inputs: plan.input_count(),
+            scratch_bytes,
+        })
     }
 
     /// # Safety
@@ -116,7 +122,7 @@ impl Launches {
         let tensor = |position: usize| tensors[position] / VECTOR_BYTES * VECTOR_BYTES;
         let address = |source: &Source| match *source {
             Source::Input(position) => tensor(position),
-            Source::Output => tensor(tensors.len() - 1),
+            Source::Output(index) => tensor(self.inputs + index),
             Source::Scratch(offset) => scratch + offset,
             Source::Zeroed(offset) => zeroed + offset,
         };

@@ -2,7 +2,7 @@
 
 use ktile::{
     Alignment, Axis, DataType, Distribution, Fetched, Global, GlobalTile, IntoTile, Multicast,
-    Registers, Schedule, Shared, SharedLayout, SharedVectors, SplitK, Stage, Staging,
+    Partials, Registers, Schedule, Shared, SharedLayout, SharedVectors, SplitK, Stage, Staging,
     StreamKScratch, Tile, Value, Work, Writer,
 };
 
@@ -12,7 +12,10 @@ use super::{
     spec::Access,
     tiles::Position,
 };
-use crate::{Cluster, Config, expression::Node};
+use crate::{
+    Cluster, Config,
+    expression::{Formula, Node},
+};
 
 pub(super) struct Epilogue<'a, 'k> {
     declared: &'a Declarations<'k>,
@@ -42,9 +45,10 @@ enum Source<'k> {
     Matrix(GlobalTile<'k>),
 }
 
-/// The formula on one tile.
+/// One output's formula on one tile.
 struct Fused<'a, 'k> {
     epilogue: &'a Epilogue<'a, 'k>,
+    formula: &'a Formula,
     sources: &'a [Source<'k>],
     products: &'a [Tile<'k>],
     /// Those of the tile's epilogue loads.
@@ -132,22 +136,44 @@ impl<'a, 'k> Epilogue<'a, 'k> {
         stages: &[Stage<'k>],
     ) {
         let (declared, Started { position, sources, fetched }) = (self.declared, started);
-        let (to, fused) = (
-            self.tile(Slot::Output, &self.spec.output, position),
-            Fused { epilogue: self, sources: &sources, products, stages },
-        );
+        let k = declared.k;
+        let store = |part: &Distribution<'k>, products: &[Tile<'k>]| {
+            for (index, (output, access)) in self.spec.outputs.iter().enumerate() {
+                let (slot, formula) = (Slot::Output(index), &output.formula);
+                let fused = Fused { epilogue: self, formula, sources: &sources, products, stages };
+                k.when(position.piece.equals(output.piece as u32), || {
+                    let Some((op, reduces)) = output.reduction else {
+                        return self.staging.store_fused(
+                            part,
+                            &self.tile(slot, access, position),
+                            &fused,
+                        );
+                    };
+                    let shape = [2, 0, 1].map(|axis| declared.size(slot, axis));
+                    let partials = Partials {
+                        to: Global { shape, ..self.global(slot, access, position) },
+                        reduces,
+                        matrix: position.batch,
+                        origin: position.origin,
+                        extent: position.extent,
+                        identity: op.identity(),
+                    };
+                    partials.store(part, &fused, |a, b| formula::reduce(op, a, b));
+                });
+            }
+        };
         fetched.publish();
         if let Some(split_k) = &self.split_k {
-            return split_k.store(products, &to, |part, totals| fused.evaluate(part, totals));
+            return split_k.reduce(products, store);
         }
         let is_finished = if self.config.stream {
             let [counters, partials] =
                 [Slot::Counters, Slot::Partials].map(|slot| declared.buffer(slot));
             self.schedule.reduce(work, sums, StreamKScratch { partials, counters })
         } else {
-            declared.k.value(true)
+            k.value(true)
         };
-        declared.k.when(is_finished, || self.staging.store_fused(self.spread, &to, &fused));
+        k.when(is_finished, || store(self.spread, products));
     }
 
     fn layout(&self, load: &EpilogueLoad) -> SharedLayout {
@@ -172,8 +198,11 @@ impl<'a, 'k> Epilogue<'a, 'k> {
     /// An operand or the result, with a size of 1 along an axis that it does not vary along.
     fn global(&self, slot: Slot, access: &Access, position: Position<'k>) -> Global<'k, 3> {
         let (declared, k) = (self.declared, self.declared.k);
-        let [rows, columns] =
-            [0, 1].map(|axis| if access.varies[axis] { position.extent[axis] } else { k.value(1) });
+        let [rows, columns] = [0, 1].map(|axis| match access.varies[axis] {
+            false => k.value(1),
+            true if self.spec.pieces_along(axis).is_some() => declared.size(slot, axis),
+            true => position.extent[axis],
+        });
         let [down, across] = [0, 1].map(|axis| match access.varies[axis] {
             false => k.value(0).wide(),
             true if axis == 1 && access.is_contiguous => k.value(access.element.bytes()).wide(),
@@ -185,7 +214,7 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             declared.argument(Argument::Misalignment(slot))
         };
         // Only TMA needs the count of matrices.
-        let matrices = declared.size(if access.is_aligned { slot } else { Slot::Output }, 2);
+        let matrices = if access.is_aligned { declared.size(slot, 2) } else { declared.extent(2) };
         Global {
             k,
             place: declared.buffer(slot) + misalignment,
@@ -214,41 +243,37 @@ impl Access {
 }
 
 impl<'k> Fused<'_, 'k> {
-    /// The result in a part of the tile, in which the products are these.
-    fn evaluate(&self, part: &Distribution<'k>, products: &[Tile<'k>]) -> Tile<'k> {
-        let Epilogue { declared, spec, resources, vectors, .. } = self.epilogue;
-        let operand = |(index, source): (usize, &Source<'k>)| {
-            let load = resources
-                .loads
-                .iter()
-                .find(|load| load.operand == index && load.columns.start == part.first_column());
-            match (source, load) {
-                (_, Some(load)) => {
-                    self.epilogue.loaded(load, self.stages[load.stage as usize]).load(part)
-                }
-                (Source::Matrix(from), None) => part.load(from),
-                (Source::Vector(index), None) => vectors.read(*index, part),
-                (Source::Scalar(value), None) => value.into_tile(part),
+    /// A product or an epilogue operand, in a part of the tile.
+    fn leaf(&self, node: Node, part: &Distribution<'k>) -> Option<Tile<'k>> {
+        let Epilogue { declared, resources, vectors, .. } = self.epilogue;
+        let index = match node {
+            Node::Product(index) => return Some(self.products[index].part(part)),
+            Node::Parameter(index) => {
+                return Some(declared.argument(Argument::Parameter(index)).into_tile(part));
             }
+            Node::EpilogueOperand(index) => index,
+            _ => return None,
         };
-        let tiles: Vec<_> =
-            products.iter().cloned().chain(self.sources.iter().enumerate().map(operand)).collect();
-        part.combine(&tiles, |values| {
-            formula::evaluate(declared.k, &spec.formula, |leaf| match leaf {
-                Node::Product(index) => values[index],
-                Node::EpilogueOperand(index) => values[products.len() + index],
-                _ => declared.k.value(0.0),
-            })
+        let is_own =
+            |it: &&EpilogueLoad| it.operand == index && it.columns.start == part.first_column();
+        Some(match (&self.sources[index], resources.loads.iter().find(is_own)) {
+            (_, Some(load)) => {
+                self.epilogue.loaded(load, self.stages[load.stage as usize]).load(part)
+            }
+            (Source::Matrix(from), None) => part.load(from),
+            (Source::Vector(index), None) => vectors.read(*index, part),
+            (Source::Scalar(value), None) => value.into_tile(part),
         })
     }
 }
 
 impl<'k> ktile::Epilogue<'k> for Fused<'_, 'k> {
     fn result(&self, part: &Distribution<'k>) -> Tile<'k> {
-        self.evaluate(
-            part,
-            &self.products.iter().map(|product| product.part(part)).collect::<Vec<_>>(),
-        )
+        let leaves: Vec<_> =
+            self.formula.nodes().iter().filter_map(|&node| self.leaf(node, part)).collect();
+        part.combine(&leaves, |values| {
+            formula::evaluate(self.epilogue.declared.k, self.formula, values)
+        })
     }
 
     /// Releases the stages whose last loads were for this chunk.

@@ -1,5 +1,7 @@
 //! The warp-specialised kernel: one wave fills a pipeline by TMA, and warpgroups multiply from it.
 
+use std::ops::Range;
+
 use kgraph::{Op, Place, Region};
 use ktile::{
     Distribution, Global, GlobalTile, Kernel, MatrixScope, Multicast, Pipeline, PipelineShape,
@@ -7,14 +9,17 @@ use ktile::{
 };
 
 use super::{
-    Argument, Declarations, GemmSpec, PART_SCALE, Resources, Slot,
+    Argument, Declarations, GemmSpec, PART_SCALE, Resources,
     epilogue::Epilogue,
     interleave,
     operands::{Operand, operands},
     parts,
     tiles::{Position, Tiles},
 };
-use crate::{Config, command::CLASSES};
+use crate::{
+    Config,
+    command::{CLASSES, K_AXIS},
+};
 
 struct Gemm<'a, 'k> {
     k: &'k Kernel,
@@ -167,11 +172,13 @@ impl<'k> Gemm<'_, 'k> {
     fn loads(&self, position: Position<'k>, step: Value<'k>, issue: &dyn Fn(Load<'_, 'k>)) {
         let Self { k, declared, spec, config, resources, .. } = *self;
         for operand in self.operands.iter().flatten() {
-            let Operand { slot, side, extent, .. } = *operand;
+            let Operand { side, extent, .. } = *operand;
             let mut outer = position.origin[side];
             if config.cluster.tiles()[side] > 1 {
                 // A partner past the edge stores nothing, and filling its tile with zeros would be slower.
-                outer = outer.min((declared.size(Slot::Output, side) - 1) / extent * extent);
+                let size =
+                    if config.interleave { declared.extent(side) } else { position.extent[side] };
+                outer = outer.min((size - 1) / extent * extent);
             }
             let load = |tensor: Global<'k, 3>, matrix: Value<'k>, first_k: Value<'k>| {
                 for (block, part) in (0..config.k_blocks)
@@ -191,7 +198,7 @@ impl<'k> Gemm<'_, 'k> {
             };
             let (zero, class) = (k.value(0), position.batch);
             match (config.interleave, side) {
-                (true, 0) => interleave::switch(class, 0..CLASSES, &|known| {
+                (true, 0) => switch(class, 0..CLASSES, &|known| {
                     load(
                         interleave::global(declared, operand, known),
                         zero,
@@ -204,10 +211,18 @@ impl<'k> Gemm<'_, 'k> {
                     -interleave::lead(declared, class),
                 ),
                 (false, _) => {
-                    // One matrix may serve the whole batch.
-                    let matrices = declared.size(slot, 2);
-                    let matrix = position.batch.min(matrices / spec.parts() - 1) * spec.parts();
-                    load(operand.global(declared, matrices), matrix, zero);
+                    let (piece, pieces) = match spec.pieces_along(K_AXIS) {
+                        Some(count) => (declared.piece_of(step * resources.step, count), count),
+                        None => (position.piece, spec.pieces_along(side).unwrap_or(1)),
+                    };
+                    switch(piece, 0..pieces, &|piece| {
+                        // One matrix may serve the whole batch.
+                        let operand = operand.of_piece(spec, piece);
+                        let matrices = declared.size(operand.slot, 2);
+                        let matrix = position.batch.min(matrices / spec.parts() - 1) * spec.parts();
+                        let start = spec.pieces_along(K_AXIS).map(|_| declared.piece_start(piece));
+                        load(operand.global(declared, matrices), matrix, -start.unwrap_or(zero));
+                    });
                 }
             }
         }
@@ -329,4 +344,18 @@ impl<'k> Gemm<'_, 'k> {
             }
         });
     }
+}
+
+/// Runs `body` for the one of `cases` that `value` is, since an instruction names its tensor map.
+fn switch(value: Value<'_>, cases: Range<u32>, body: &dyn Fn(u32)) {
+    if cases.len() == 1 {
+        return body(cases.start);
+    }
+    let middle = cases.start.midpoint(cases.end);
+    let [below, above] = [cases.start..middle, middle..cases.end];
+    value.builder().branch(
+        value.lt(middle),
+        || switch(value, below, body),
+        || switch(value, above, body),
+    );
 }

@@ -16,8 +16,9 @@ pub(crate) enum Slot {
     /// By side, then by position.
     Operand(usize, usize),
     EpilogueOperand(usize),
-    Output,
-    /// What a pack kernel reads, with axes (row, element, batch).
+    /// A result, or the partial results of a reduction.
+    Output(usize),
+    /// What a pack, norm or reduction kernel reads, with axes (row, element, batch).
     Unpacked(usize),
     Packed(usize),
     Partials,
@@ -33,7 +34,16 @@ pub(crate) enum Argument {
     Stride(Slot, usize),
     /// The bytes before the first element.
     Misalignment(Slot),
+    /// The rows, columns or matrices that the tiles cover.
+    Extent(usize),
     K,
+    /// Along a concatenation's axis.
+    PieceStart(u32),
+    PieceLength(u32),
+    /// One of the expression's numbers.
+    Parameter(usize),
+    /// The partial results of each element of a reduction.
+    Count,
     Workers,
     RasterGroup,
     StreamedTiles,
@@ -75,7 +85,12 @@ impl<'k> Declarations<'k> {
                 Argument::Misalignment(_) => (Type::I32, 0..=VECTOR_BYTES as i64 - 1),
                 Argument::StreamedTiles => (Type::I32, 0..=MOST_STREAMED_TILES.into()),
                 Argument::PrefetchSteps => (Type::I32, 0..=1 << 16),
+                Argument::Parameter(_) => (Type::F32, 0..=0),
+                Argument::Count => (Type::I32, 0..=MAX_SIZE as i64),
                 Argument::Size(..)
+                | Argument::Extent(_)
+                | Argument::PieceStart(_)
+                | Argument::PieceLength(_)
                 | Argument::AllRows
                 | Argument::K
                 | Argument::Workers
@@ -89,6 +104,20 @@ impl<'k> Declarations<'k> {
         self.argument(Argument::Size(slot, axis))
     }
 
+    pub(super) fn extent(&self, axis: usize) -> Value<'k> {
+        self.argument(Argument::Extent(axis))
+    }
+
+    /// The piece that has an index along a concatenation of so many.
+    pub(super) fn piece_of(&self, index: Value<'k>, pieces: u32) -> Value<'k> {
+        let later = |piece, next| self.piece_start(next).le(index).select(next, piece);
+        (1..pieces).fold(self.k.value(0), later)
+    }
+
+    pub(super) fn piece_start(&self, piece: u32) -> Value<'k> {
+        if piece == 0 { self.k.value(0) } else { self.argument(Argument::PieceStart(piece)) }
+    }
+
     pub(super) fn stride(&self, slot: Slot, axis: usize) -> Value<'k> {
         self.argument(Argument::Stride(slot, axis))
     }
@@ -96,7 +125,7 @@ impl<'k> Declarations<'k> {
     pub(super) fn buffer(&self, slot: Slot) -> Place<'k> {
         let usage = match slot {
             Slot::Operand(..) | Slot::EpilogueOperand(_) | Slot::Unpacked(_) => Usage::Input,
-            Slot::Output | Slot::Packed(_) => Usage::Output,
+            Slot::Output(_) | Slot::Packed(_) => Usage::Output,
             Slot::Partials => Usage::Scratch,
             Slot::Counters => Usage::ZeroedScratch,
         };
@@ -126,7 +155,8 @@ impl fmt::Display for Slot {
         match *self {
             Self::Operand(side, index) => write!(f, "{}{index}", ["left", "right"][side]),
             Self::EpilogueOperand(index) => write!(f, "operand{index}"),
-            Self::Output => f.write_str("d"),
+            Self::Output(0) => f.write_str("d"),
+            Self::Output(index) => write!(f, "d{}", index + 1),
             Self::Unpacked(index) => write!(f, "unpacked{index}"),
             Self::Packed(index) => write!(f, "packed{index}"),
             Self::Partials => f.write_str("partials"),
@@ -141,7 +171,12 @@ impl fmt::Display for Argument {
             Self::Size(slot, axis) => write!(f, "{slot}_size{axis}"),
             Self::Stride(slot, axis) => write!(f, "{slot}_stride{axis}"),
             Self::Misalignment(slot) => write!(f, "{slot}_misalignment"),
+            Self::Extent(axis) => f.write_str(["rows", "columns", "matrices"][*axis]),
             Self::K => f.write_str("k"),
+            Self::PieceStart(piece) => write!(f, "piece{piece}_start"),
+            Self::PieceLength(piece) => write!(f, "piece{piece}_length"),
+            Self::Parameter(index) => write!(f, "number{index}"),
+            Self::Count => f.write_str("count"),
             Self::Workers => f.write_str("workers"),
             Self::RasterGroup => f.write_str("raster_group"),
             Self::StreamedTiles => f.write_str("streamed_tiles"),

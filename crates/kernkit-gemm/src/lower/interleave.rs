@@ -5,8 +5,6 @@
 //! elements before it. The tiles of B start as many elements before k = 0, where they read zeros,
 //! and the consumers clear what A's tile has there, since it could be a NaN.
 
-use std::ops::Range;
-
 use kgraph::{Op, Type, Value, op::Fence};
 use ktile::{Alignment, Global, Shared};
 
@@ -50,20 +48,6 @@ pub(super) fn global<'k>(declared: &Declarations<'k>, a: &Operand, class: u32) -
         // A workgroup may need only one class.
         prefetches_maps: false,
     }
-}
-
-/// Runs `body` for the one of `classes` that `class` is, since an instruction names its map.
-pub(super) fn switch(class: Value<'_>, classes: Range<u32>, body: &dyn Fn(u32)) {
-    if classes.len() == 1 {
-        return body(classes.start);
-    }
-    let middle = classes.start.midpoint(classes.end);
-    let [below, above] = [classes.start..middle, middle..classes.end];
-    class.builder().branch(
-        class.lt(middle),
-        || switch(class, below, body),
-        || switch(class, above, body),
-    );
 }
 
 /// Clears what precedes k = 0 in this warpgroup's rows of a tile's first stage.

@@ -5,10 +5,12 @@ mod formula;
 mod hopper;
 mod interface;
 mod interleave;
+mod norm;
 mod operands;
 mod pack;
 mod parts;
 mod portable;
+mod reduce;
 mod resources;
 mod schedule;
 mod spec;
@@ -17,10 +19,11 @@ mod tiles;
 pub(crate) use interface::{Argument, Interface, MOST_STREAMED_TILES, Slot};
 use kgraph::passes::Pipeline as Passes;
 use ktile::Workgroup;
+pub(crate) use norm::MOST_FOR_ONE_WAVE;
 pub(crate) use parts::{PART_SCALE, PARTS};
 pub(crate) use resources::{K_BLOCK_BYTES, Resources};
 pub(crate) use schedule::{RECORD_WORDS, lower_schedule};
-pub(crate) use spec::{GemmSpec, Pack, Spec};
+pub(crate) use spec::{GemmSpec, NormSpec, Pack, ReduceSpec, Spec};
 
 use self::interface::Declarations;
 use crate::{Error, Kernel, Target};
@@ -31,6 +34,16 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
         Spec::Pack(target, packs) => {
             build(&spec.name(), *target, pack::workgroup(target, packs), |declared| {
                 pack::lower(declared, packs);
+                Passes::new()
+            })
+        }
+        Spec::Norm(target, norm) => build(&spec.name(), *target, norm::WORKGROUP, |declared| {
+            norm::lower(declared, norm);
+            Passes::new()
+        }),
+        Spec::Reduce(target, reduce) => {
+            build(&spec.name(), *target, reduce::WORKGROUP, |declared| {
+                reduce::lower(declared, reduce);
                 Passes::new()
             })
         }

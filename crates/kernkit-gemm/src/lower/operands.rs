@@ -6,9 +6,13 @@ use kgraph::Place;
 use ktile::{Alignment, DataType, Global, Kernel, Shared, SharedLayout, Value};
 
 use super::{Argument, Declarations, GemmSpec, K_BLOCK_BYTES, Slot};
-use crate::{Config, command::Major};
+use crate::{
+    Config,
+    command::{K_AXIS, Major},
+};
 
 /// One tile of A or B.
+#[derive(Clone, Copy)]
 pub(super) struct Operand {
     pub(super) slot: Slot,
     /// 0 for A, and 1 for B.
@@ -19,6 +23,8 @@ pub(super) struct Operand {
     pub(super) extent: u32,
     /// From the start of the k-block.
     offset: u32,
+    /// Whether it comes in pieces along its rows or columns, and along k.
+    is_in_pieces: [bool; 2],
 }
 
 /// By side, then by position.
@@ -29,13 +35,26 @@ pub(super) fn operands(spec: &GemmSpec, config: &Config) -> [Vec<Operand>; 2] {
         let operand = |(index, &(element, major))| {
             let offset = end;
             end += spec.parts() * extent * K_BLOCK_BYTES;
-            Operand { slot: Slot::Operand(side, index), side, element, major, extent, offset }
+            let (slot, is_in_pieces) = (
+                Slot::Operand(side, index),
+                [side, K_AXIS].map(|it| spec.pieces_along(it).is_some()),
+            );
+            Operand { slot, side, element, major, extent, offset, is_in_pieces }
         };
         spec.operands[side].iter().enumerate().map(operand).collect()
     })
 }
 
 impl Operand {
+    /// The same tile, from the tensor of one of a concatenation's pieces.
+    pub(super) fn of_piece(&self, spec: &GemmSpec, piece: u32) -> Self {
+        let Slot::Operand(side, index) = self.slot else { return *self };
+        Self {
+            slot: Slot::Operand(side, piece as usize * spec.operands[side].len() + index),
+            ..*self
+        }
+    }
+
     /// Its elements along k.
     pub(super) fn block_k(&self) -> u32 {
         K_BLOCK_BYTES / self.element.bytes()
@@ -68,8 +87,15 @@ impl Operand {
         matrices: Value<'k>,
     ) -> Global<'k, 3> {
         let (&Self { slot, element, .. }, k) = (self, declared.k);
-        let [rows, columns] =
-            self.stored(declared.size(Slot::Output, self.side), declared.argument(Argument::K));
+        let [outer, depth] =
+            [(0, Argument::Extent(self.side)), (1, Argument::K)].map(|(axis, whole)| {
+                declared.argument(if self.is_in_pieces[axis] {
+                    Argument::Size(slot, axis)
+                } else {
+                    whole
+                })
+            });
+        let [rows, columns] = self.stored(outer, depth);
         Global {
             k,
             place: declared.buffer(slot),

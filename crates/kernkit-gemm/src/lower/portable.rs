@@ -11,7 +11,7 @@ use kgraph::{
 use ktile::{Distribution, Lifetime, MatrixScope, Product, Registers, Tile};
 
 use super::{
-    Declarations, GemmSpec, Resources, Slot, epilogue::Epilogue, operands::operands, tiles::Tiles,
+    Declarations, GemmSpec, Resources, epilogue::Epilogue, operands::operands, tiles::Tiles,
 };
 use crate::Config;
 
@@ -51,7 +51,7 @@ pub(super) fn lower<'k>(
                 for operand in operands.iter().flatten() {
                     let [row, column] =
                         operand.stored(position.origin[operand.side], block * resources.step);
-                    let tensor = operand.global(declared, declared.size(Slot::Output, 2));
+                    let tensor = operand.global(declared, declared.extent(2));
                     operand.tile(k, stage, 0).copy(&tensor.at([position.batch, row, column]));
                 }
                 if !spec.is_fma() {

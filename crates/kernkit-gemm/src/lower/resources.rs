@@ -161,7 +161,8 @@ fn epilogue_loads(
     stage_bytes: u32,
     stages: u32,
 ) -> Vec<EpilogueLoad> {
-    if !matches!(config.store, Store::Bulk(_)) || config.stream {
+    let is_one_store = matches!(&spec.outputs[..], [(only, _)] if only.reduction.is_none());
+    if !matches!(config.store, Store::Bulk(_)) || config.stream || !is_one_store {
         return Vec::new();
     }
     let can_travel = |&at: &usize| {

@@ -24,10 +24,11 @@ pub(crate) fn lower_schedule(spec: &GemmSpec, config: &Config) -> Result<Kernel,
             k.var("record", (k.workgroup() * config.ping_pong_consumers + k.wave()).wide());
         tiles.schedule.every(config.ping_pong_consumers, k.wave()).for_each_work(|work| {
             let position = tiles.locate(work);
-            let [row, column] = position.origin;
+            let [row, column] =
+                [0, 1].map(|axis| position.piece_origin[axis] + position.origin[axis]);
             let words: [_; RECORD_WORDS] =
                 [position.batch, row, column, work.first_block, work.end_block];
-            let place = declared.buffer(Slot::Output) + k.value(record) * RECORD_BYTES;
+            let place = declared.buffer(Slot::Output(0)) + k.value(record) * RECORD_BYTES;
             for (index, word) in (0..).zip(words) {
                 (place + 4 * index).store_if(k.lane().equals(0), &[word], 4);
             }

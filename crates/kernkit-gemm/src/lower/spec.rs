@@ -8,8 +8,8 @@ use kgraph::{Feature, Target};
 use super::{K_BLOCK_BYTES, PARTS};
 use crate::{
     Config,
-    command::{Command, Major, VECTOR_BYTES, View},
-    expression::Formula,
+    command::{Command, Major, Output, VECTOR_BYTES, View},
+    expression::Arithmetic,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +17,29 @@ pub(crate) enum Spec {
     /// Copies operands that the tensor cores cannot read where they lie.
     Pack(Target, Vec<Pack>),
     Gemm(GemmSpec, Config),
+    Norm(Target, NormSpec),
+    /// Completes a reduction from the partial results of a product's waves.
+    Reduce(Target, ReduceSpec),
+}
+
+/// RMSNorm of each row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NormSpec {
+    /// The type of the rows and of any weight, and whether they consist of whole aligned vectors.
+    pub(crate) rows: (DataType, bool),
+    pub(crate) weight: Option<(DataType, bool)>,
+    /// The bits of an `f32`.
+    pub(crate) epsilon: u32,
+    /// A row is long enough for a whole workgroup.
+    pub(crate) is_wide: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ReduceSpec {
+    pub(crate) op: Arithmetic,
+    pub(crate) element: DataType,
+    /// Each matrix gives one number.
+    pub(crate) is_whole: bool,
 }
 
 /// The copy of one operand.
@@ -33,15 +56,20 @@ pub(crate) struct Pack {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GemmSpec {
     pub(crate) target: Target,
+    /// Those of one piece.
     pub(crate) operands: [Vec<(DataType, Major)>; 2],
+    /// The axis of a concatenation, and its pieces.
+    pub(crate) pieces: Option<(usize, u32)>,
     /// The operands are the [parts](super::parts) of `F32` ones.
     pub(crate) is_split: bool,
     /// The sides of split operands are exchanged. Their terms must still be summed in one order.
     pub(crate) is_split_transposed: bool,
     pub(crate) products: Vec<[usize; 2]>,
     pub(crate) epilogue_operands: Vec<Access>,
+    /// A reduction's axes are here those that each wave reduces.
+    pub(crate) outputs: Vec<(Output, Access)>,
+    /// What holds of all outputs that are not reduced, with the widest type.
     pub(crate) output: Access,
-    pub(crate) formula: Formula,
 }
 
 /// What a kernel may assume of an epilogue operand or the result.
@@ -63,6 +91,8 @@ impl Spec {
     pub(crate) fn name(&self) -> String {
         match self {
             Self::Pack(..) => format!("pack_{}", digest(self)),
+            Self::Norm(..) => format!("rmsnorm_{}", digest(self)),
+            Self::Reduce(..) => format!("reduce_{}", digest(self)),
             Self::Gemm(spec, config) => {
                 let element = if spec.is_split { DataType::F32 } else { spec.element() };
                 format!("{element}_{config}_{}", digest(spec))
@@ -73,22 +103,41 @@ impl Spec {
 
 impl GemmSpec {
     /// For a command whose operands are all readable.
-    pub(crate) fn new(target: Target, command: &Command, is_split: bool) -> Self {
-        let operand = |view: &View| (view.element, view.major().unwrap_or(Major::K));
+    pub(crate) fn new(command: &Command) -> Self {
+        let operands = [0, 1].map(|side| {
+            let views = &command.operands[side];
+            let views = views[..views.len() / command.pieces(side)].iter();
+            views.map(|view| (view.element, view.major().unwrap_or(Major::K))).collect()
+        });
+        let output = |(output, view): &(Output, View)| match output.reduction {
+            None => (output.clone(), Access::new([true; 2], view)),
+            // What a wave reduces depends on its tile, and so would the order of the whole sum.
+            Some((op, axes)) => {
+                let reduction = Some((op, axes.map(|it| it && command.may_split_k)));
+                (Output { reduction, ..output.clone() }, Access::PARTIALS)
+            }
+        };
+        let stored = command.matrices().map(|view| Access::new([true; 2], view));
         Self {
-            target,
-            operands: command.operands.each_ref().map(|views| views.iter().map(operand).collect()),
-            is_split,
-            is_split_transposed: is_split && command.is_transposed,
+            target: command.hardware.target,
+            operands,
+            pieces: command.concatenation.as_ref().map(|it| (it.axis, it.lengths.len() as u32)),
+            is_split: command.is_split,
+            is_split_transposed: command.is_split && command.is_transposed,
             products: command.products.clone(),
             epilogue_operands: command
                 .epilogue_operands
                 .iter()
                 .map(|(varies, view)| Access::new(*varies, view))
                 .collect(),
-            output: Access::new([true; 2], &command.output),
-            formula: command.formula.clone(),
+            outputs: command.outputs.iter().map(output).collect(),
+            output: stored.reduce(Access::common).unwrap_or(Access::UNUSED),
         }
+    }
+
+    /// How many pieces there are, if they follow each other along this axis.
+    pub(crate) fn pieces_along(&self, axis: usize) -> Option<u32> {
+        self.pieces.filter(|&(own, _)| own == axis).map(|(_, count)| count)
     }
 
     /// Whether a producer wave feeds asynchronous matrix instructions.
@@ -127,6 +176,33 @@ impl GemmSpec {
 }
 
 impl Access {
+    /// Of a reduction's partial results.
+    const PARTIALS: Self = Self {
+        element: DataType::F32,
+        varies: [true; 2],
+        is_contiguous: false,
+        is_paired: false,
+        is_aligned: false,
+    };
+    /// Of no tensor, which suits every way to store.
+    const UNUSED: Self = Self {
+        element: DataType::Bf16,
+        varies: [true; 2],
+        is_contiguous: true,
+        is_paired: true,
+        is_aligned: true,
+    };
+
+    fn common(self, other: Self) -> Self {
+        Self {
+            element: std::cmp::max_by_key(self.element, other.element, |it| it.bytes()),
+            varies: self.varies,
+            is_contiguous: self.is_contiguous && other.is_contiguous,
+            is_paired: self.is_paired && other.is_paired,
+            is_aligned: self.is_aligned && other.is_aligned,
+        }
+    }
+
     fn new(varies: [bool; 2], view: &View) -> Self {
         let is_matrix = varies == [true; 2];
         Self {

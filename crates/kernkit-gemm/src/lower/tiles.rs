@@ -3,12 +3,14 @@
 use kgraph::coordinates::DimensionKind;
 use ktile::{Kernel, Schedule, Split, Value, Work, rasterize};
 
-use super::{Argument, Declarations, GemmSpec, Resources, Slot, interleave};
-use crate::{Cluster, Config};
+use super::{Argument, Declarations, GemmSpec, Resources, interleave};
+use crate::{Cluster, Config, command::K_AXIS};
 
 pub(super) struct Tiles<'d, 'k> {
     declared: &'d Declarations<'k>,
     config: Config,
+    /// The axis and the count of pieces that lie side by side.
+    pieces: Option<(usize, u32)>,
     pub(super) schedule: Schedule<'k>,
     /// Clusters' tiles down, across and through the batch.
     counts: [Value<'k>; 3],
@@ -18,7 +20,10 @@ pub(super) struct Tiles<'d, 'k> {
 #[derive(Clone, Copy)]
 pub(super) struct Position<'k> {
     pub(super) batch: Value<'k>,
-    /// Its first row and column.
+    /// Of those side by side, and the row and column at which that starts.
+    pub(super) piece: Value<'k>,
+    pub(super) piece_origin: [Value<'k>; 2],
+    /// Its first row and column in that piece.
     pub(super) origin: [Value<'k>; 2],
     /// The rows and columns of its matrix.
     pub(super) extent: [Value<'k>; 2],
@@ -33,11 +38,9 @@ impl<'d, 'k> Tiles<'d, 'k> {
     ) -> Self {
         let k = declared.k;
         let [down, across] = [0, 1].map(|axis| {
-            declared
-                .size(Slot::Output, axis)
-                .div_ceil(config.tile[axis] * config.cluster.tiles()[axis])
+            declared.extent(axis).div_ceil(config.tile[axis] * config.cluster.tiles()[axis])
         });
-        let batches = declared.size(Slot::Output, 2);
+        let batches = declared.extent(2);
         let tiles = down * across * batches;
         let k_blocks = match spec.products.is_empty() {
             true => k.value(1),
@@ -54,6 +57,7 @@ impl<'d, 'k> Tiles<'d, 'k> {
         Self {
             declared,
             config: *config,
+            pieces: spec.pieces.filter(|&(axis, _)| axis != K_AXIS),
             schedule: k.schedule(tiles, k_blocks, workers, split),
             counts: [down, across, batches],
         }
@@ -75,8 +79,21 @@ impl<'d, 'k> Tiles<'d, 'k> {
         let rows = if config.interleave {
             interleave::class_rows(declared, batch)
         } else {
-            declared.size(Slot::Output, 0)
+            declared.extent(0)
         };
-        Position { batch, origin, extent: [rows, declared.size(Slot::Output, 1)] }
+        let (zero, extent) = (k.value(0), [rows, declared.extent(1)]);
+        let mut position = Position { batch, piece: zero, piece_origin: [zero; 2], origin, extent };
+        if let Some((axis, count)) = self.pieces {
+            let piece = k.keep("piece", declared.piece_of(origin[axis], count));
+            let own = |of: &dyn Fn(u32) -> Value<'k>| {
+                (1..count).fold(of(0), |other, index| piece.equals(index).select(of(index), other))
+            };
+            position.piece = piece;
+            position.piece_origin[axis] = own(&|index| declared.piece_start(index));
+            position.origin[axis] =
+                k.keep("origin", (origin[axis] - position.piece_origin[axis]).max(0));
+            position.extent[axis] = own(&|index| declared.argument(Argument::PieceLength(index)));
+        }
+        position
     }
 }

@@ -27,9 +27,9 @@ impl Grid {
         resources: &Resources,
         command: &Command,
     ) -> Self {
-        let ([down, across], tiles) =
-            (config.tile_counts(command.output.sizes), config.tiles(command.output.sizes));
-        let (steps, size) = (resources.steps(command.k), config.cluster.size());
+        let (sizes, k) = command.extents(config);
+        let ([down, across], tiles) = (config.tile_counts(sizes), config.tiles(sizes));
+        let (steps, size) = (resources.steps(k), config.cluster.size());
         let slots = u64::from((hardware.multiprocessors / size).max(1));
         let (workers, streamed) = match config.cluster {
             Cluster::Split(_) => (tiles, 0),

@@ -2,23 +2,23 @@
 
 mod grid;
 mod origin;
+mod steps;
 
 pub use grid::Grid;
 use kgraph::expr::Scalar;
 use scratch::ScratchPolicy;
 
 use crate::{
-    Config, Error, Kernel,
-    command::{Command, Source, View},
-    lower::{Argument, Pack, Resources, Slot, Spec},
-    packing::allocate,
+    Config, Error, Kernel, Target,
+    command::{Command, Source, Split, View},
+    lower::{Argument, Slot, Spec},
 };
 
 /// What computes one problem. The simulator runs an edited plan, but a GPU refuses it.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// In order: a copy of any A or B that the tensor cores cannot read where they lie, then the
-    /// product. A problem without a result has none.
+    /// In order: any norms; then a copy of any A or B that the tensor cores cannot read where they
+    /// lie, the products, and the ends of their reductions. A problem without a result has none.
     pub steps: Vec<Step>,
     /// By policy.
     scratch_bytes: [u64; 2],
@@ -31,69 +31,46 @@ pub struct Step {
     pub(crate) spec: Spec,
     /// How a product's tiles are scheduled.
     pub grid: Grid,
-    pub(crate) k: u64,
-    all_rows: u64,
+    /// Those that neither the grid nor a view gives.
+    arguments: Vec<(Argument, u64)>,
     views: Vec<(Slot, View)>,
 }
 
 impl Plan {
-    /// For a configuration that suits the command.
-    pub(crate) fn new(command: &Command, config: Config) -> Result<Self, Error> {
-        let (hardware, spec, mut allocator) =
-            (&command.hardware, command.spec().clone(), command.allocator.clone());
-        let resources = Resources::new(&spec, &config);
-        let grid = Grid::new(hardware, &config, &resources, command);
-
-        let mut views = vec![(Slot::Output, command.output)];
-        views.extend(
-            command
-                .epilogue_operands
-                .iter()
-                .enumerate()
-                .map(|(index, &(_, view))| (Slot::EpilogueOperand(index), view)),
-        );
-        for (side, operands) in command.operands.iter().enumerate() {
-            views.extend(
-                operands
-                    .iter()
-                    .enumerate()
-                    .map(|(index, &view)| (Slot::Operand(side, index), view)),
-            );
+    /// For a configuration that suits each of a problem's commands.
+    pub(crate) fn new(
+        target: Target,
+        split: &Split,
+        chosen: &[(&Command, Config)],
+    ) -> Result<Self, Error> {
+        let mut plan = Self::default();
+        plan.steps.extend(split.norms.iter().map(|norm| Step::norm(target, norm)));
+        for &(op, to) in &split.empty_reductions {
+            plan.steps.push(Step::reduce(
+                target,
+                op,
+                View { source: Source::Scratch(0), ..to },
+                0,
+                to,
+            ));
         }
-        if config.stream {
-            let workgroups = hardware.multiprocessors * config.occupancy;
-            let [partial_bytes, counter_bytes] =
-                resources.stream_k_bytes(&spec, workgroups).map(|bytes| bytes as i64);
-            let partials =
-                Source::Scratch(allocate(&mut allocator, ScratchPolicy::None, partial_bytes)?);
-            let counters = Source::Zeroed(allocate(
-                &mut allocator,
-                ScratchPolicy::ZeroedBeforeAndAfter,
-                counter_bytes,
-            )?);
-            views.extend(
-                [(Slot::Partials, partials), (Slot::Counters, counters)]
-                    .map(|(slot, source)| (slot, View { source, ..command.output })),
-            );
+        for &(command, config) in chosen {
+            // Each launch waits for the one before, so they can use the same memory.
+            let mut allocator = command.allocator.clone();
+            plan.steps.extend(Step::pack(command));
+            plan.steps.extend(Step::product(command, config, &mut allocator)?);
+            for (most, policy) in plan.scratch_bytes.iter_mut().zip(ScratchPolicy::ALL) {
+                *most = allocator.bytes(policy, |_| None)?.max(*most);
+            }
         }
-
-        let product = Step {
-            spec: Spec::Gemm(spec, config),
-            grid,
-            k: command.k,
-            all_rows: command.all_rows,
-            views,
-        };
-        let [plain, zeroed] = ScratchPolicy::ALL.map(|policy| allocator.bytes(policy, |_| None));
-        let steps = Step::pack(command).into_iter().chain([product]).collect();
-        Ok(Self { steps, scratch_bytes: [plain?, zeroed?], origin: None })
+        Ok(plan)
     }
 
-    /// The product's configuration.
+    /// The configuration of its last launch of products, which has the most work.
     pub fn config(&self) -> Option<Config> {
-        self.steps.iter().find_map(|step| match &step.spec {
+        self.steps.iter().rev().find_map(|step| match &step.spec {
             Spec::Gemm(_, config) => Some(*config),
-            Spec::Pack(..) => None,
+            _ => None,
         })
     }
 
@@ -110,25 +87,6 @@ impl Plan {
 }
 
 impl Step {
-    fn pack(command: &Command) -> Option<Self> {
-        let pack = |(from, _): &(View, View)| Pack {
-            is_split: command.is_split,
-            element_bytes: from.element.bytes(),
-            is_contiguous: from.is_contiguous(1),
-        };
-        let views = command.copies.iter().enumerate().flat_map(|(index, &(from, to))| {
-            [(Slot::Unpacked(index), from), (Slot::Packed(index), to)]
-        });
-        let spec = Spec::Pack(command.hardware.target, command.copies.iter().map(pack).collect());
-        (!command.copies.is_empty()).then(|| Self {
-            spec,
-            grid: Grid::default(),
-            k: 0,
-            all_rows: 0,
-            views: views.collect(),
-        })
-    }
-
     /// Its kernel's name.
     pub fn name(&self) -> String {
         self.spec.name()
@@ -140,17 +98,28 @@ impl Step {
             Argument::Size(slot, axis) => self.view(slot).sizes[axis],
             Argument::Stride(slot, axis) => self.view(slot).strides[axis],
             Argument::Misalignment(slot) => self.view(slot).misalignment,
-            Argument::K => self.k,
             Argument::Workers => self.grid.workers.into(),
             Argument::RasterGroup => self.grid.raster_group.into(),
             Argument::StreamedTiles => self.grid.streamed_tiles.into(),
             Argument::PrefetchSteps => self.grid.prefetch_steps.into(),
-            Argument::AllRows => self.all_rows,
+            _ => self.argument(argument),
         };
         let params = kernel.graph.signature.params.values().iter().zip(&kernel.interface.arguments);
-        params
-            .map(|(param, &argument)| Scalar::from_int(param.ty, value(argument) as i64))
-            .collect()
+        let scalars = params.map(|(param, &argument)| match argument {
+            Argument::Parameter(_) => Scalar::F32(value(argument) as u32),
+            _ => Scalar::from_int(param.ty, value(argument) as i64),
+        });
+        scalars.collect()
+    }
+
+    /// The rows, columns and matrices that a product's tiles cover, and its k.
+    pub(crate) fn extents(&self) -> ([u64; 3], u64) {
+        ([0, 1, 2].map(|axis| self.argument(Argument::Extent(axis))), self.argument(Argument::K))
+    }
+
+    fn argument(&self, argument: Argument) -> u64 {
+        let found = self.arguments.iter().find(|(known, _)| *known == argument);
+        found.expect("a kernel uses only the arguments of its specification").1
     }
 
     /// The memory behind each global buffer of its kernel's graph.

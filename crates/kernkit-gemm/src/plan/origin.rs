@@ -6,7 +6,7 @@ use crate::{Error, Problem, verify::Operands};
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
     problem: Problem,
-    /// One for each input and one for the result.
+    /// One for each input and each result.
     misalignments: Vec<u8>,
     /// As they were made, since callers can edit the plan's own.
     steps: Vec<Step>,
@@ -15,9 +15,13 @@ pub(super) struct Origin {
 impl Plan {
     pub(crate) fn made_for(self, problem: &Problem, misalignments: &[u8]) -> Self {
         let mut misalignments = misalignments.to_vec();
-        misalignments.resize(problem.inputs.len() + 1, 0);
+        misalignments.resize(problem.tensors().count(), 0);
         let origin = Origin { problem: problem.clone(), misalignments, steps: self.steps.clone() };
         Self { origin: Some(origin), ..self }
+    }
+
+    pub(crate) fn input_count(&self) -> usize {
+        self.origin.as_ref().map_or(0, |origin| origin.problem.inputs.len())
     }
 
     /// Checks that it was made for the operands' problem and alignments, and is unchanged since.

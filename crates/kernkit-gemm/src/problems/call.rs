@@ -4,7 +4,7 @@ use core_types::DataType;
 use predicate_lib::log::{Api, Call, ElementType, Matrix, Transpose};
 
 use super::Unusable;
-use crate::{Expression, Operand, Problem, ProblemError, Role, Tensor};
+use crate::{Expression, Operand, Output, Problem, ProblemError, Role, Tensor};
 
 pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
     refuse_unsupported(call)?;
@@ -28,7 +28,7 @@ pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
     let is_stated = call.expression.is_none() || call.c.element != call.d.element;
     let c = if is_stated { call.c.element.into() } else { None };
     let input = |Operand { name, role, .. }: &Operand| -> Result<_, Unusable> {
-        let vector = |element| Tensor { element, strides: [1, 1], batch_stride: 0 };
+        let vector = Tensor::shared_vector;
         Ok(match (role, call.bias) {
             (Role::Left, _) => matrix(name, *role, &call.a, call.trans_a != Transpose::N, a)?,
             (Role::Right, _) => matrix(name, *role, &call.b, call.trans_b != Transpose::N, b)?,
@@ -39,11 +39,13 @@ pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
             _ => vector(usual),
         })
     };
-    let inputs = expression.operands().iter().map(input).collect::<Result<_, _>>()?;
-    let d = matrix("d", Role::Matrix, &call.d, call.row_major, d)?;
-    let problem = Problem { size, batch: call.batch, expression, inputs, d };
-    problem.validate()?;
-    Ok(problem)
+    let result = |Output { name, role, .. }: &Output| match role {
+        Role::Matrix => Ok(matrix(name, *role, &call.d, call.row_major, d)?),
+        _ => Ok(Tensor::reduction(role.shape(size))),
+    };
+    let (inputs, results) = (expression.operands().iter(), expression.results().iter());
+    let tensors = inputs.map(input).chain(results.map(result)).collect::<Result<_, _>>()?;
+    Ok(Problem::sized(expression, size, call.batch).with_tensors(tensors)?)
 }
 
 fn refuse_unsupported(call: &Call) -> Result<(), Unusable> {

@@ -5,20 +5,15 @@ use kgraph::Feature;
 use super::cost;
 use crate::{
     Config, DataType, Error, Problem, Selector,
-    command::{Command, VECTOR_BYTES},
+    command::{Command, Split, VECTOR_BYTES},
 };
 
 /// The parts of any more A and B operands leave no room for two stages in shared memory.
 const MOST_SPLIT_OPERANDS: usize = 6;
 
 impl Selector {
-    /// One for each way to swap and interleave that the problem allows, the plain one first. A
-    /// problem without a result has none.
-    pub(super) fn commands(
-        &self,
-        problem: &Problem,
-        misalignments: &[u8],
-    ) -> Result<Vec<Command>, Error> {
+    /// The problem's launches, if the target can run it.
+    pub(crate) fn split(&self, problem: &Problem, misalignments: &[u8]) -> Result<Split, Error> {
         let target = self.hardware.target;
         problem.validate()?;
         for (position, (name, _, tensor)) in problem.tensors().enumerate() {
@@ -34,16 +29,18 @@ impl Selector {
                 return Err(Error::Misaligned(name.into()));
             }
         }
-        if problem.output_bytes() == 0 {
-            return Ok(Vec::new());
-        }
-        let command = Command::new(self, problem, misalignments);
+        Split::new(self, problem, misalignments)
+    }
+
+    /// A launch's command for each way to swap and interleave that it allows, the plain one first.
+    pub(super) fn orientations(&self, command: &Command) -> Result<Vec<Command>, Error> {
+        let target = self.hardware.target;
         // The two ways to multiply `f32` round differently, so invariance keeps to one.
         let is_split = target.has(Feature::AsyncMatrix)
             && command.operands[0].first().is_some_and(|view| view.element == DataType::F32)
             && command.operands.iter().flatten().count() <= MOST_SPLIT_OPERANDS
-            && (self.batch_invariant || cost::splitting_pays(&self.hardware, &command));
-        let commands = [command.clone(), command.swapped()];
+            && (self.batch_invariant || cost::splitting_pays(&self.hardware, command));
+        let commands = [command.clone(), command.clone().swapped()];
         // Where a row's sum starts in its instructions depends on the row's alignment.
         let [interleaved, both] = commands
             .each_ref()

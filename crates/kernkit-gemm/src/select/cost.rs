@@ -9,7 +9,7 @@ use super::{Candidate, catalog, rates::*};
 use crate::{
     Cluster, Config, Grid, Hardware, Store,
     command::{CLASSES, Command, Major, View},
-    expression::{Arithmetic, Function, Node},
+    expression::{Arithmetic, Formula, Function, Node},
     lower::{GemmSpec, K_BLOCK_BYTES, Resources},
 };
 
@@ -33,7 +33,7 @@ pub(super) fn candidates(command: &Command) -> impl Iterator<Item = Candidate> {
 
 /// Whether `f32` operands are used often enough to be worth splitting for the tensor cores.
 pub(super) fn splitting_pays(hardware: &Hardware, command: &Command) -> bool {
-    let sizes = command.output.sizes.into_iter().chain([command.k, command.products.len() as u64]);
+    let sizes = command.sizes.into_iter().chain([command.k, command.products.len() as u64]);
     let multiply_adds: f64 = sizes.map(|size| size as f64).product();
     let saved_us = multiply_adds * SPLIT_SAVING / f64::from(hardware.multiprocessors) / CLOCK;
     let bytes: f64 = command.operands.iter().flatten().map(|view| view.dense_bytes() as f64).sum();
@@ -78,6 +78,8 @@ struct Launch<'l> {
     config: Config,
     resources: Resources,
     grid: Grid,
+    /// The rows, columns and matrices that the tiles cover.
+    sizes: [u64; 3],
     multiprocessors: f64,
     /// The clusters that fit at one workgroup a multiprocessor.
     slots: f64,
@@ -100,14 +102,16 @@ impl<'l> Launch<'l> {
         let (multiprocessors, size) = (f64::from(hardware.multiprocessors), config.cluster.size());
         let slots = (multiprocessors * usable_share(size) / f64::from(size)).floor().max(1.0);
         let load = (f64::from(grid.workers) / slots).ceil();
+        let (sizes, k) = command.extents(&config);
         Self {
+            sizes,
             multiprocessors,
             slots,
             workers: grid.workers.into(),
             load,
             rounds: (load / f64::from(config.occupancy)).ceil(),
-            tiles: config.tiles(command.output.sizes) as f64,
-            steps: resources.steps(command.k) as f64,
+            tiles: config.tiles(sizes) as f64,
+            steps: resources.steps(k) as f64,
             stage_bytes: [0, 1]
                 .map(|side| f64::from(config.tile[side] * spec.row_bytes(side) * config.k_blocks)),
             operand_bytes: command
@@ -170,7 +174,7 @@ impl<'l> Launch<'l> {
                 1
             };
             let straddles = f64::from(!view.is_aligned(major as usize, 32));
-            let extent = self.command.output.sizes[side];
+            let extent = self.sizes[side];
             let outside =
                 1.0 - extent as f64 / extent.next_multiple_of(self.config.tile[side].into()) as f64;
             self.stage_bytes[side]
@@ -222,17 +226,8 @@ impl<'l> Launch<'l> {
     }
 
     fn store_us(&self) -> f64 {
-        let operations = self.spec.formula.nodes().iter().map(|node| match node {
-            Node::Arithmetic(Arithmetic::Div, _, divisor)
-                if self.spec.formula.reciprocal(*divisor).is_none() =>
-            {
-                8.0
-            }
-            Node::Function(Function::Neg | Function::Abs | Function::Relu, _)
-            | Node::Arithmetic(..) => 1.0,
-            Node::Function(..) => 8.0,
-            _ => 0.0,
-        });
+        let outputs = self.spec.outputs.iter().filter(|(output, _)| output.piece == 0);
+        let operations = outputs.clone().map(|(output, _)| operations(&output.formula));
         let matrices =
             self.spec.epilogue_operands.iter().filter(|addend| addend.varies == [true; 2]).count()
                 as f64;
@@ -246,7 +241,8 @@ impl<'l> Launch<'l> {
         } else {
             DIRECT_EPILOGUE_LOAD
         };
-        let each = store + OPERATION * operations.sum::<f64>() + load * matrices;
+        let each =
+            store * outputs.count() as f64 + OPERATION * operations.sum::<f64>() + load * matrices;
         (TILE_CYCLES + each * f64::from(self.config.tile[0] * self.config.tile[1]) / self.parts())
             / CLOCK
     }
@@ -264,10 +260,10 @@ impl<'l> Launch<'l> {
 
     /// Each tensor once, and again where the cache cannot hold A or B until its next use.
     fn device_bytes(&self) -> f64 {
-        let ([left, right], batch) = (self.operand_bytes, self.command.output.sizes[2] as f64);
+        let ([left, right], batch) = (self.operand_bytes, self.sizes[2] as f64);
         let evicted = |bytes: f64| (bytes / CACHE_BYTES - 1.0).clamp(0.0, 1.0);
-        let raster_groups = self.config.tile_counts(self.command.output.sizes)[0]
-            .div_ceil(self.grid.raster_group.into()) as f64;
+        let raster_groups =
+            self.config.tile_counts(self.sizes)[0].div_ceil(self.grid.raster_group.into()) as f64;
         let waves = self.tiles / batch / self.workers;
         let group_waves = (waves / raster_groups).max(1.0);
         let left_again = evicted((left / raster_groups + right / group_waves) / batch)
@@ -282,7 +278,7 @@ impl<'l> Launch<'l> {
             .epilogue_operands
             .iter()
             .map(|(_, view)| view)
-            .chain([&self.command.output])
+            .chain(self.command.matrices())
             .map(|view| view.dense_bytes() as f64);
         left + right
             + left_again
@@ -308,8 +304,7 @@ impl<'l> Launch<'l> {
 
     /// The bytes that several clusters read, which must then reach both halves of the cache.
     fn shared_reads(&self) -> f64 {
-        let [down, across] =
-            self.config.tile_counts(self.command.output.sizes).map(|count| count as f64);
+        let [down, across] = self.config.tile_counts(self.sizes).map(|count| count as f64);
         let down = down * f64::from(if self.config.interleave { CLASSES } else { 1 });
         self.operand_bytes[0] * (1.0 - across.recip())
             + self.operand_bytes[1] * (1.0 - down.recip())
@@ -336,6 +331,20 @@ impl<'l> Launch<'l> {
         let taken = self.workers / (self.slots * f64::from(self.config.occupancy));
         if taken > 0.5 { (1.0 - taken).clamp(0.0, 0.25) } else { 0.0 }
     }
+}
+
+/// The instructions of a formula for each element, roughly.
+fn operations(formula: &Formula) -> f64 {
+    let each = formula.nodes().iter().map(|node| match node {
+        Node::Arithmetic(Arithmetic::Div, _, by) if formula.reciprocal(*by).is_none() => 8.0,
+        Node::Arithmetic(Arithmetic::Pow, ..) => 24.0,
+        Node::Function(Function::Neg | Function::Abs | Function::Relu, _)
+        | Node::Arithmetic(..)
+        | Node::Where(..) => 1.0,
+        Node::Function(..) => 8.0,
+        _ => 0.0,
+    });
+    each.sum()
 }
 
 fn near_largest(values: impl IntoIterator<Item = f64>) -> f64 {

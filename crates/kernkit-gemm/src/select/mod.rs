@@ -12,7 +12,7 @@ use predicate_lib::Solution;
 pub use tuned::{LibraryError, TunedLibrary};
 
 use self::commands::command_for;
-use crate::{Config, Error, Hardware, Plan, Problem};
+use crate::{Config, Error, Hardware, Plan, Problem, command::Command};
 
 /// Chooses among the legal configurations: the tuned one if a library has it, else the one that the
 /// cost model expects to be fastest.
@@ -62,43 +62,55 @@ impl Selector {
     }
 
     /// The plan for a problem. `misalignments` are the addresses modulo 16 of its inputs and
-    /// then its result; those left out are 0.
+    /// then its results; those left out are 0.
     pub fn plan(&self, problem: &Problem, misalignments: &[u8]) -> Result<Plan, Error> {
-        let commands = self.commands(problem, misalignments)?;
-        if commands.is_empty() {
-            return Ok(Plan::default().made_for(problem, misalignments));
-        }
-        let fastest = || {
-            let candidates = commands.iter().flat_map(cost::candidates);
-            candidates.min_by(Candidate::by_time).map(|candidate| candidate.config)
-        };
-        let choice = self.library.choice(&commands).or_else(fastest);
-        let (command, config) = choice
-            .and_then(|config| Some((command_for(&commands, &config)?, config)))
-            .ok_or(Error::NoKernel(self.hardware.target.name))?;
-        Ok(Plan::new(command, config)?.made_for(problem, misalignments))
+        self.plan_by(problem, misalignments, |commands| self.library.choice(commands))
     }
 
-    /// The plan that uses `config`, if that suits the problem.
+    /// The plan that uses `config` for its [main launch](Plan::config), if that suits the problem.
     pub fn plan_with(
         &self,
         problem: &Problem,
         misalignments: &[u8],
         config: Config,
     ) -> Result<Plan, Error> {
-        let commands = self.commands(problem, misalignments)?;
-        let Some(command) = command_for(&commands, &config) else {
-            return Ok(Plan::default().made_for(problem, misalignments));
-        };
-        match needs::guard(config).ruled_out_by(command) {
-            Some(need) => Err(Error::Illegal { config, need: need.to_string() }),
-            None => Ok(Plan::new(command, config)?.made_for(problem, misalignments)),
-        }
+        self.plan_by(problem, misalignments, |_| Some(config))
     }
 
-    /// All that [`plan`](Self::plan) weighs.
+    /// `main` may choose for the last launch of products.
+    fn plan_by(
+        &self,
+        problem: &Problem,
+        misalignments: &[u8],
+        main: impl Fn(&[Command]) -> Option<Config>,
+    ) -> Result<Plan, Error> {
+        let (split, target) = (self.split(problem, misalignments)?, self.hardware.target);
+        let launches: Vec<_> =
+            split.commands.iter().map(|it| self.orientations(it)).collect::<Result<_, _>>()?;
+        let mut chosen = Vec::new();
+        for commands in &launches {
+            let fastest = || {
+                let candidates = commands.iter().flat_map(cost::candidates);
+                candidates.min_by(Candidate::by_time).map(|candidate| candidate.config)
+            };
+            let given = (chosen.len() + 1 == launches.len()).then(|| main(commands)).flatten();
+            let (command, config) = given
+                .or_else(fastest)
+                .and_then(|config| Some((command_for(commands, &config)?, config)))
+                .ok_or(Error::NoKernel(target.name))?;
+            if let Some(need) = given.and_then(|it| needs::guard(it).ruled_out_by(command).copied())
+            {
+                return Err(Error::Illegal { config, need: need.to_string() });
+            }
+            chosen.push((command, config));
+        }
+        Ok(Plan::new(target, &split, &chosen)?.made_for(problem, misalignments))
+    }
+
+    /// All that [`plan`](Self::plan) weighs for the main launch.
     pub fn explain(&self, problem: &Problem, misalignments: &[u8]) -> Result<Explanation, Error> {
-        let commands = self.commands(problem, misalignments)?;
+        let main = self.split(problem, misalignments)?.commands.pop();
+        let commands = main.map_or(Ok(Vec::new()), |it| self.orientations(&it))?;
         let mut ranked: Vec<_> = commands.iter().flat_map(cost::candidates).collect();
         ranked.sort_by(Candidate::by_time);
         Ok(Explanation {

@@ -6,7 +6,7 @@ use predicate_lib::{Guarded, Predicate, Property};
 
 use crate::{
     Cluster, Config, Store,
-    command::{Command, Major, VECTOR_BYTES},
+    command::{Command, Major, VECTOR_BYTES, View},
     lower::Resources,
 };
 
@@ -62,26 +62,27 @@ impl Predicate for Need {
 
     fn holds(&self, command: &Command) -> bool {
         let Self(kind, config) = self;
-        let (spec, output) = (command.spec(), &command.output);
+        let spec = command.spec();
         match kind {
             Kind::Orientation => command.is_oriented_for(config),
             Kind::WellFormed => config.is_well_formed(spec.is_asynchronous()),
-            Kind::FreeSumOrder => command.may_split_k,
+            Kind::FreeSumOrder => command.may_split_k && !command.products.is_empty(),
             Kind::ContiguousResult => spec.output.is_contiguous,
-            Kind::WholeVectors => {
+            Kind::WholeVectors => command.matrices().all(|output| {
                 (u64::from(config.tile[1]) * output.element_bytes()).is_multiple_of(VECTOR_BYTES)
-            }
+            }),
             Kind::AlignedResult => {
                 let ends_aligned =
-                    (output.sizes[1] * output.element_bytes()).is_multiple_of(VECTOR_BYTES);
-                spec.output.is_aligned && ends_aligned && output.element_bytes() > 1
+                    |it: &View| (it.sizes[1] * it.element_bytes()).is_multiple_of(VECTOR_BYTES);
+                spec.output.is_aligned
+                    && command.matrices().all(|it| ends_aligned(it) && it.element_bytes() > 1)
             }
             Kind::KMajorColumns => spec.operands[1].iter().all(|&(_, major)| major == Major::K),
             Kind::Resources => {
-                let resources = Resources::new(spec, config);
-                let streamed =
-                    u64::from(command.hardware.multiprocessors) * 2 * resources.steps(command.k);
-                let is_countable = config.tiles(output.sizes) <= MOST_INDICES
+                let (resources, (sizes, k)) =
+                    (Resources::new(spec, config), command.extents(config));
+                let streamed = u64::from(command.hardware.multiprocessors) * 2 * resources.steps(k);
+                let is_countable = config.tiles(sizes) <= MOST_INDICES
                     && (!config.stream || streamed <= MOST_INDICES);
                 resources.fits_registers && resources.fits_shared() && is_countable
             }

@@ -53,7 +53,7 @@ impl TunedLibrary {
         config: Config,
         time_us: f64,
     ) -> Result<Self, Error> {
-        let has_result = !selector.commands(problem, &[])?.is_empty();
+        let has_result = !selector.split(problem, &[])?.commands.is_empty();
         let (class, size) = (problem.class(selector.hardware.target), problem.size_and_batch());
         Ok(Self::from_choices(has_result.then_some(Choice { class, size, config, time_us })))
     }
@@ -111,7 +111,8 @@ impl Problem {
             .tensors()
             .map(|(_, _, tensor)| format!(" {}:{}", tensor.element, order(tensor.strides)));
         let expression = self.expression.to_string().replace(char::is_whitespace, "");
-        format!("{} {expression}{}", target.name, tensors.collect::<String>())
+        let others = self.other_n.iter().chain(&self.other_k).map(|size| format!(" {size}"));
+        format!("{} {expression}{}", target.name, tensors.chain(others).collect::<String>())
     }
 }
 

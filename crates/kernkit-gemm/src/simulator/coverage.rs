@@ -4,7 +4,7 @@ use kgraph_sim::{Global, Options};
 
 use crate::{
     Config, Error, Step,
-    lower::{GemmSpec, RECORD_WORDS, Resources, Slot, lower_schedule},
+    lower::{GemmSpec, RECORD_WORDS, Resources, lower_schedule},
     verify::{Mismatch, zeroed},
 };
 
@@ -12,7 +12,7 @@ type Record = [u32; RECORD_WORDS];
 
 /// Runs the kernel's schedule, with no copies or products, on every workgroup of the launch.
 pub(super) fn check(step: &Step, spec: &GemmSpec, config: &Config) -> Result<(), Error> {
-    let (kernel, sizes) = (lower_schedule(spec, config)?, step.view(Slot::Output).sizes);
+    let (kernel, (sizes, k)) = (lower_schedule(spec, config)?, step.extents());
     let workers = u64::from(step.grid.workers);
     // A share of streamed steps may begin and end inside tiles.
     let rounds = config.tiles(sizes).div_ceil(workers) + if config.stream { 3 } else { 0 };
@@ -20,7 +20,7 @@ pub(super) fn check(step: &Step, spec: &GemmSpec, config: &Config) -> Result<(),
     let mut bytes = zeroed(rounds * consumers * size_of::<Record>() as u64)?;
     let globals = &mut [Global::Writable(&mut bytes)];
     kgraph_sim::simulate(&kernel.graph, &step.arguments(&kernel), globals, &Options::default())?;
-    let steps = Resources::new(spec, config).steps(step.k);
+    let steps = Resources::new(spec, config).steps(k);
     Ok(covers(bytemuck::pod_collect_to_vec(&bytes), sizes, config.tile, steps)?)
 }
 

@@ -29,7 +29,7 @@ pub struct Simulator {
 struct Memories<'m> {
     /// Each from the multiple of 16 bytes at or before its first element.
     inputs: Vec<&'m [u8]>,
-    output: &'m mut [u8],
+    results: Vec<&'m mut [u8]>,
     scratch: [Vec<u8>; 2],
 }
 
@@ -47,16 +47,23 @@ impl Simulator {
         kernels: &[&Kernel],
         operands: &Operands,
     ) -> Result<Checked, Error> {
-        let mut result = zeroed(operands.output_buffer_bytes())?;
+        let mut results =
+            operands.result_buffer_bytes().map(zeroed).collect::<Result<Vec<_>, _>>()?;
         let inputs = operands.buffers().iter().map(Vec::as_slice).collect();
         let samples: Vec<_> = plan.steps.iter().map(sample).collect();
-        let scratch = samples.last().map_or([0; 2], |(step, _)| scratch_bytes(plan, step));
-        let mut memories = Memories::new(scratch, inputs, &mut result)?;
-        let (mut written, mut sampled) = (Written::default(), None);
+        let scratch = ScratchPolicy::ALL.map(|policy| {
+            let more = samples.iter().map(|(step, _)| spread_bytes(step)[policy as usize]);
+            plan.scratch_bytes(policy) + more.max().unwrap_or(0)
+        });
+        // For each result, what was written, and whether all workgroups ran.
+        let mut written: Vec<_> = results.iter().map(|_| (Written::default(), true)).collect();
+        let mut memories =
+            Memories::new(scratch, inputs, results.iter_mut().map(Vec::as_mut_slice))?;
+        let mut sampled = None;
         for (((step, clusters), planned), kernel) in
             samples.into_iter().zip(&plan.steps).zip(kernels)
         {
-            let mut report = memories.simulate(&step, kernel, clusters, self.interleavings)?;
+            let report = memories.simulate(&step, kernel, clusters, self.interleavings)?;
             let is_sampled = report.workgroups_run < report.workgroups;
             match &step.spec {
                 Spec::Pack(..) if is_sampled => memories.finish_copies(&step, kernel, &report)?,
@@ -66,11 +73,13 @@ impl Simulator {
                 }
                 _ => {}
             }
-            if let Some(output) = step.sources(kernel).iter().position(|&it| it == Source::Output) {
-                written = report.written.swap_remove(output);
+            for (source, bytes) in step.sources(kernel).into_iter().zip(report.written) {
+                if let Source::Output(index) = source {
+                    written[index] = (bytes, !is_sampled);
+                }
             }
         }
-        Ok(Checked { sampled, ..operands.judge_written(&result, &written, sampled.is_none())? })
+        Ok(Checked { sampled, ..operands.judge_written(&results, &written)? })
     }
 
     fn kernels(&self, plan: &Plan) -> Result<Vec<std::sync::Arc<Kernel>>, Error> {
@@ -83,13 +92,18 @@ impl Executor for Simulator {
         &self.selector
     }
 
-    fn run(&self, problem: &Problem, inputs: &[&[u8]], d: &mut [u8]) -> Result<(), Error> {
-        problem.check_slices(inputs, d)?;
+    fn run_all(
+        &self,
+        problem: &Problem,
+        inputs: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error> {
+        problem.check_slices(inputs, results)?;
         let plan = self.selector.plan(problem, &[])?;
         let mut memories = Memories::new(
             ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy)),
             inputs.to_vec(),
-            d,
+            results.iter_mut().map(|it| &mut **it),
         )?;
         plan.steps
             .iter()
@@ -110,10 +124,10 @@ impl<'m> Memories<'m> {
     fn new(
         scratch_bytes: [u64; 2],
         inputs: Vec<&'m [u8]>,
-        output: &'m mut [u8],
+        results: impl Iterator<Item = &'m mut [u8]>,
     ) -> Result<Self, Error> {
         let [plain, zeros] = scratch_bytes.map(zeroed);
-        Ok(Self { inputs, output, scratch: [plain?, zeros?] })
+        Ok(Self { inputs, results: results.collect(), scratch: [plain?, zeros?] })
     }
 
     fn simulate(
@@ -144,7 +158,8 @@ impl<'m> Memories<'m> {
 
         // Each buffer in scratch memory ends where the next begins.
         let [plain, zeros] = self.scratch.each_mut().map(Vec::as_mut_slice);
-        let (mut plain, mut zeros, mut output) = (plain, Some(zeros), Some(&mut *self.output));
+        let (mut plain, mut zeros) = (plain, Some(zeros));
+        let mut results: Vec<_> = self.results.iter_mut().map(|it| Some(&mut **it)).collect();
         let mut order: Vec<_> = (0..sources.len()).collect();
         order.sort_by_key(|&position| std::cmp::Reverse(sources[position]));
         let usages: Vec<_> = signature
@@ -163,7 +178,7 @@ impl<'m> Memories<'m> {
                     globals[position] = Global::ReadOnly(self.inputs[input]);
                     continue;
                 }
-                Source::Output => output.take(),
+                Source::Output(index) => results[index].take(),
                 Source::Zeroed(_) => zeros.take(),
                 Source::Scratch(offset) => plain.split_off_mut(offset as usize..),
             };
@@ -206,12 +221,11 @@ impl<'m> Memories<'m> {
     }
 }
 
-/// The scratch memory of a step that was spread over more workers. Stream-K's buffers come last in it.
-fn scratch_bytes(plan: &Plan, step: &Step) -> [u64; 2] {
-    let more = match &step.spec {
+/// The further scratch memory of a step that was spread over more workers. Stream-K's buffers come last.
+fn spread_bytes(step: &Step) -> [u64; 2] {
+    match &step.spec {
         Spec::Gemm(spec, config) if step.grid.streamed_tiles > 0 => Resources::new(spec, config)
             .stream_k_bytes(spec, step.grid.workers * config.cluster.size()),
         _ => [0; 2],
-    };
-    ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy) + more[policy as usize])
+    }
 }

@@ -2,6 +2,7 @@
 
 use crate::{
     Cluster, Step,
+    command::Source,
     lower::{MOST_STREAMED_TILES, Resources, Slot, Spec},
 };
 
@@ -26,12 +27,20 @@ pub(super) enum Pick {
 /// The clusters to run if all are too many: those of the first tile and the last, and one between.
 pub(super) fn sample(step: &Step) -> (Step, Option<Vec<Pick>>) {
     let mut step = step.clone();
-    let Spec::Gemm(spec, config) = &step.spec else {
-        let is_large = step.copies().map(|(from, _)| from.dense_bytes()).sum::<u64>() > COPY_BUDGET;
-        return (step, is_large.then(|| vec![Pick::At(0), Pick::Middle, Pick::Last]));
+    // What a later launch reads must be there whole. The host can complete only a copy of inputs.
+    let is_result = |index| matches!(step.view(Slot::Output(index)).source, Source::Output(_));
+    let (spec, config) = match &step.spec {
+        Spec::Gemm(spec, config) if (0..spec.outputs.len()).all(is_result) => (spec, *config),
+        Spec::Pack(..)
+            if step.copies().all(|(from, _)| matches!(from.source, Source::Input(_))) =>
+        {
+            let is_large = step.copies().map(|it| it.0.dense_bytes()).sum::<u64>() > COPY_BUDGET;
+            return (step, is_large.then(|| vec![Pick::At(0), Pick::Middle, Pick::Last]));
+        }
+        _ => return (step, None),
     };
-    let (config, resources) = (*config, Resources::new(spec, config));
-    let (tiles, steps) = (config.tiles(step.view(Slot::Output).sizes), resources.steps(step.k));
+    let (resources, (sizes, k)) = (Resources::new(spec, &config), step.extents());
+    let (tiles, steps) = (config.tiles(sizes), resources.steps(k));
     let [rows, cols] = config.tile.map(u64::from);
     let step_work = u64::from(resources.step)
         * spec.products.len() as u64

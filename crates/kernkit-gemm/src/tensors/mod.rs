@@ -105,10 +105,10 @@ pub fn run_with(
         .map(|(operand, view)| tensor(operand, view, size, givers, types))
         .collect::<Result<_, _>>()?;
     let batch = Broadcast::of(uses().map(|(operand, view)| (operand.name.as_str(), view)))?;
-    let element = result_element(inputs[expression.products[0][0]].element, types.output);
+    let element = result_element(inputs[expression.products[0].operands[0]].element, types.output);
     let d = Tensor { element, strides: [n, 1], batch_stride: m.saturating_mul(n) };
     let problem =
-        Problem { size, batch: count(&batch.shape), expression: expression.clone(), inputs, d };
+        Problem { inputs, d, ..Problem::sized(expression.clone(), size, count(&batch.shape)) };
     let result = batch.run(executor, problem, &views)?;
     let dtype = TYPES
         .into_iter()
@@ -134,7 +134,7 @@ fn agreed_size<'e>(
             Role::Matrix => [Some(rows), Some(cols), None],
             Role::PerRow => [Some(rows.saturating_mul(cols)), None, None],
             Role::PerColumn => [None, Some(rows.saturating_mul(cols)), None],
-            Role::Scalar => [None; 3],
+            Role::Scalar | Role::NormWeight => [None; 3],
         };
         for (claims, size) in claims.iter_mut().zip(sizes) {
             claims.extend(size.map(|size| (size, operand.name.as_str())));

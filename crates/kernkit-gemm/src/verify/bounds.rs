@@ -11,6 +11,8 @@ const FUNCTION_ERROR: f64 = 4e-6;
 const ARGUMENT_ERROR: f64 = 4e-7;
 /// The relative error of arithmetic, which may multiply by a rounded reciprocal.
 const ARITHMETIC_ERROR: f64 = 2.5e-7;
+/// The relative error of a power, for each factor of e in it.
+const POWER_ERROR: f64 = 2e-6;
 /// Activations may give zero for anything smaller.
 const FLUSHED: f64 = 1e-35;
 /// Almost half of the least subnormal: what lets a tiny result round either way.
@@ -49,19 +51,35 @@ impl Bounded {
         // Only `gelu_erf` has an error that does not shrink with its result.
         let slack = if function == GeluErf { ARGUMENT_ERROR * x.value.abs().min(8.0) } else { 0.0 };
         let y = x.image(function, lowest).widened(|_| slack);
-        let flushes = |end: f64| function != Exp && end.abs() < FLUSHED;
+        let flushes = |end: f64| !matches!(function, Exp | Erf) && end.abs() < FLUSHED;
         y.widened(|end| if flushes(end) { end.abs() } else { 0.0 }).rounded(FUNCTION_ERROR)
     }
 
     pub(super) fn combine(op: Arithmetic, a: Self, b: Self) -> Self {
-        let apply = |x: f64, y: f64| match op {
-            Arithmetic::Silence => {
-                if x == 0.0 {
-                    0.0
-                } else {
-                    y
-                }
+        let exact = Self::unrounded(op, a, b);
+        match op {
+            // The logarithm's error is multiplied by the exponent.
+            Arithmetic::Pow => {
+                let lost = |end: f64| POWER_ERROR * end.abs() * end.abs().ln().abs().min(128.0);
+                exact.widened(lost).rounded(FUNCTION_ERROR)
             }
+            Arithmetic::Less
+            | Arithmetic::LessOrEqual
+            | Arithmetic::Equal
+            | Arithmetic::NotEqual => exact,
+            _ => exact.rounded(ARITHMETIC_ERROR),
+        }
+    }
+
+    fn unrounded(op: Arithmetic, a: Self, b: Self) -> Self {
+        let apply = |x: f64, y: f64| match op {
+            Arithmetic::Silence if x == 0.0 => 0.0,
+            Arithmetic::Silence => y,
+            Arithmetic::Pow => x.powf(y),
+            Arithmetic::Less => f64::from(x < y),
+            Arithmetic::LessOrEqual => f64::from(x <= y),
+            Arithmetic::Equal => f64::from(x == y),
+            Arithmetic::NotEqual => f64::from(x != y),
             _ if x.is_nan() || y.is_nan() => f64::NAN,
             Arithmetic::Add => x + y,
             Arithmetic::Sub => x - y,
@@ -72,7 +90,20 @@ impl Bounded {
         };
         let others = b.points();
         let corners = a.points().into_iter().flat_map(|x| others.iter().map(move |&y| apply(x, y)));
-        Self::spanning(apply(a.value, b.value), corners).rounded(ARITHMETIC_ERROR)
+        // Two intervals may be equal in between their ends.
+        let is_equality = matches!(op, Arithmetic::Equal | Arithmetic::NotEqual);
+        let meets =
+            is_equality && a.ends.zip(b.ends).is_some_and(|(a, b)| a[0] <= b[1] && b[0] <= a[1]);
+        Self::spanning(apply(a.value, b.value), corners.chain(meets.then(|| apply(0.0, 0.0))))
+    }
+
+    /// `otherwise` where this is 0, and else `then`.
+    pub(super) fn select(self, then: Self, otherwise: Self) -> Self {
+        let branch = |condition: f64| if condition == 0.0 { otherwise } else { then };
+        Self::spanning(
+            branch(self.value).value,
+            self.points().into_iter().flat_map(|it| branch(it).points()),
+        )
     }
 
     /// Whether some value within the bounds rounds to `found`.
@@ -140,6 +171,38 @@ impl Bounded {
     }
 }
 
+/// A reduction of bounded values, in any order.
+#[derive(Clone, Copy)]
+pub(super) struct Reduced {
+    op: Arithmetic,
+    exact: Bounded,
+    magnitudes: f64,
+    count: f64,
+}
+
+impl Reduced {
+    pub(super) fn new(op: Arithmetic) -> Self {
+        Self { op, exact: Bounded::exact(op.identity().into()), magnitudes: 0.0, count: 0.0 }
+    }
+
+    pub(super) fn add(&mut self, term: Bounded) {
+        self.exact = Bounded::unrounded(self.op, self.exact, term);
+        self.magnitudes += if term.value.is_finite() { term.value.abs() } else { 0.0 };
+        self.count += 1.0;
+    }
+
+    pub(super) fn total(self) -> Bounded {
+        let roundings =
+            if self.op == Arithmetic::Add { 16.0 + self.count.sqrt().sqrt() } else { 0.0 };
+        self.exact.widened(|_| self.magnitudes * roundings * 2f64.powi(-24)).rounded(0.0)
+    }
+
+    /// The width of the total if the terms stray independently.
+    pub(super) fn typical_width(self) -> f64 {
+        self.exact.width() / if self.op == Arithmetic::Add { self.count.sqrt() } else { 1.0 }
+    }
+}
+
 /// The nearest `element`.
 pub(super) fn round(element: DataType, value: f64) -> f64 {
     number::decode(element, number::encode(element, value as f32)).into()
@@ -158,6 +221,10 @@ fn apply(function: Function, x: f64) -> f64 {
             }
         }
         Function::Exp => x.exp(),
+        Function::Log => x.ln(),
+        Function::Sqrt => x.sqrt(),
+        Function::Rsqrt => x.sqrt().recip(),
+        Function::Erf => libm::erf(x),
         Function::Tanh => x.tanh(),
         Function::Sigmoid => sigmoid(x),
         Function::Silu => x * sigmoid(x),

@@ -2,20 +2,23 @@
 
 mod bounds;
 mod operands;
+mod products;
 mod reference;
+mod sample;
 
 use std::ops::Range;
 
+use kgraph_sim::Written;
 pub use operands::Operands;
 pub(crate) use operands::{GUARD_BYTES, POISON, zeroed};
 
-use self::reference::{Sample, compare};
-use crate::Role;
+use self::{reference::compare, sample::Sample};
+use crate::Tensor;
 
 /// A result that agreed with the reference.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Checked {
-    /// `|result - reference| / |reference|` over the judged elements that are finite.
+    /// `|result - reference| / |reference|` over the judged elements that are finite, for the worst result.
     pub rel_error: f64,
     /// How many of how many compared elements were judged. Rounding leaves the rest too wide a range,
     /// as next to a division by zero.
@@ -59,11 +62,69 @@ pub enum Mismatch {
         /// Those that were compared.
         compared: u64,
     },
+    /// One of several results is wrong.
+    #[error("{1}, where d is the result `{0}`")]
+    Of(String, Box<Mismatch>),
+}
+
+/// One result of a problem, in a buffer that starts with its misalignment.
+struct Found<'f> {
+    operands: &'f Operands,
+    index: usize,
+    tensor: &'f Tensor,
+    /// Its rows, columns and matrices.
+    sizes: [u64; 3],
 }
 
 impl Operands {
-    /// Judges a result buffer that, with a guard on each side, was all [`POISON`] before the launch.
-    pub(crate) fn judge_poisoned(&self, buffer: &[u8]) -> Result<Checked, Mismatch> {
+    /// Judges result buffers that, with a guard on each side, were all [`POISON`] before the launch.
+    pub(crate) fn judge_poisoned(&self, buffers: &[Vec<u8>]) -> Result<Checked, Mismatch> {
+        self.judge(|found| found.judge_poisoned(&buffers[found.index]))
+    }
+
+    /// Judges result buffers of which exactly `written` was written, by all workgroups or by some.
+    pub(crate) fn judge_written(
+        &self,
+        buffers: &[Vec<u8>],
+        written: &[(Written, bool)],
+    ) -> Result<Checked, Mismatch> {
+        let has_any = written.iter().any(|(written, _)| written.bytes() > 0);
+        self.judge(|found| match &written[found.index] {
+            // The sampled workgroups may all have been at other results.
+            (written, false) if written.bytes() == 0 && has_any => Ok(Checked::NOTHING),
+            (written, is_whole) => found.judge_written(&buffers[found.index], written, *is_whole),
+        })
+    }
+
+    fn judge(
+        &self,
+        one: impl Fn(Found<'_>) -> Result<Checked, Mismatch>,
+    ) -> Result<Checked, Mismatch> {
+        let (problem, mut all) = (self.problem(), Checked::NOTHING);
+        for (index, (tensor, output)) in
+            problem.results().zip(problem.expression.results()).enumerate()
+        {
+            let [rows, columns] = problem.shape(problem.inputs.len() + index);
+            let found =
+                Found { operands: self, index, tensor, sizes: [rows, columns, problem.batch] };
+            let checked =
+                one(found).map_err(|mismatch| match problem.other_results.is_empty() {
+                    true => mismatch,
+                    false => Mismatch::Of(output.name.clone(), mismatch.into()),
+                })?;
+            all.rel_error = all.rel_error.max(checked.rel_error);
+            all.judged = [0, 1].map(|at| all.judged[at] + checked.judged[at]);
+        }
+        Ok(all)
+    }
+}
+
+impl Checked {
+    const NOTHING: Self = Self { rel_error: 0.0, judged: [0; 2], sampled: None };
+}
+
+impl Found<'_> {
+    fn judge_poisoned(&self, buffer: &[u8]) -> Result<Checked, Mismatch> {
         fn has_poison<const BYTES: usize>(bytes: &[u8]) -> bool {
             bytes
                 .as_chunks::<BYTES>()
@@ -71,12 +132,12 @@ impl Operands {
                 .iter()
                 .fold(false, |found, element| found | (*element == [POISON; BYTES]))
         }
-        let (problem, start) = (self.problem(), self.output_start());
+        let start = self.operands.result_start(self.index);
         let has_poison = [has_poison::<1>, has_poison::<2>, has_poison::<4>]
-            [problem.d.element.bytes().ilog2() as usize];
+            [self.tensor.element.bytes().ilog2() as usize];
         let is_poison = |bytes: &[u8]| bytes.iter().all(|&byte| byte == POISON);
         let ((guard, buffer), mut end) = (buffer.split_at(GUARD_BYTES as usize), 0);
-        for run in self.output_runs() {
+        for run in self.runs() {
             if !is_poison(&buffer[end..run.start]) {
                 return Err(Mismatch::Stray);
             }
@@ -88,18 +149,17 @@ impl Operands {
         if !is_poison(guard) || !is_poison(&buffer[end..]) {
             return Err(Mismatch::Stray);
         }
-        compare(self, &Sample::spread(problem), &buffer[start..], |_| true)
+        compare(self, &Sample::spread(self), &buffer[start..], |_| true)
     }
 
-    /// Judges a result buffer of which exactly `written` was written, by all workgroups or by some.
-    pub(crate) fn judge_written(
+    fn judge_written(
         &self,
         buffer: &[u8],
-        written: &kgraph_sim::Written,
+        written: &Written,
         is_whole: bool,
     ) -> Result<Checked, Mismatch> {
-        let (problem, start) = (self.problem(), self.output_start());
-        let (mut runs, mut run) = (self.output_runs(), 0..0);
+        let start = self.operands.result_start(self.index);
+        let (mut runs, mut run) = (self.runs(), 0..0);
         for range in written.ranges() {
             if run.end < range.end {
                 run = runs.find(|run| range.end <= run.end).ok_or(Mismatch::Stray)?;
@@ -109,22 +169,21 @@ impl Operands {
             }
         }
         if (is_whole || written.bytes() == 0)
-            && let Some(run) = self.output_runs().find(|run| !written.contains(run.clone()))
+            && let Some(run) = self.runs().find(|run| !written.contains(run.clone()))
         {
             return Err(Mismatch::Unwritten(run.start - start));
         }
         let ranges: Vec<_> =
             written.ranges().map(|range| range.start - start..range.end - start).collect();
-        let sample =
-            if is_whole { Sample::spread(problem) } else { Sample::within(problem, &ranges) };
+        let sample = if is_whole { Sample::spread(self) } else { Sample::within(self, &ranges) };
         compare(self, &sample, &buffer[start..], |offset| {
             written.contains(start + offset..start + offset + 1)
         })
     }
 
-    fn output_runs(&self) -> impl Iterator<Item = Range<usize>> {
-        let start = self.output_start();
-        operands::runs(self.problem(), Role::Matrix, &self.problem().d)
+    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let (problem, start) = (self.operands.problem(), self.operands.result_start(self.index));
+        operands::runs(problem, problem.inputs.len() + self.index, self.tensor)
             .map(move |run| start + run.start..start + run.end)
     }
 }

@@ -6,7 +6,10 @@ use core_types::DataType;
 use kgraph::number;
 use rayon::prelude::*;
 
-use crate::{Error, Problem, Role, Tensor, expression::Node};
+use crate::{
+    Error, Problem, Role, Tensor,
+    expression::{Node, Product},
+};
 
 /// A byte that makes a NaN in every type, and that no kernel's NaN has throughout.
 pub(crate) const POISON: u8 = 0xff;
@@ -27,7 +30,7 @@ pub struct Operands {
 
 impl Operands {
     /// Normal values, scaled so that products are near 1. `misalignments` are the addresses
-    /// modulo 16 of the inputs and then the result; those left out are 0.
+    /// modulo 16 of the inputs and then the results; those left out are 0.
     pub fn random(problem: &Problem, misalignments: &[u8], seed: u64) -> Result<Self, Error> {
         problem.validate()?;
         let total = problem.input_bytes().sum();
@@ -35,7 +38,7 @@ impl Operands {
             return Err(Error::HostMemory(total));
         }
         let mut misalignments = misalignments.to_vec();
-        misalignments.resize(problem.inputs.len() + 1, 0);
+        misalignments.resize(problem.tensors().count(), 0);
         let mut random = fastrand::Rng::with_seed(seed);
         let buffers = problem.tensors().zip(problem.input_bytes()).enumerate().map(
             |(position, ((_, role, tensor), bytes))| {
@@ -45,13 +48,10 @@ impl Operands {
                 if is_read(problem, position) {
                     // 8-bit types have too few small values to be scaled.
                     let is_scaled = role.is_product_operand() && tensor.element.bytes() > 1;
-                    fill(
-                        contents,
-                        tensor.element,
-                        if is_scaled { (problem.size[2] as f32).powf(-0.25) } else { 1.0 },
-                        &mut random,
-                    );
-                    poison_gaps(contents, runs(problem, role, tensor));
+                    let k = problem.shape(position)[usize::from(role == Role::Left)];
+                    let scale = if is_scaled { (k as f32).powf(-0.25) } else { 1.0 };
+                    fill(contents, tensor.element, scale, &mut random);
+                    poison_gaps(contents, runs(problem, position, tensor));
                 } else {
                     contents.fill(POISON);
                 }
@@ -70,7 +70,7 @@ impl Operands {
         &self.problem
     }
 
-    /// The addresses modulo 16 of the inputs and then the result.
+    /// The addresses modulo 16 of the inputs and then the results.
     pub fn misalignments(&self) -> &[u8] {
         &self.misalignments
     }
@@ -88,20 +88,25 @@ impl Operands {
         &self.buffers
     }
 
-    /// Where the result starts in its buffer.
-    pub(crate) fn output_start(&self) -> usize {
-        self.misalignments[self.buffers.len()].into()
+    /// Where a result starts in its buffer.
+    pub(super) fn result_start(&self, index: usize) -> usize {
+        self.misalignments[self.buffers.len() + index].into()
     }
 
-    pub(crate) fn output_buffer_bytes(&self) -> u64 {
-        self.output_start() as u64 + self.problem.output_bytes()
+    pub(crate) fn result_buffer_bytes(&self) -> impl Iterator<Item = u64> {
+        let each = self.problem.result_bytes().enumerate();
+        each.map(|(index, bytes)| self.result_start(index) as u64 + bytes)
     }
 }
 
 /// Whether an input is used, and not only behind a literal 0.
 fn is_read(problem: &Problem, input: usize) -> bool {
-    problem.expression.formula.nodes().iter().any(|node| match *node {
-        Node::Product(index) => problem.expression.products[index].contains(&input),
+    let mut nodes = problem.expression.results().iter().flat_map(|it| it.formula.nodes());
+    nodes.any(|node| match *node {
+        Node::Product(index) => {
+            let Product { operands, norm } = problem.expression.products[index];
+            operands.contains(&input) || norm.is_some_and(|norm| norm.weight == Some(input))
+        }
         Node::EpilogueOperand(position) => position == input,
         _ => false,
     })
@@ -118,10 +123,10 @@ pub(crate) fn zeroed(bytes: u64) -> Result<Vec<u8>, Error> {
 /// The tensor's stretches of consecutive elements, in bytes; they rise unless its elements overlap.
 pub(super) fn runs(
     problem: &Problem,
-    role: Role,
+    position: usize,
     tensor: &Tensor,
 ) -> impl Iterator<Item = Range<usize>> + use<> {
-    let ([rows, cols], bytes) = (role.shape(problem.size), u64::from(tensor.element.bytes()));
+    let ([rows, cols], bytes) = (problem.shape(position), u64::from(tensor.element.bytes()));
     let sizes = [rows, cols, problem.batch];
     let is_empty = sizes.contains(&0);
     let mut axes: Vec<_> = tensor

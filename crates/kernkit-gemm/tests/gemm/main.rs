@@ -1,6 +1,7 @@
 //! The compiler, on the simulator.
 
 mod arithmetic;
+mod fusion;
 mod random;
 mod reading;
 mod reports;
@@ -45,7 +46,7 @@ fn every_tile_width_stores_bytes() {
 
 #[test]
 fn random_problems_match_the_reference() {
-    for (target, count) in [(Target::SM_90A, 240), (Target::SM_80, 60)] {
+    for (target, count) in [(Target::SM_90A, 320), (Target::SM_80, 80)] {
         let mut simulator = Simulator::new(small(target));
         simulator.interleavings = 2;
         let failures: Vec<_> = (0..count)

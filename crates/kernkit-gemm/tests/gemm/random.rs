@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use kernkit_gemm::{
-    DataType, Error, Executor, Plan, Problem, Role, Selector, Tensor, verify::Operands,
+    Axis, DataType, Error, Executor, Expression, Plan, Problem, Role, Selector, Tensor,
+    verify::Operands,
 };
 
 const EXPRESSIONS: [&str; 16] = [
@@ -24,6 +25,26 @@ const EXPRESSIONS: [&str; 16] = [
     "tanh(a@b) * v[n]",
 ];
 
+/// Those with several results or sizes, reductions, norms and the rarer functions.
+const WIDE_EXPRESSIONS: [&str; 16] = [
+    "q = x@wq + bq[n], k = x@wk, v = relu(x@wv + r[m,n] * s[m])",
+    "x@w1, x@w2",
+    "h = a@b + bias[n], gelu(h)",
+    "silu(x@g1) * (x@u1), silu(x@g2) * (x@u2), sum_n(x@g2)",
+    "x@w + t@b",
+    "relu(x@w + bias[n] + t@b + t2@b2) + res[m,n]",
+    "x@w + 0.5 * t@b",
+    "x@w + t@b, y@v",
+    "h = a@b + res[m,n], sum_n(h**2), max(abs(h))",
+    "_h = a@b * v[m], sum_m(_h), min_m(_h), max_n(_h)",
+    "sum((a@b)**2), min_n(x@w)",
+    "rmsnorm(x, g, 0.01)@w + res[m,n]",
+    "rmsnorm(x, 1e-6)@w1, rmsnorm(x, 1e-6)@w2, x@w3",
+    "where(a@b > c[m,n], clamp(a@b, -0.5, u[n]), c[m,n] <= 0)",
+    "sqrt(abs(a@b)) + rsqrt(1 + (a@b)**2) * log(1 + abs(c[m,n])) + erf(a@b)",
+    "(0.5 + abs(a@b)) ** v[n]",
+];
+
 /// Checks one case. The error describes it.
 pub(crate) fn check(executor: &dyn Executor, seed: u64, largest: u64) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
@@ -35,8 +56,8 @@ pub(crate) fn check(executor: &dyn Executor, seed: u64, largest: u64) -> Result<
         executor.check_plan(&plan, &Operands::random(&problem, &misalignments, seed)?)
     };
     run().map(drop).map_err(|error: Error| {
-        let Problem { size, batch, expression, inputs, d } = &problem;
-        format!("seed {seed}: {error}\n  {name}\n  {batch} x {size:?} {expression} {misalignments:?}\n  {inputs:?}\n  {d:?}")
+        let Problem { size, batch, expression, inputs, d, other_n, other_k, .. } = &problem;
+        format!("seed {seed}: {error}\n  {name}\n  {batch} x {size:?} {other_n:?} {other_k:?} {expression} {misalignments:?}\n  {inputs:?}\n  {d:?}")
     })
 }
 
@@ -49,17 +70,29 @@ fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, Vec<u8
         _ => elements[random.usize(..elements.len())],
     };
     let is_tidy = random.bool();
-    let size = [largest, largest, 2 * largest].map(|largest| match random.u8(..24) {
+    let length = |random: &mut Rng, largest: u64| match random.u8(..24) {
         0 => 0,
         1 | 2 => 1,
         3..8 => random.u64(2..40),
         _ if is_tidy && random.bool() => random.u64(1..=largest).next_multiple_of(16),
         _ => random.u64(1..=largest),
-    });
-    let expression = EXPRESSIONS[random.usize(..EXPRESSIONS.len())].parse().unwrap();
+    };
+    let size = [largest, largest, 2 * largest].map(|largest| length(random, largest));
+    // Sums of 8-bit products are too rough to judge the wider expressions by.
+    let is_wide = element.bytes() > 1 && random.u8(..5) < 2;
+    let expression: Expression = random
+        .choice(if is_wide { WIDE_EXPRESSIONS } else { EXPRESSIONS })
+        .unwrap()
+        .parse()
+        .unwrap();
     let mut builder = Problem::builder(size, element)
-        .expression(expression)
+        .expression(expression.clone())
         .batch([1, 1, 1, 2, 3][random.usize(..5)]);
+    for &axis in expression.axes().iter().flatten().flatten() {
+        if is_wide && matches!(axis, Axis::N(1..) | Axis::K(1..)) {
+            builder = builder.extent(axis, length(random, largest));
+        }
+    }
     if random.u8(..4) == 0 {
         builder = builder.output(if random.bool() {
             F32
@@ -68,21 +101,21 @@ fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, Vec<u8
         });
     }
     let mut problem = builder.build().unwrap();
-    let roles: Vec<_> = problem
-        .expression
-        .operands()
-        .iter()
-        .map(|operand| operand.role)
-        .chain([Role::Matrix])
-        .collect();
+    let roles = expression.operands().iter().map(|operand| operand.role);
+    let roles = roles.chain(expression.results().iter().map(|result| result.role));
+    let shapes =
+        expression.axes().iter().map(|it| it.map(|it| it.map_or(1, |it| problem.extent(it))));
+    let uses: Vec<_> = roles.zip(shapes).collect();
+    let tensors =
+        problem.inputs.iter_mut().chain([&mut problem.d]).chain(&mut problem.other_results);
     let (result_along, mut misalignments) = (random.usize(..2), Vec::new());
-    for (role, tensor) in roles.iter().zip(problem.inputs.iter_mut().chain([&mut problem.d])) {
+    for ((role, shape), tensor) in uses.iter().zip(tensors) {
         let along = if *role == Role::Matrix && random.u8(..8) > 0 {
             result_along
         } else {
             random.usize(..2)
         };
-        *tensor = strided(random, tensor.element, role.shape(size), along, is_tidy);
+        *tensor = strided(random, tensor.element, *shape, along, is_tidy);
         let bytes = tensor.element.bytes() as u8;
         misalignments.push(if is_tidy || random.bool() {
             0

@@ -1,18 +1,13 @@
 //! Which of A and B a pack kernel must copy before the tensor cores can read them.
 
 use kgraph::Feature;
-use scratch::{AllocError, Allocator, ScratchPolicy};
+use scratch::Allocator;
 
-use crate::{
-    DataType, Error,
-    command::{CLASSES, Command, Major, Source, VECTOR_BYTES, View},
-    lower::PARTS,
-};
+use super::{CLASSES, Command, Major, VECTOR_BYTES, View};
+use crate::{DataType, Error, lower::PARTS};
 
 /// A shorter operand is copied K-major, which leaves tiles of any width open to it.
 const LEAST_MN_MAJOR_RUN: u64 = 256;
-/// The most vectors of 16 bytes that the copy of one operand can count.
-const MOST_VECTORS: u64 = 1 << 30;
 
 impl Command {
     /// Copies each operand that cannot be read where it lies.
@@ -47,7 +42,9 @@ impl Command {
             (2 * k..1 << 27).contains(&left.strides[0]) && rows >= CLASSES.into() && k > 1;
         if !(is_unaligned_along_k
             && spans_fit
-            && self.output.sizes[2] == 1
+            && self.sizes[2] == 1
+            && self.concatenation.is_none()
+            && self.matrices().count() == self.outputs.len()
             && self.hardware.target.has(Feature::TensorCopy))
         {
             return None;
@@ -60,9 +57,17 @@ impl Command {
 
     /// `copy_as` says, by side, how an operand's copy is contiguous if it needs one.
     fn copying(mut self, copy_as: impl Fn(usize, &View) -> Option<Major>) -> Result<Self, Error> {
-        for (side, operands) in self.operands.iter_mut().enumerate() {
-            for operand in operands {
-                let Some(major) = copy_as(side, operand) else { continue };
+        for side in 0..2 {
+            let each_piece = self.operands[side].len() / self.pieces(side);
+            for index in 0..self.operands[side].len() {
+                let first = self.operands[side][index % each_piece].major();
+                let operand = &mut self.operands[side][index];
+                // Later pieces pass through the same stages as the first, so they lie as it does.
+                let major = match index < each_piece {
+                    true => copy_as(side, operand),
+                    false => first.filter(|&it| !operand.is_aligned(it as usize, VECTOR_BYTES)),
+                };
+                let Some(major) = major else { continue };
                 let orient = |view: View| if major == Major::Mn { view.transposed() } else { view };
                 let from = orient(*operand);
                 let to = copy_of(from, self.is_split, &mut self.allocator)?;
@@ -83,24 +88,6 @@ fn copy_major(operand: &View) -> Major {
 /// A split copy has the parts of each matrix one after the other along its batch axis.
 fn copy_of(from: View, is_split: bool, allocator: &mut Allocator) -> Result<View, Error> {
     let (element, parts) = if is_split { (DataType::Bf16, PARTS) } else { (from.element, 1) };
-    let sizes @ [rows, length, batch] =
-        [from.sizes[0], from.sizes[1], from.sizes[2] * u64::from(parts)];
-    // Long rows start on cache lines; short ones on sectors.
-    let row_bytes = length * u64::from(element.bytes());
-    let pitch = row_bytes.next_multiple_of(if row_bytes >= 512 { 128 } else { 32 });
-    let bytes = pitch.saturating_mul(rows).saturating_mul(batch);
-    if bytes.max(from.dense_bytes()) / 16 > MOST_VECTORS {
-        return Err(Error::CopyTooLarge(bytes));
-    }
-    let source = Source::Scratch(allocate(allocator, ScratchPolicy::None, bytes as i64)?);
-    let strides = [pitch, element.bytes().into(), if batch > 1 { pitch * rows } else { 0 }];
-    Ok(View { source, element, sizes, strides, misalignment: 0 })
-}
-
-pub(crate) fn allocate(
-    allocator: &mut Allocator,
-    policy: ScratchPolicy,
-    bytes: i64,
-) -> Result<u64, AllocError> {
-    Ok(allocator.allocate_aligned(policy, bytes, 256)?.eval(|_| None)?.unsigned_abs())
+    let [rows, length, batch] = from.sizes;
+    View::in_scratch(allocator, element, [rows, length, batch * u64::from(parts)])
 }

@@ -1,0 +1,243 @@
+//! Splits a problem into launches: its norms, and as few launches of products as can do it.
+
+use std::{cell::OnceCell, rc::Rc};
+
+use kgraph::Feature;
+use scratch::Allocator;
+
+use super::{Command, Concatenation, K_AXIS, Output, View};
+use crate::{
+    Axis, DataType, Error, MAX_SIZE, Problem, Selector,
+    expression::{Arithmetic, Formula, Node, Product, position_or_push},
+};
+
+/// What computes a problem, in order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Split {
+    pub(crate) norms: Vec<Norm>,
+    /// The results that reduce no elements, and so are their operation's identity.
+    pub(crate) empty_reductions: Vec<(Arithmetic, View)>,
+    /// The last has the most work of those that give results.
+    pub(crate) commands: Vec<Command>,
+}
+
+/// RMSNorm of each row, into scratch memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Norm {
+    pub(crate) from: View,
+    pub(crate) weight: Option<View>,
+    /// The bits of an `f32`.
+    pub(crate) epsilon: u32,
+    pub(crate) to: View,
+}
+
+struct Splitter<'s> {
+    selector: &'s Selector,
+    problem: Rc<Problem>,
+    /// Of the inputs and then the results.
+    views: Vec<View>,
+    allocator: Allocator,
+    split: Split,
+}
+
+impl Split {
+    /// For a valid problem. `misalignments` has the inputs' and then the results'.
+    pub(crate) fn new(
+        selector: &Selector,
+        problem: &Problem,
+        misalignments: &[u8],
+    ) -> Result<Self, Error> {
+        let mut splitter = Splitter {
+            selector,
+            problem: Rc::new(problem.clone()),
+            views: View::all_of(problem, misalignments),
+            allocator: Allocator::new(),
+            split: Self::default(),
+        };
+        let mut commands = Vec::<Command>::new();
+        for n in (0..=problem.other_n.len()).map(Axis::N) {
+            let Some(command) = splitter.results_with(n)? else { continue };
+            match commands.iter_mut().find(|earlier| earlier.can_have_beside(&command)) {
+                Some(earlier) => earlier.put_beside(command),
+                None => commands.push(command),
+            }
+        }
+        commands.sort_by_key(|it| it.operands[1].iter().map(View::dense_bytes).sum::<u64>());
+        let Splitter { mut split, allocator, .. } = splitter;
+        let complete = |it| Command { allocator: allocator.clone(), ..it }.normalised();
+        split.commands = split.commands.into_iter().chain(commands).map(complete).collect();
+        Ok(split)
+    }
+}
+
+impl Splitter<'_> {
+    /// The command of the results that have this n, if they have elements.
+    fn results_with(&mut self, n: Axis) -> Result<Option<Command>, Error> {
+        let problem = Rc::clone(&self.problem);
+        let results = problem.expression.results().iter().zip(&self.views[problem.inputs.len()..]);
+        let results: Vec<_> =
+            results.filter(|(it, _)| it.n == n).map(|(it, &to)| (it, to)).collect();
+        let sizes = [problem.size[0], problem.extent(n), problem.batch];
+        if sizes.contains(&0) || results.is_empty() {
+            let wanted = results.iter().filter(|(_, to)| to.dense_bytes() > 0 && problem.batch > 0);
+            self.split
+                .empty_reductions
+                .extend(wanted.filter_map(|(it, to)| Some((it.reduction?, *to))));
+            return Ok(None);
+        }
+
+        let k_of =
+            |product: usize| problem.shape(problem.expression.products[product].operands[0])[1];
+        let mut used = Vec::new();
+        for product in results.iter().flat_map(|(it, _)| it.formula.products()) {
+            if k_of(product) > 0 {
+                position_or_push(&mut used, product);
+            }
+        }
+        used.sort_by_key(|&product| std::cmp::Reverse(k_of(product)));
+        let mut command = self.command(sizes, used.first().map_or(0, |&longest| k_of(longest)));
+
+        // What each product of the expression becomes.
+        let mut leaves = vec![Node::ZERO; problem.expression.products.len()];
+        let adds_all = |formula: &Formula| {
+            formula.only_adds_products()
+                && used.iter().all(|&it| formula.products().any(|own| own == it))
+        };
+        let is_concatenated = used.iter().any(|&product| k_of(product) != command.k)
+            && command.may_concatenate()
+            && used.iter().map(|&product| k_of(product)).sum::<u64>() <= MAX_SIZE / 2
+            && results.iter().all(|(it, _)| adds_all(&it.formula));
+        if is_concatenated {
+            for &product in &used {
+                let [left, right] = self.operands(problem.expression.products[product])?;
+                command.operands[0].push(left);
+                command.operands[1].push(right);
+                leaves[product] = Node::Number((-0f32).to_bits());
+            }
+            let lengths = used.iter().map(|&product| k_of(product)).collect();
+            command.concatenation = Some(Concatenation { axis: K_AXIS, lengths });
+            (command.products, leaves[used[0]]) = (vec![[0; 2]], Node::Product(0));
+        } else {
+            for &product in &used {
+                let operands = self.operands(problem.expression.products[product])?;
+                leaves[product] = match k_of(product) == command.k {
+                    true => command.product(operands),
+                    false => command.epilogue_operand([true; 2], self.ahead(operands, sizes)?),
+                };
+            }
+        }
+
+        for (result, to) in results {
+            let formula = result.formula.rewrite(result.formula.root(), |leaf| match leaf {
+                Node::Product(index) => leaves[index],
+                Node::EpilogueOperand(at) => command.epilogue_operand(
+                    problem.expression.operands()[at].role.varies(),
+                    self.views[at],
+                ),
+                _ => leaf,
+            });
+            let reduction = result.reduction.map(|op| (op, result.role.varies().map(|it| !it)));
+            command.outputs.push((Output { formula, piece: 0, reduction }, to));
+        }
+        Ok(Some(command))
+    }
+
+    /// With no products or outputs yet.
+    fn command(&self, sizes: [u64; 3], k: u64) -> Command {
+        Command {
+            problem: Rc::clone(&self.problem),
+            hardware: self.selector.hardware,
+            may_split_k: !self.selector.batch_invariant,
+            is_swapped: false,
+            is_interleaved: false,
+            sizes,
+            k,
+            all_rows: sizes[0],
+            concatenation: None,
+            operands: Default::default(),
+            products: Vec::new(),
+            epilogue_operands: Vec::new(),
+            outputs: Vec::new(),
+            is_transposed: false,
+            is_split: false,
+            copies: Vec::new(),
+            allocator: Allocator::new(),
+            spec: OnceCell::new(),
+        }
+    }
+
+    /// A product's A and B.
+    fn operands(&mut self, Product { operands, norm }: Product) -> Result<[View; 2], Error> {
+        let (from, right) = (self.views[operands[0]], self.views[operands[1]].transposed());
+        let Some(norm) = norm else { return Ok([from, right]) };
+        let (weight, epsilon) = (norm.weight.map(|at| self.views[at]), norm.epsilon);
+        let is_same = |it: &&Norm| (it.from, it.weight, it.epsilon) == (from, weight, epsilon);
+        if let Some(known) = self.split.norms.iter().find(is_same) {
+            return Ok([known.to, right]);
+        }
+        let [rows, k, batch] = from.sizes;
+        let sizes = [rows, k, weight.map_or(batch, |weight| batch.max(weight.sizes[2]))];
+        let to = View::in_scratch(&mut self.allocator, from.element, sizes)?;
+        self.split.norms.push(Norm { from, weight, epsilon, to });
+        Ok([to, right])
+    }
+
+    /// Computes a product of another k in an earlier launch, and gives where its sums are.
+    fn ahead(&mut self, operands: [View; 2], sizes: [u64; 3]) -> Result<View, Error> {
+        let mut command = self.command(sizes, operands[0].sizes[1]);
+        let (to, mut formula) =
+            (View::in_scratch(&mut self.allocator, DataType::F32, sizes)?, Formula::default());
+        formula.push(command.product(operands));
+        command.outputs.push((Output { formula, piece: 0, reduction: None }, to));
+        self.split.commands.push(command);
+        Ok(to)
+    }
+}
+
+impl Command {
+    fn product(&mut self, operands: [View; 2]) -> Node {
+        let pair = [0, 1].map(|side| position_or_push(&mut self.operands[side], operands[side]));
+        Node::Product(position_or_push(&mut self.products, pair))
+    }
+
+    fn epilogue_operand(&mut self, varies: [bool; 2], view: View) -> Node {
+        Node::EpilogueOperand(position_or_push(&mut self.epilogue_operands, (varies, view)))
+    }
+
+    /// Only a producer wave can turn from one tensor to another at no cost.
+    fn may_concatenate(&self) -> bool {
+        self.hardware.target.has(Feature::AsyncMatrix)
+            && self.problem.elements()[0] != DataType::F32
+    }
+
+    /// Whether another's products differ from its own only in their B operands and their n.
+    fn can_have_beside(&self, other: &Self) -> bool {
+        let columns =
+            self.concatenation.as_ref().map_or(self.sizes[1], |it| it.lengths.iter().sum());
+        self.may_concatenate()
+            && self.concatenation.as_ref().is_none_or(|it| it.axis != K_AXIS)
+            && other.concatenation.is_none()
+            && !self.products.is_empty()
+            && (&self.products, &self.operands[0]) == (&other.products, &other.operands[0])
+            && self.operands[1].iter().zip(&other.operands[1]).all(|(a, b)| a.major() == b.major())
+            && columns + other.sizes[1] <= MAX_SIZE / 2
+    }
+
+    fn put_beside(&mut self, other: Self) {
+        let first = || Concatenation { axis: 1, lengths: vec![self.sizes[1]] };
+        let lengths = &mut self.concatenation.get_or_insert_with(first).lengths;
+        let piece = lengths.len();
+        lengths.push(other.sizes[1]);
+        self.operands[1].extend(&other.operands[1]);
+        for (Output { formula, reduction, .. }, to) in other.outputs {
+            let formula = formula.rewrite(formula.root(), |leaf| match leaf {
+                Node::EpilogueOperand(at) => {
+                    let (varies, view) = other.epilogue_operands[at];
+                    self.epilogue_operand(varies, view)
+                }
+                _ => leaf,
+            });
+            self.outputs.push((Output { formula, piece, reduction }, to));
+        }
+    }
+}

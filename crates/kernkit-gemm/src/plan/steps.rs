@@ -1,0 +1,155 @@
+//! The step of each kind of kernel.
+
+use scratch::{Allocator, ScratchPolicy};
+
+use super::{Grid, Step};
+use crate::{
+    Cluster, Config, DataType, Error, Target,
+    command::{Command, MOST_SCRATCH_BYTES, Norm, Source, VECTOR_BYTES, View, allocate},
+    expression::Arithmetic,
+    lower::{Argument, MOST_FOR_ONE_WAVE, NormSpec, Pack, ReduceSpec, Resources, Slot, Spec},
+};
+
+impl Step {
+    fn new(spec: Spec, views: impl IntoIterator<Item = (Slot, View)>) -> Self {
+        Self {
+            spec,
+            grid: Grid::default(),
+            arguments: Vec::new(),
+            views: views.into_iter().collect(),
+        }
+    }
+
+    pub(super) fn pack(command: &Command) -> Option<Self> {
+        let pack = |(from, _): &(View, View)| Pack {
+            is_split: command.is_split,
+            element_bytes: from.element.bytes(),
+            is_contiguous: from.is_contiguous(1),
+        };
+        let views = command.copies.iter().enumerate().flat_map(|(index, &(from, to))| {
+            [(Slot::Unpacked(index), from), (Slot::Packed(index), to)]
+        });
+        let spec = Spec::Pack(command.hardware.target, command.copies.iter().map(pack).collect());
+        (!command.copies.is_empty()).then(|| Self::new(spec, views))
+    }
+
+    pub(super) fn norm(target: Target, &Norm { from, weight, epsilon, to }: &Norm) -> Self {
+        let access = |view: View| {
+            let is_whole = (view.sizes[1] * view.element_bytes()).is_multiple_of(VECTOR_BYTES);
+            // Until it is rounded, all 32 bits count.
+            let element = if view.element == DataType::Tf32 { DataType::F32 } else { view.element };
+            (element, is_whole && view.is_aligned(1, VECTOR_BYTES))
+        };
+        let is_wide = from.sizes[1] > MOST_FOR_ONE_WAVE;
+        let spec = NormSpec { rows: access(from), weight: weight.map(access), epsilon, is_wide };
+        let views = [(Slot::Unpacked(0), from), (Slot::Packed(0), to)];
+        Self::new(
+            Spec::Norm(target, spec),
+            views.into_iter().chain(weight.map(|it| (Slot::Unpacked(1), it))),
+        )
+    }
+
+    /// From so many partial results for each element of `to`.
+    pub(super) fn reduce(target: Target, op: Arithmetic, from: View, count: u64, to: View) -> Self {
+        let to = if to.sizes[1] == 1 { to.transposed() } else { to };
+        let spec = ReduceSpec { op, element: to.element, is_whole: to.sizes[1] == 1 };
+        let views = [(Slot::Unpacked(0), from), (Slot::Output(0), to)];
+        Self {
+            arguments: vec![(Argument::Count, count)],
+            ..Self::new(Spec::Reduce(target, spec), views)
+        }
+    }
+
+    /// A command's products, and then the ends of its reductions.
+    pub(super) fn product(
+        command: &Command,
+        config: Config,
+        allocator: &mut Allocator,
+    ) -> Result<Vec<Self>, Error> {
+        let (hardware, spec) = (&command.hardware, command.spec());
+        let (resources, mut views, mut ends) =
+            (Resources::new(spec, &config), Vec::new(), Vec::new());
+        for (index, ((output, to), (fused, _))) in
+            command.outputs.iter().zip(&spec.outputs).enumerate()
+        {
+            let (Some((op, reduced)), Some((_, by_waves))) = (output.reduction, fused.reduction)
+            else {
+                views.push((Slot::Output(index), *to));
+                continue;
+            };
+            let partials =
+                partials(command, &config, output.piece, [reduced, by_waves], allocator)?;
+            let count = partials.dense_bytes() / 4 / to.sizes.into_iter().product::<u64>();
+            views.push((Slot::Output(index), partials));
+            ends.push(Self::reduce(hardware.target, op, partials, count, *to));
+        }
+        let in_epilogue = command.epilogue_operands.iter().enumerate();
+        views.extend(in_epilogue.map(|(index, &(_, view))| (Slot::EpilogueOperand(index), view)));
+        for (side, operands) in command.operands.iter().enumerate() {
+            views.extend(
+                operands.iter().enumerate().map(|(at, &view)| (Slot::Operand(side, at), view)),
+            );
+        }
+        if config.stream {
+            let workgroups = hardware.multiprocessors * config.occupancy;
+            let [partial_bytes, counter_bytes] =
+                resources.stream_k_bytes(spec, workgroups).map(|bytes| bytes as i64);
+            let partials =
+                Source::Scratch(allocate(allocator, ScratchPolicy::None, partial_bytes)?);
+            let counters = allocate(allocator, ScratchPolicy::ZeroedBeforeAndAfter, counter_bytes)?;
+            let slots = [(Slot::Partials, partials), (Slot::Counters, Source::Zeroed(counters))];
+            views.extend(slots.map(|(slot, source)| (slot, View { source, ..views[0].1 })));
+        }
+
+        let (sizes, k) = command.extents(&config);
+        let mut arguments = vec![(Argument::K, k), (Argument::AllRows, command.all_rows)];
+        arguments.extend([0, 1, 2].map(|axis| (Argument::Extent(axis), sizes[axis])));
+        let lengths = command.concatenation.iter().flat_map(|it| &it.lengths);
+        for (piece, (&length, start)) in (0..).zip(lengths.zip(command.piece_starts(&config))) {
+            arguments.extend([
+                (Argument::PieceStart(piece), start),
+                (Argument::PieceLength(piece), length),
+            ]);
+        }
+        let parameters = command.problem.expression.parameters.iter().enumerate();
+        arguments
+            .extend(parameters.map(|(index, &bits)| (Argument::Parameter(index), bits.into())));
+        let grid = Grid::new(hardware, &config, &resources, command);
+        ends.insert(0, Self { spec: Spec::Gemm(spec.clone(), config), grid, arguments, views });
+        Ok(ends)
+    }
+}
+
+/// Scratch memory for what the waves leave of one piece's reduction. Its axes are `reduced` in the
+/// end, and `by_waves` at first. Those that remain vary fastest.
+fn partials(
+    command: &Command,
+    config: &Config,
+    piece: usize,
+    [reduced, by_waves]: [[bool; 2]; 2],
+    allocator: &mut Allocator,
+) -> Result<View, Error> {
+    let (mut sizes, mut held) = (command.sizes, command.hardware.target.wave_tile());
+    if let Some(pieces) = command.concatenation.as_ref().filter(|it| it.axis < 2) {
+        sizes[pieces.axis] = pieces.lengths[piece];
+    }
+    if !matches!(config.cluster, Cluster::Split(_)) {
+        held[1] = config.tile[1] / config.waves[1];
+    }
+    for axis in (0..2).filter(|&axis| by_waves[axis]) {
+        sizes[axis] = sizes[axis].div_ceil(held[axis].into());
+    }
+    let bytes = sizes.into_iter().fold(4, u64::saturating_mul);
+    if bytes > MOST_SCRATCH_BYTES / 4 {
+        return Err(Error::ReductionTooLarge(bytes));
+    }
+    let is_by_column = if reduced[0] == reduced[1] { command.is_transposed } else { reduced[1] };
+    let [down, across] = if is_by_column { [4, 4 * sizes[0]] } else { [4 * sizes[1], 4] };
+    Ok(View {
+        source: Source::Scratch(allocate(allocator, ScratchPolicy::None, bytes as i64)?),
+        element: DataType::F32,
+        sizes,
+        strides: [down, across, 4 * sizes[0] * sizes[1]],
+        misalignment: 0,
+    })
+}

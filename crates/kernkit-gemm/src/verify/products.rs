@@ -1,0 +1,113 @@
+//! Products in `f64`, with a bound on what rounding can change.
+
+use core_types::DataType;
+use kgraph::number;
+use ndarray::{Array1, Array2, Axis, linalg::general_mat_mul};
+use rayon::prelude::*;
+
+use super::{Operands, bounds::round};
+use crate::{Tensor, expression::Product};
+
+/// One element of a product.
+#[derive(Clone, Copy)]
+pub(super) struct Sum {
+    pub(super) value: f64,
+    /// How far rounding may move it.
+    pub(super) error: f64,
+    /// The size of sums of such terms, and so how far a fault moves it.
+    pub(super) typical: f64,
+}
+
+/// One product of one matrix, at these rows and columns.
+pub(super) fn product(
+    operands: &Operands,
+    index: usize,
+    rows: [&[u64]; 2],
+    matrix: u64,
+) -> Array2<Sum> {
+    const STRETCH: u64 = 512;
+    let (problem, inputs) = (operands.problem(), operands.inputs());
+    let Product { operands: pair, norm } = problem.expression.products[index];
+    let (k, element) = (problem.shape(pair[0])[1], problem.inputs[pair[0]].element);
+    let input = |position: usize, at| read(inputs[position], &problem.inputs[position], at);
+    // A norm reads all the bits of a type that a product would round.
+    let unrounded = |at| {
+        let element = if element == DataType::Tf32 { DataType::F32 } else { element };
+        read(inputs[pair[0]], &Tensor { element, ..problem.inputs[pair[0]] }, at)
+    };
+    let scale = |epsilon: u32, &row: &u64| {
+        let squares: f64 = (0..k).map(|step| unrounded([row, step, matrix]).powi(2)).sum();
+        (squares / k as f64 + f64::from(f32::from_bits(epsilon))).sqrt().recip()
+    };
+    let scales: Vec<_> =
+        norm.iter().flat_map(|norm| rows[0].iter().map(|row| scale(norm.epsilon, row))).collect();
+    let element_of = |side: usize, row: usize, step: u64| match (side, norm) {
+        (0, None) => input(pair[0], [rows[0][row], step, matrix]),
+        (0, Some(norm)) => {
+            let weight = norm.weight.map_or(1.0, |at| input(at, [0, step, matrix]));
+            round(element, unrounded([rows[0][row], step, matrix]) * scales[row] * weight)
+        }
+        _ => input(pair[1], [step, rows[1][row], matrix]),
+    };
+    let shape = rows.map(<[_]>::len);
+    let zeros = || (Array2::<f64>::zeros(shape), shape.map(Array1::<f64>::zeros));
+    let add_stretch = |(mut sums, mut squares): (Array2<f64>, [Array1<f64>; 2]), first: u64| {
+        let [left, right] = [0, 1].map(|side| {
+            let length = STRETCH.min(k - first) as usize;
+            let part = Array2::from_shape_fn((shape[side], length), |(row, step)| {
+                element_of(side, row, first + step as u64)
+            });
+            squares[side] += &part.map_axis(Axis(1), |row| row.dot(&row));
+            part
+        });
+        general_mat_mul(1.0, &left, &right.t(), 1.0, &mut sums);
+        (sums, squares)
+    };
+    // A fixed split keeps the sums' order, and so the reported error, the same on any number of cores.
+    let firsts: Vec<_> = (0..k).step_by(STRETCH as usize).collect();
+    let parts: Vec<_> = firsts
+        .par_chunks(firsts.len().div_ceil(8).max(1))
+        .map(|firsts| firsts.iter().copied().fold(zeros(), add_stretch))
+        .collect();
+    let (sums, [left, right]) =
+        parts.into_iter().fold(zeros(), |(sums, [left, right]), (more, squares)| {
+            (sums + more, [left + &squares[0], right + &squares[1]])
+        });
+
+    let relative =
+        sum_error(element, k as f64) + norm.map_or(0.0, |_| norm_error(element, k as f64));
+    Array2::from_shape_fn(shape, |(i, j)| {
+        let (value, typical) = (sums[[i, j]], (left[i] * right[j] / k.max(1) as f64).sqrt());
+        Sum { value, error: relative * (typical + value.abs()), typical }
+    })
+}
+
+/// The relative error that a sum of random terms may have.
+fn sum_error(element: DataType, k: f64) -> f64 {
+    // Each matrix instruction truncates its sums: to 24 bits, or to 14 within a k-block of 8-bit elements.
+    let truncations = k * f64::from(element.bytes()) / 32.0 * 2f64.powi(-23);
+    match element {
+        DataType::F32 => 2f64.powi(-20) + k.sqrt() * 2f64.powi(-24),
+        DataType::E4m3 | DataType::E5m2 => 2f64.powi(-9) + truncations,
+        _ => 2f64.powi(-19) + truncations,
+    }
+}
+
+/// And that of a normalised operand, a few of whose elements may have been rounded the other way.
+fn norm_error(element: DataType, k: f64) -> f64 {
+    let share = (16.0 / k.sqrt() + 0.03).min(2.0);
+    match element {
+        DataType::F32 => 2f64.powi(-19),
+        DataType::Bf16 => 2f64.powi(-7) * share,
+        _ => 2f64.powi(-10) * share,
+    }
+}
+
+pub(super) fn read(bytes: &[u8], tensor: &Tensor, at: [u64; 3]) -> f64 {
+    let bytes = &bytes[tensor.offset(at)..][..tensor.element.bytes() as usize];
+    number::decode(
+        tensor.element,
+        bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte)),
+    )
+    .into()
+}
