@@ -15,6 +15,7 @@
 //! The feature `cublaslt` adds `bench::compare`, and `safetensors` the module `tensors`.
 
 pub mod bench;
+pub mod call;
 mod command;
 mod config;
 mod emitted;
@@ -40,8 +41,9 @@ pub use emitted::Emitted;
 pub use error::Error;
 pub use executor::Executor;
 pub use expression::{
-    Axis, Expression, MAX_EPILOGUE_OPERANDS, MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_PRODUCTS,
-    MAX_RESULTS, Operand, Output, ParseError, Role,
+    Axis, Expression, Gradient, GradientSeed, GradientStep, MAX_EPILOGUE_OPERANDS,
+    MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_PRODUCTS, MAX_RESULTS, Operand, Output, ParseError,
+    ProductGradient, Role,
 };
 pub use gpu::{Gpu, Prepared};
 pub use hardware::Hardware;

@@ -20,6 +20,13 @@ const FUNCTIONS: [(&str, Function); 12] = [
 /// A literal power up to this is multiplied out.
 const MOST_FACTORS: f32 = 8.0;
 
+impl Function {
+    /// What stands before its parenthesis.
+    pub(super) fn name(self) -> &'static str {
+        FUNCTIONS.iter().find(|&&(_, known)| known == self).map_or("-", |&(name, _)| name)
+    }
+}
+
 /// What a call is.
 pub(super) enum Called {
     Value(NodeId),

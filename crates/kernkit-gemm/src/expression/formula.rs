@@ -83,7 +83,7 @@ impl Arithmetic {
 impl Node {
     pub(crate) const ZERO: Self = Self::Number(0);
 
-    fn operands(self) -> impl Iterator<Item = NodeId> {
+    pub(super) fn operands(self) -> impl Iterator<Item = NodeId> {
         let operands = match self {
             Self::Function(_, a) => [Some(a), None, None],
             Self::Arithmetic(_, a, b) => [Some(a), Some(b), None],

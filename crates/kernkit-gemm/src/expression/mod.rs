@@ -3,12 +3,14 @@
 mod axes;
 mod calls;
 mod formula;
+mod gradient;
 mod parse;
 
 use std::{fmt, str::FromStr};
 
 pub use axes::Axis;
 pub(crate) use formula::{Arithmetic, Formula, Function, Node, NodeId};
+pub use gradient::{Gradient, GradientSeed, GradientStep, ProductGradient};
 pub(crate) use parse::position_or_push;
 pub use parse::{MAX_EXPRESSION_BYTES, MAX_NESTING, ParseError};
 

@@ -1,6 +1,7 @@
 //! The compiler, on the simulator.
 
 mod arithmetic;
+mod calls;
 mod fusion;
 mod random;
 mod reading;

@@ -41,6 +41,24 @@ fn names_shapes_and_transposes_come_from_the_file() {
 }
 
 #[test]
+fn every_result_is_written_under_its_name() {
+    let expression = "x@x.T, h = x@layers.0.w.T, rows = sum_n(h), max(h)".parse().unwrap();
+    let simulator = Simulator::new(Selector::new(Hardware::H100));
+    let written = tensors::run(&simulator, &expression, &file(), None).unwrap();
+    let written = SafeTensors::deserialize(&written).unwrap();
+    for (name, shape, values) in [
+        ("d", &[2, 2][..], &[14., 32., 32., 77.][..]),
+        ("h", &[2, 2], &[-2., 4., -2., 10.]),
+        ("rows", &[2], &[2., 8.]),
+        ("d4", &[], &[10.]),
+    ] {
+        let tensor = written.tensor(name).unwrap();
+        let found: Vec<f32> = bytemuck::pod_collect_to_vec(tensor.data());
+        assert_eq!((tensor.shape(), &found[..]), (shape, values), "{name}");
+    }
+}
+
+#[test]
 fn misfits_name_the_tensor() {
     let messages = [
         "x@w",

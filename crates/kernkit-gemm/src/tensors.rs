@@ -1,0 +1,113 @@
+//! An expression over the tensors of a safetensors file.
+
+use core_types::DataType;
+use safetensors::{Dtype, SafeTensorError, SafeTensors, tensor::TensorView};
+
+use crate::{
+    Error, Executor, Expression,
+    call::{Array, Call, CallError, Options},
+    expression::position_or_push,
+    verify::zeroed,
+};
+
+const TYPES: [(Dtype, DataType); 5] = [
+    (Dtype::BF16, DataType::Bf16),
+    (Dtype::F16, DataType::F16),
+    (Dtype::F32, DataType::F32),
+    (Dtype::F8_E4M3, DataType::E4m3),
+    (Dtype::F8_E5M2, DataType::E5m2),
+];
+
+/// Why a file's tensors do not suit an expression.
+#[derive(Debug, thiserror::Error)]
+pub enum TensorError {
+    /// The file is malformed.
+    #[error("not a safetensors file: {0}")]
+    File(#[from] SafeTensorError),
+    /// The expression names a tensor that the file lacks.
+    #[error("there is no tensor `{name}`; the file has {known}")]
+    Missing {
+        /// The name.
+        name: String,
+        /// The first names that it has.
+        known: String,
+    },
+    /// A tensor's type is not one that kernels read.
+    #[error("`{0}` is {1}; it may be BF16, F16, F32, F8_E4M3 or F8_E5M2")]
+    Type(String, Dtype),
+    /// The tensors' shapes or types do not suit each other.
+    #[error(transparent)]
+    Call(#[from] CallError),
+    /// The problem cannot be run.
+    #[error(transparent)]
+    Run(#[from] Error),
+}
+
+/// The types that a file does not decide.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Types {
+    /// The result's. By default it is A's, but `Bf16` for 8 bits.
+    pub output: Option<DataType>,
+    /// `F32` A and B are rounded to `Tf32`, which is faster and keeps only three digits.
+    pub tf32: bool,
+}
+
+/// [`run_with`], for `F32` A and B multiplied in full.
+pub fn run(
+    executor: &dyn Executor,
+    expression: &Expression,
+    file: &[u8],
+    output: Option<DataType>,
+) -> Result<Vec<u8>, TensorError> {
+    run_with(executor, expression, file, Types { output, tf32: false })
+}
+
+/// Computes `expression` from the tensors in `file`, and returns a file with each result,
+/// row-major and under its name. An unnamed first result is `d`.
+///
+/// Axes before a tensor's last two are its batch, and broadcast as in NumPy.
+pub fn run_with(
+    executor: &dyn Executor,
+    expression: &Expression,
+    file: &[u8],
+    types: Types,
+) -> Result<Vec<u8>, TensorError> {
+    let (file, mut names) = (SafeTensors::deserialize(file)?, Vec::new());
+    for operand in expression.operands() {
+        position_or_push(&mut names, operand.name.as_str());
+    }
+    let views: Vec<_> = names.iter().map(|name| find(&file, name)).collect::<Result<_, _>>()?;
+    let arrays = names.iter().zip(&views).map(|(name, view)| array(name, view));
+    let arrays: Vec<_> = arrays.collect::<Result<_, _>>()?;
+    let options = Options { output: types.output, tf32: types.tf32, keep_vector_axes: true };
+    let call = Call::new(expression, &Vec::from_iter(names.into_iter().zip(&arrays)), options)?;
+
+    let results = call.results().iter().map(|result| zeroed(result.span()));
+    let mut results: Vec<_> = results.collect::<Result<_, _>>()?;
+    let mut slices: Vec<_> = results.iter_mut().map(Vec::as_mut_slice).collect();
+    call.run(executor, &Vec::from_iter(views.iter().map(TensorView::data)), &mut slices)?;
+
+    let mut named = Vec::new();
+    for ((output, array), bytes) in expression.results().iter().zip(call.results()).zip(&results) {
+        let dtype = TYPES.into_iter().find(|&(_, known)| known == array.element());
+        let shape = array.shape().iter().map(|&size| size as usize).collect();
+        let view = TensorView::new(dtype.map_or(Dtype::F32, |(dtype, _)| dtype), shape, bytes)?;
+        named.push((&output.name, view));
+    }
+    Ok(safetensors::serialize(named, None)?)
+}
+
+fn find<'f>(file: &SafeTensors<'f>, name: &str) -> Result<TensorView<'f>, TensorError> {
+    file.tensor(name).map_err(|_| {
+        let mut names = file.names();
+        names.sort_unstable();
+        names.truncate(12);
+        TensorError::Missing { name: name.into(), known: format!("`{}`", names.join("`, `")) }
+    })
+}
+
+fn array(name: &str, view: &TensorView<'_>) -> Result<Array, TensorError> {
+    let known = TYPES.into_iter().find(|&(dtype, _)| dtype == view.dtype());
+    let (_, element) = known.ok_or_else(|| TensorError::Type(name.into(), view.dtype()))?;
+    Ok(Array::dense(element, view.shape().iter().map(|&size| size as u64)))
+}

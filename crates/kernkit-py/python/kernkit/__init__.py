@@ -1,0 +1,115 @@
+"""Fused matrix products and attention for PyTorch and NumPy.
+
+CUDA tensors run on their device and its current stream. NumPy arrays run on the first GPU or, like
+CPU tensors, on a simulator that is meant for tests. Importing this imports neither framework.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from kernkit import _native
+
+if TYPE_CHECKING:
+    import numpy.typing
+    import torch
+
+    _Array = TypeVar("_Array", torch.Tensor, numpy.typing.NDArray[Any])
+
+__all__ = ["attention", "gemm", "warm"]
+__version__ = _native.VERSION
+
+
+def gemm(expr: str, /, *, out: Any = None, out_dtype: Any = None, **operands: Any) -> Any:
+    """Computes an expression of matrix products in float32, and rounds each result once.
+
+    For example, ``gemm("gelu(x@w.T + bias[n]) * scale", x=x, w=w, bias=bias, scale=0.5)``.
+
+    Args:
+        expr: What to compute. Commas separate several results.
+        out: Where to write the result, or a tuple with an array for each. It may be an operand.
+        out_dtype: The type of the results. By default it is that of `out`, or else the
+            products', but bfloat16 for 8-bit products and float32 for a reduction.
+        **operands: A tensor, an array or a number for each name in `expr`. They may have any
+            strides. Axes before the last two are a batch, and broadcast as in NumPy.
+
+    Returns:
+        The result, or a tuple of several. They are contiguous unless `out` is given.
+
+    Raises:
+        TypeError: An operand is missing, is not used or has an unsuitable type.
+        ValueError: `expr` is malformed, or an operand's shape or device does not suit it.
+        RuntimeError: The driver or the GPU failed.
+    """
+    if out is not None:
+        out = out if isinstance(out, (tuple, list)) else (out,)
+    results = _framework(operands.values()).gemm(expr, operands, out, out_dtype)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def attention(
+    q: _Array, k: _Array, v: _Array, *, causal: bool = False, scale: float | None = None
+) -> _Array:
+    """Computes ``softmax(scale * q @ k.T) @ v`` for each head, on a Hopper GPU. It has no gradient.
+
+    This is PyTorch's ``scaled_dot_product_attention`` with ``enable_gqa``.
+
+    Args:
+        q: The queries by batch, head, position and head size, which is 64 or 128. They are
+            bfloat16 or float16, with any strides.
+        k: The keys. Their heads divide those of `q`.
+        v: The values, in the shape of `k`.
+        causal: Whether query i sees only the keys up to i.
+        scale: By default, one over the square root of the head size.
+
+    Returns:
+        An array with the shape, type and order of strides of `q`.
+    """
+    result: _Array = _framework((q, k, v)).attention(q, k, v, causal, scale)
+    return result
+
+
+def warm(expr: str, m: Iterable[int], /, *, out_dtype: Any = None, **operands: Any) -> int:
+    """Compiles and loads, on all cores, every kernel that `gemm` needs for some numbers of rows.
+
+    For example, ``warm("x@w.T", range(1, 513), x=x, w=w)``.
+
+    Args:
+        expr: As in `gemm`.
+        m: The numbers of rows that later calls may have.
+        out_dtype: As in `gemm`.
+        **operands: Those of one such call, with any number of rows. No element is read.
+
+    Returns:
+        How many kernels those calls use on the GPU; 0 on the simulator.
+    """
+    kernels: int = _framework(operands.values()).warm(expr, list(m), operands, out_dtype)
+    return kernels
+
+
+def _framework(operands: Iterable[object]) -> Any:
+    """The module that serves these operands."""
+    loaded_torch = sys.modules.get("torch")
+    if loaded_torch is not None:
+        for operand in operands:
+            if isinstance(operand, loaded_torch.Tensor):
+                import kernkit._torch
+
+                return kernkit._torch
+    import kernkit._numpy
+
+    return kernkit._numpy
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_native.before_fork,
+        after_in_parent=_native.after_fork_in_parent,
+        after_in_child=_native.after_fork_in_child,
+    )
+
+if sys.modules.get("torch") is not None:
+    import kernkit.ops  # noqa: F401
