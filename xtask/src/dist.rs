@@ -1,9 +1,9 @@
 //! The release archive.
 
 use std::{
-    env::consts::{ARCH, OS},
+    env::consts::{ARCH, DLL_PREFIX, DLL_SUFFIX, OS},
     fs::File,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Result;
@@ -37,6 +37,7 @@ pub(crate) fn pack(workspace: &Workspace) -> Result<PathBuf> {
         let script = cmd!(sh, "{kernkit} completions {shell}").output()?.stdout;
         sh.write_file(folder.join("completions").join(file), script)?;
     }
+    add_c_library(workspace, folder)?;
 
     let path = sh.create_dir(workspace.target.join("dist"))?.join(name() + ".tar.gz");
     let mut archive = tar::Builder::new(GzEncoder::new(File::create(&path)?, Compression::best()));
@@ -44,4 +45,16 @@ pub(crate) fn pack(workspace: &Workspace) -> Result<PathBuf> {
     archive.append_dir_all(name(), folder)?;
     archive.into_inner()?.finish()?;
     Ok(path)
+}
+
+fn add_c_library(Workspace { sh, target }: &Workspace, folder: &Path) -> Result<()> {
+    // `-p` would choose other features than the binary has, and so build everything again.
+    cmd!(sh, "cargo build --release --locked --workspace --exclude kernkit-py --lib").run()?;
+    let library = target.join("release").join(format!("{DLL_PREFIX}kernkit_c{DLL_SUFFIX}"));
+    sh.copy_file(library, sh.create_dir(folder.join("lib"))?)?;
+    for file in ["include/kernkit.h", "examples/linear.c"] {
+        let contents = sh.read_file(Path::new("crates/kernkit-c").join(file))?;
+        sh.write_file(folder.join(file), contents)?;
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Gets kernkit in each way that a user does, and uses it outside the checkout.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{
@@ -21,6 +21,11 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
         let _moved = sh.push_dir(dist::name());
         let kernkit = sh.current_dir().join(binary_name());
         cmd!(sh, "{kernkit} gemm run samples/llama3-8b.csv").run()?;
+        let libraries = "-Wl,-rpath,$ORIGIN/lib";
+        cmd!(sh, "cc examples/linear.c -Iinclude -Llib -lkernkit_c {libraries} -o linear").run()?;
+        let (program, expected) = (sh.current_dir().join("linear"), "321.5 0");
+        let printed = cmd!(sh, "{program}").env_remove("LD_LIBRARY_PATH").read()?;
+        ensure!(printed == expected, "the C example printed {printed}, not {expected}");
     }
 
     cmd!(sh, "cargo install --locked --root . --git {url} kernkit").run()?;

@@ -45,7 +45,7 @@ enum Task {
     Examples,
     /// Build each of the five libraries alone, without and with its default features, and the GEMM with each of its own
     Features,
-    /// Pack the binary, licence, shell completions and samples into target/dist
+    /// Pack the binary, C library, licence, shell completions and samples into target/dist
     Dist,
     /// Use the archive, and the last commit by its git URL, outside the checkout
     Installs,

@@ -1,0 +1,103 @@
+//! Problems as C describes them.
+
+use std::ffi::c_char;
+
+use kernkit_gemm::{
+    Expression,
+    call::{Array, Call, Options},
+};
+
+use crate::{
+    KernkitArray, array,
+    error::{Error, require},
+    pointer,
+};
+
+/// A flag of a problem: `KERNKIT_F32` factors are rounded to tf32, which is faster.
+pub const KERNKIT_TF32: u32 = 1;
+
+/// What to compute. Fields that are 0 or null have their defaults.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct KernkitProblem {
+    /// Such as `gelu(x@w.T + bias[n])`.
+    pub expression: *const c_char,
+    /// One for each name in the expression, in any order.
+    pub operands: *const KernkitArray,
+    /// How many operands there are.
+    pub operand_count: usize,
+    /// One for each result, in the expression's order; their names are not read. By default the
+    /// results are row-major.
+    pub results: *const KernkitArray,
+    /// How many of those are given.
+    pub result_count: usize,
+    /// The results' type. By default a matrix has the factors', or `KERNKIT_BF16` for 8 bits.
+    pub result_element: u32,
+    /// 0 or `KERNKIT_TF32`.
+    pub flags: u32,
+}
+
+/// What a plan keeps of an operand or a result.
+pub(crate) struct Tensor {
+    pub(crate) name: String,
+    pub(crate) bytes: u64,
+    pub(crate) misalignment: u8,
+}
+
+impl KernkitProblem {
+    /// The call, with its operands and then its results.
+    ///
+    /// # Safety
+    /// Each pointer in it, and in its arrays, is null or valid.
+    pub(crate) unsafe fn read(&self) -> Result<(Call, Vec<Tensor>), Error> {
+        let Self { flags, result_element, .. } = *self;
+        require!(flags & !KERNKIT_TF32 == 0, "the problem's flags {flags:#x} are unknown");
+        let output =
+            (result_element != 0).then(|| array::element(result_element, "`result_element`"));
+        let (output, tf32) = (output.transpose()?, flags & KERNKIT_TF32 != 0);
+
+        let (mut arrays, mut tensors) = (Vec::new(), Vec::new());
+        let mut add = |name: &str, (array, misalignment): (Array, u8)| {
+            tensors.push(Tensor { name: name.into(), bytes: array.span(), misalignment });
+            arrays.push(array);
+        };
+        // SAFETY: the caller vouches for the pointers.
+        let (expression, operands, results) = unsafe {
+            (
+                pointer::text(self.expression, "`expression`")?.parse::<Expression>()?,
+                pointer::list(self.operands, self.operand_count, "`operands`")?,
+                pointer::list(self.results, self.result_count, "`results`")?,
+            )
+        };
+        let outputs = expression.results();
+        let (expected, given) = (outputs.len(), results.len());
+        require!(
+            given == expected || (given == 0 && self.results.is_null()),
+            "the expression has {expected} results, but `result_count` is {given}"
+        );
+        // SAFETY: as above.
+        unsafe {
+            for (at, operand) in operands.iter().enumerate() {
+                let name = pointer::text(operand.name, format_args!("the name of operand {at}"))?;
+                add(name, operand.read(name)?);
+            }
+            for (result, output) in results.iter().zip(outputs) {
+                add(&output.name, result.read(&output.name)?);
+            }
+        }
+
+        let (inputs, out) = arrays.split_at(operands.len());
+        let named: Vec<_> = tensors.iter().map(|it| it.name.as_str()).zip(inputs).collect();
+        let out = (given > 0).then(|| out.iter().collect::<Vec<_>>());
+        let options = Options { output, tf32, ..Options::default() };
+        let call = Call::with_results(&expression, &named, out.as_deref(), options)?;
+        for (output, array) in outputs.iter().zip(call.results()).skip(given) {
+            tensors.push(Tensor {
+                name: output.name.clone(),
+                bytes: array.span(),
+                misalignment: 0,
+            });
+        }
+        Ok((call, tensors))
+    }
+}
