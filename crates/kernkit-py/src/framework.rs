@@ -25,8 +25,16 @@ const TYPES: [(&str, DataType); 5] = [
 pub(crate) struct Framework(Kind);
 
 enum Kind {
-    Torch { dtypes: Vec<Py<PyAny>>, byte: Py<PyAny>, current_stream: Py<PyAny> },
+    Torch { dtypes: Vec<Py<PyAny>>, byte: Py<PyAny>, cuda: Option<TorchCuda> },
     Numpy(Py<PyModule>),
+}
+
+/// The functions that Inductor's code calls too.
+struct TorchCuda {
+    current_stream: Py<PyAny>,
+    current_device: Py<PyAny>,
+    /// Allocates on the current device, in half the time of `torch.empty`.
+    empty_strided: Py<PyAny>,
 }
 
 /// Where an array's memory is.
@@ -49,12 +57,21 @@ pub(crate) struct Held<'py> {
 
 #[pymethods]
 impl Framework {
-    /// `current_stream` gives the raw stream of a device's index.
+    /// `current_stream` gives the raw stream of a device's index. A PyTorch without CUDA has none.
     #[staticmethod]
-    fn torch(torch: &Bound<'_, PyModule>, current_stream: Py<PyAny>) -> PyResult<Self> {
+    fn torch(torch: &Bound<'_, PyModule>, current_stream: Option<Py<PyAny>>) -> PyResult<Self> {
         let dtype = |name| torch.getattr(name).map(Bound::unbind);
         let dtypes = TYPES.into_iter().map(|(name, _)| dtype(name)).collect::<PyResult<_>>()?;
-        Ok(Self(Kind::Torch { dtypes, byte: dtype("uint8")?, current_stream }))
+        let native = torch.getattr("_C")?;
+        let cuda = current_stream.map(|current_stream| {
+            let guards = native.getattr("_dynamo")?.getattr("guards")?;
+            PyResult::Ok(TorchCuda {
+                current_stream,
+                current_device: native.getattr("_cuda_getDevice")?.unbind(),
+                empty_strided: guards.getattr("_empty_strided_cuda")?.unbind(),
+            })
+        });
+        Ok(Self(Kind::Torch { dtypes, byte: dtype("uint8")?, cuda: cuda.transpose()? }))
     }
 
     #[staticmethod]
@@ -118,15 +135,10 @@ impl Framework {
     }
 
     /// A row-major array from the framework's allocator, in the place of `like`.
-    pub(crate) fn empty<'py>(&self, like: &Held<'py>, dense: &Array) -> PyResult<Held<'py>> {
+    pub(crate) fn empty<'py>(&self, like: &Held<'py>, dense: Array) -> PyResult<Held<'py>> {
         let dtype = self.dtype(like.object.py(), dense.element())?;
-        let object = self.allocate(like, dense.shape(), dtype)?;
-        Ok(Held {
-            address: self.address(&object)?,
-            object,
-            array: dense.clone(),
-            place: like.place,
-        })
+        let object = self.allocate(like, dense.shape(), dense.strides(), dtype)?;
+        Ok(Held { address: self.address(&object)?, object, array: dense, place: like.place })
     }
 
     /// Gives `launch` a workspace and the current stream of a CUDA tensor's device.
@@ -136,7 +148,7 @@ impl Framework {
         workspace_bytes: u64,
         launch: impl FnOnce(u64, Stream<'_>) -> T,
     ) -> PyResult<T> {
-        let (Kind::Torch { byte, current_stream, .. }, Place::Cuda(ordinal)) =
+        let (Kind::Torch { byte, cuda: Some(cuda), .. }, Place::Cuda(ordinal)) =
             (&self.0, like.place)
         else {
             return Err(PyTypeError::new_err("only a CUDA tensor has a stream"));
@@ -144,10 +156,10 @@ impl Framework {
         let py = like.object.py();
         // The allocator gives it again only to later work on this stream.
         let workspace = (workspace_bytes > 0)
-            .then(|| self.allocate(like, &[workspace_bytes], byte.bind(py).clone()))
+            .then(|| self.allocate(like, &[workspace_bytes], &[1], byte.bind(py).clone()))
             .transpose()?;
         let address = workspace.as_ref().map_or(Ok(0), |workspace| self.address(workspace))?;
-        let stream = current_stream.bind(py).call1((ordinal,))?.extract()?;
+        let stream = cuda.current_stream.bind(py).call1((ordinal,))?.extract()?;
         // SAFETY: PyTorch uses each device's primary context, and never destroys its streams.
         Ok(launch(address, unsafe { Stream::from_raw(ptr::with_exposed_provenance_mut(stream)) }))
     }
@@ -156,11 +168,18 @@ impl Framework {
         &self,
         like: &Held<'py>,
         shape: &[u64],
+        strides: &[u64],
         dtype: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = dtype.py();
         let shape = PyTuple::new(py, shape)?;
         match &self.0 {
+            Kind::Torch { cuda: Some(cuda), .. }
+                if let Place::Cuda(ordinal) = like.place
+                    && cuda.current_device.bind(py).call0()?.extract::<u16>()? == ordinal =>
+            {
+                cuda.empty_strided.bind(py).call1((shape, PyTuple::new(py, strides)?, dtype))
+            }
             Kind::Torch { .. } => {
                 let options = [(intern!(py, "dtype"), dtype)].into_py_dict(py)?;
                 like.object.call_method(intern!(py, "new_empty"), (shape,), Some(&options))

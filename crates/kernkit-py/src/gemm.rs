@@ -49,7 +49,7 @@ pub(crate) fn gemm<'py>(
     let operands = request.add_operands(framework, operands)?;
     let fresh = |ready: &Ready| -> PyResult<Vec<_>> {
         let dense = |like: &Array| Array::dense(like.element(), like.shape().iter().copied());
-        ready.call.results().iter().map(|it| framework.empty(&operands[0], &dense(it))).collect()
+        ready.call.results().iter().map(|it| framework.empty(&operands[0], dense(it))).collect()
     };
     let Some(out) = out else {
         let ready = Ready::of(py, &request)?;

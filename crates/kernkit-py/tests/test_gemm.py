@@ -200,3 +200,5 @@ def test_warming_checks_its_example() -> None:
     assert kernkit.warm("x@w.T", range(1, 9), x=x, w=w) == 0
     with pytest.raises(ValueError, match="`x` has no axis for m"):
         kernkit.warm("x@w.T", range(1, 9), x=x[0], w=w)
+    with pytest.raises(ValueError, match="`m` has more than the limit"):
+        kernkit.warm("x@w.T", range(1, 10**12), x=x, w=w)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernkit import _native
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 __all__ = ["attention", "gemm", "warm"]
 __version__ = _native.VERSION
+
+_MOST_WARMED = 1 << 18
 
 
 def gemm(expr: str, /, *, out: Any = None, out_dtype: Any = None, **operands: Any) -> Any:
@@ -79,14 +82,17 @@ def warm(expr: str, m: Iterable[int], /, *, out_dtype: Any = None, **operands: A
 
     Args:
         expr: As in `gemm`.
-        m: The numbers of rows that later calls may have.
+        m: The numbers of rows that later calls may have: at most 262,144 of them.
         out_dtype: As in `gemm`.
         **operands: Those of one such call, with any number of rows. No element is read.
 
     Returns:
         How many kernels those calls use on the GPU; 0 on the simulator.
     """
-    kernels: int = _framework(operands.values()).warm(expr, list(m), operands, out_dtype)
+    rows = list(islice(m, _MOST_WARMED + 1))
+    if len(rows) > _MOST_WARMED:
+        raise ValueError(f"`m` has more than the limit of {_MOST_WARMED} values")
+    kernels: int = _framework(operands.values()).warm(expr, rows, operands, out_dtype)
     return kernels
 
 

@@ -26,7 +26,7 @@ def gemm(
                 return _native.gemm(FRAMEWORK, expr, operands, None, out_dtype, _is_tf32())
         elif _are_plain(operands.values()) and _are_plain(out, numbers=()):
             _native.gemm(FRAMEWORK, expr, operands, out, out_dtype, _is_tf32())
-            torch.autograd.graph.increment_version(out)
+            _C._increment_version(out)
             return out
     tensors, numbers = _split(operands)
     if out is not None:
