@@ -1,4 +1,4 @@
-//! The host's work: selection, and lowering with all checks and the printing of PTX.
+//! The host's work: lowering with all checks, and the printing of PTX.
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use kernkit_gemm::{DataType, Hardware, Kernel, Problem, Selector, Target};
@@ -18,9 +18,6 @@ fn compile(criterion: &mut Criterion) {
                 .expression(expression.parse().unwrap())
                 .build()
                 .unwrap();
-            group.bench_function(format!("select/{name}"), |bencher| {
-                bencher.iter(|| selector.plan(&problem, &[]).unwrap())
-            });
             let step = selector.plan(&problem, &[]).unwrap().steps.remove(0);
             group.bench_function(format!("checked_ptx/{name}"), |bencher| {
                 bencher.iter(|| Kernel::new(&step).unwrap().ptx().unwrap())

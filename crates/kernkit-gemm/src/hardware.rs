@@ -3,7 +3,7 @@ use kgraph::{Feature, Target};
 use crate::{DataType, Problem};
 
 /// The GPU that kernels are chosen for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Hardware {
     /// Its instructions and shared memory.
     pub target: Target,

@@ -46,7 +46,9 @@ impl<K: Clone + Eq + Hash, V> Memo<K, V> {
         make: impl FnOnce() -> Result<V, Error>,
     ) -> Result<Arc<V>, Error> {
         let entries = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let pending = Arc::clone(entries().entry(key.clone()).or_default());
+        let known = entries().get(key).cloned();
+        let pending =
+            known.unwrap_or_else(|| Arc::clone(entries().entry(key.clone()).or_default()));
         pending
             .get_or_init(|| make().map(Arc::new))
             .clone()

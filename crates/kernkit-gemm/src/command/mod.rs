@@ -2,11 +2,13 @@
 //! along columns.
 
 mod packing;
+mod rounded;
 mod split;
 mod view;
 
 use std::{cell::OnceCell, rc::Rc};
 
+pub(crate) use rounded::CommandKey;
 use scratch::Allocator;
 pub(crate) use split::{Norm, Split};
 pub(crate) use view::{MOST_SCRATCH_BYTES, Major, Source, VECTOR_BYTES, View, allocate};
@@ -62,7 +64,7 @@ pub(crate) struct Command {
 
 /// Products that a kernel takes as one, though their operands are separate tensors: side by side,
 /// each with its own outputs, or one after the other along k, into one sum.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Concatenation {
     /// Rows, columns or [`K_AXIS`].
     pub(crate) axis: usize,
@@ -165,9 +167,14 @@ impl Command {
         self.spec.get_or_init(|| GemmSpec::new(self))
     }
 
+    /// Whether it is swapped, and whether it is interleaved.
+    pub(crate) fn orientation(&self) -> [bool; 2] {
+        [self.is_swapped, self.is_interleaved]
+    }
+
     /// Whether it is swapped and interleaved as a configuration says.
     pub(crate) fn is_oriented_for(&self, config: &Config) -> bool {
-        (self.is_swapped, self.is_interleaved) == (config.swap, config.interleave)
+        self.orientation() == [config.swap, config.interleave]
     }
 
     /// One matrix's work as a batch of [`CLASSES`], each of every eighth row. A's view

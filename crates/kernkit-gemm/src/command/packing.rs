@@ -33,7 +33,7 @@ impl Command {
 
     /// Reads a misaligned A where it lies, if [`interleaved`](Self::interleaved) suits it.
     /// B must then be free to start at any k, so it is MN-major.
-    pub(crate) fn interleaved_and_packed(&self) -> Option<Self> {
+    pub(crate) fn interleaved_and_packed(self) -> Option<Self> {
         let [left] = self.operands[0][..] else { return None };
         let is_unaligned_along_k =
             left.major().is_none() && left.element_bytes() == 2 && left.is_contiguous(1);
@@ -52,7 +52,7 @@ impl Command {
         let copy_as = |side, operand: &View| {
             (side == 1 && operand.major() != Some(Major::Mn)).then_some(Major::Mn)
         };
-        self.clone().interleaved().copying(copy_as).ok()
+        self.interleaved().copying(copy_as).ok()
     }
 
     /// `copy_as` says, by side, how an operand's copy is contiguous if it needs one.

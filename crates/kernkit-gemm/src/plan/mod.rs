@@ -41,7 +41,7 @@ impl Plan {
     pub(crate) fn new(
         target: Target,
         split: &Split,
-        chosen: &[(&Command, Config)],
+        chosen: &[(Command, Config)],
     ) -> Result<Self, Error> {
         let mut plan = Self::default();
         plan.steps.extend(split.norms.iter().map(|norm| Step::norm(target, norm)));
@@ -54,7 +54,7 @@ impl Plan {
                 to,
             ));
         }
-        for &(command, config) in chosen {
+        for &(ref command, config) in chosen {
             // Each launch waits for the one before, so they can use the same memory.
             let mut allocator = command.allocator.clone();
             plan.steps.extend(Step::pack(command));

@@ -1,8 +1,6 @@
-//! The configurations that selection weighs, as a predicate library.
+//! The configurations that selection weighs, each behind its needs.
 
 use std::{collections::BTreeMap, sync::LazyLock};
-
-use predicate_lib::Library;
 
 use super::{
     commands::command_for,
@@ -36,8 +34,8 @@ const FMA_SHAPES: [Shape; 9] = [
     ([256, 16], [8, 1]),
 ];
 
-pub(super) fn of(command: &Command) -> &'static Library<Solution> {
-    type Lazy = LazyLock<Library<Solution>>;
+pub(super) fn of(command: &Command) -> &'static [Solution] {
+    type Lazy = LazyLock<Vec<Solution>>;
     static ASYNCHRONOUS: Lazy = Lazy::new(|| {
         library(true, interleaving([wide(), narrow(&[(1, 2), (2, 1), (2, 2), (1, 4)])].concat()))
     });
@@ -56,7 +54,7 @@ pub(super) fn of(command: &Command) -> &'static Library<Solution> {
 /// Each need that fails first for some configurations, with their number.
 pub(super) fn ruled_out(commands: &[Command]) -> Vec<(String, usize)> {
     let mut counts = BTreeMap::new();
-    if let Some(Library::List(solutions)) = commands.first().map(of) {
+    if let Some(solutions) = commands.first().map(of) {
         for need in solutions.iter().filter_map(|solution| {
             predicate_lib::Solution::ruled_out_by(solution, command_for(commands, &solution.value)?)
         }) {
@@ -66,7 +64,7 @@ pub(super) fn ruled_out(commands: &[Command]) -> Vec<(String, usize)> {
     counts.into_iter().collect()
 }
 
-fn library(is_asynchronous: bool, mut configs: Vec<Config>) -> Library<Solution> {
+fn library(is_asynchronous: bool, mut configs: Vec<Config>) -> Vec<Solution> {
     configs.sort_unstable();
     configs.dedup();
     configs.into_iter().filter(|config| config.is_well_formed(is_asynchronous)).map(guard).collect()

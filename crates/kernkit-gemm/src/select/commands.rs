@@ -34,22 +34,35 @@ impl Selector {
 
     /// A launch's command for each way to swap and interleave that it allows, the plain one first.
     pub(super) fn orientations(&self, command: &Command) -> Result<Vec<Command>, Error> {
-        let target = self.hardware.target;
+        let ways = [(false, false), (false, true), (true, false), (true, true)].into_iter();
+        ways.filter_map(|(swap, interleave)| {
+            self.orientation(command, swap, interleave).transpose()
+        })
+        .collect()
+    }
+
+    /// One of those, with its copies. Only an interleaved one can be missing.
+    pub(super) fn orientation(
+        &self,
+        command: &Command,
+        swap: bool,
+        interleave: bool,
+    ) -> Result<Option<Command>, Error> {
+        let turned = || if swap { command.clone().swapped() } else { command.clone() };
+        if interleave {
+            // Where a row's sum starts in its instructions depends on the row's alignment.
+            return Ok(turned().interleaved_and_packed().filter(|_| !self.batch_invariant));
+        }
         // The two ways to multiply `f32` round differently, so invariance keeps to one.
-        let is_split = target.has(Feature::AsyncMatrix)
+        let is_split = self.hardware.target.has(Feature::AsyncMatrix)
             && command.operands[0].first().is_some_and(|view| view.element == DataType::F32)
             && command.operands.iter().flatten().count() <= MOST_SPLIT_OPERANDS
             && (self.batch_invariant || cost::splitting_pays(&self.hardware, command));
-        let commands = [command.clone(), command.clone().swapped()];
-        // Where a row's sum starts in its instructions depends on the row's alignment.
-        let [interleaved, both] = commands
-            .each_ref()
-            .map(|command| command.interleaved_and_packed().filter(|_| !self.batch_invariant));
-        let [plain, swapped] = match is_split.then(|| commands.clone().map(Command::split)) {
-            Some(split) if self.batch_invariant || split.iter().all(Result::is_ok) => split,
-            _ => commands.map(Command::packed),
-        };
-        Ok([Some(plain?), interleaved, Some(swapped?), both].into_iter().flatten().collect())
+        match is_split.then(|| turned().split()) {
+            Some(split) if self.batch_invariant || split.is_ok() => split,
+            _ => turned().packed(),
+        }
+        .map(Some)
     }
 }
 

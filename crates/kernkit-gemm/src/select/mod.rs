@@ -3,6 +3,7 @@
 mod catalog;
 mod commands;
 mod cost;
+mod fastest;
 mod needs;
 mod rates;
 mod tuned;
@@ -11,7 +12,6 @@ pub use cost::Estimate;
 use predicate_lib::Solution;
 pub use tuned::{LibraryError, TunedLibrary};
 
-use self::commands::command_for;
 use crate::{Config, Error, Hardware, Plan, Problem, command::Command};
 
 /// Chooses among the legal configurations: the tuned one if a library has it, else the one that the
@@ -49,7 +49,8 @@ pub struct Candidate {
 pub struct Explanation {
     /// The library's choice, which wins if there is one.
     pub tuned: Option<Config>,
-    /// The legal configurations, fastest first.
+    /// The legal configurations: the model's choice, which holds for an interval of m, and then the
+    /// others, fastest first.
     pub ranked: Vec<Candidate>,
     /// Each need that the problem fails, with how many configurations it rules out.
     pub ruled_out: Vec<(String, usize)>,
@@ -64,7 +65,10 @@ impl Selector {
     /// The plan for a problem. `misalignments` are the addresses modulo 16 of its inputs and
     /// then its results; those left out are 0.
     pub fn plan(&self, problem: &Problem, misalignments: &[u8]) -> Result<Plan, Error> {
-        self.plan_by(problem, misalignments, |commands| self.library.choice(commands))
+        self.plan_by(problem, misalignments, |command| match self.library.has_size(problem) {
+            true => Ok(self.library.choice(&self.orientations(command)?)),
+            false => Ok(None),
+        })
     }
 
     /// The plan that uses `config` for its [main launch](Plan::config), if that suits the problem.
@@ -74,7 +78,7 @@ impl Selector {
         misalignments: &[u8],
         config: Config,
     ) -> Result<Plan, Error> {
-        self.plan_by(problem, misalignments, |_| Some(config))
+        self.plan_by(problem, misalignments, |_| Ok(Some(config)))
     }
 
     /// `main` may choose for the last launch of products.
@@ -82,37 +86,38 @@ impl Selector {
         &self,
         problem: &Problem,
         misalignments: &[u8],
-        main: impl Fn(&[Command]) -> Option<Config>,
+        main: impl Fn(&Command) -> Result<Option<Config>, Error>,
     ) -> Result<Plan, Error> {
-        let (split, target) = (self.split(problem, misalignments)?, self.hardware.target);
-        let launches: Vec<_> =
-            split.commands.iter().map(|it| self.orientations(it)).collect::<Result<_, _>>()?;
-        let mut chosen = Vec::new();
-        for commands in &launches {
-            let fastest = || {
-                let candidates = commands.iter().flat_map(cost::candidates);
-                candidates.min_by(Candidate::by_time).map(|candidate| candidate.config)
-            };
-            let given = (chosen.len() + 1 == launches.len()).then(|| main(commands)).flatten();
-            let (command, config) = given
-                .or_else(fastest)
-                .and_then(|config| Some((command_for(commands, &config)?, config)))
-                .ok_or(Error::NoKernel(target.name))?;
-            if let Some(need) = given.and_then(|it| needs::guard(it).ruled_out_by(command).copied())
-            {
-                return Err(Error::Illegal { config, need: need.to_string() });
+        let split = self.split(problem, misalignments)?;
+        let choose = |(at, command)| match at + 1 == split.commands.len() {
+            true => {
+                main(command)?.map_or_else(|| self.fastest(command), |it| self.given(command, it))
             }
-            chosen.push((command, config));
+            false => self.fastest(command),
+        };
+        let chosen: Vec<_> =
+            split.commands.iter().enumerate().map(choose).collect::<Result<_, _>>()?;
+        Ok(Plan::new(self.hardware.target, &split, &chosen)?.made_for(problem, misalignments))
+    }
+
+    /// The command as this configuration takes it, if it suits.
+    fn given(&self, command: &Command, config: Config) -> Result<(Command, Config), Error> {
+        let oriented = self.orientation(command, config.swap, config.interleave)?;
+        let command = oriented.unwrap_or_else(|| command.clone());
+        match needs::guard(config).ruled_out_by(&command) {
+            Some(need) => Err(Error::Illegal { config, need: need.to_string() }),
+            None => Ok((command, config)),
         }
-        Ok(Plan::new(target, &split, &chosen)?.made_for(problem, misalignments))
     }
 
     /// All that [`plan`](Self::plan) weighs for the main launch.
     pub fn explain(&self, problem: &Problem, misalignments: &[u8]) -> Result<Explanation, Error> {
         let main = self.split(problem, misalignments)?.commands.pop();
-        let commands = main.map_or(Ok(Vec::new()), |it| self.orientations(&it))?;
-        let mut ranked: Vec<_> = commands.iter().flat_map(cost::candidates).collect();
-        ranked.sort_by(Candidate::by_time);
+        let Some(main) = main else { return Ok(Explanation::default()) };
+        let (commands, chosen) = (self.orientations(&main)?, self.fastest(&main).ok());
+        let is_other = |it: &Candidate| chosen.as_ref().is_none_or(|chosen| chosen.1 != it.config);
+        let mut ranked: Vec<_> = commands.iter().flat_map(fastest::candidates).collect();
+        ranked.sort_by(|a, b| is_other(a).cmp(&is_other(b)).then(a.by_time(b)));
         Ok(Explanation {
             tuned: self.library.choice(&commands),
             ranked,

@@ -7,7 +7,7 @@ use predicate_lib::{Guarded, Predicate, Property};
 use crate::{
     Cluster, Config, Store,
     command::{Command, Major, VECTOR_BYTES, View},
-    lower::Resources,
+    lower::{K_BLOCK_BYTES, Resources},
 };
 
 /// The most tiles, and the most streamed steps, that a kernel's 32-bit indices count.
@@ -30,6 +30,7 @@ enum Kind {
     AlignedResult,
     KMajorColumns,
     Resources,
+    Countable,
 }
 
 /// What a tuned library is keyed on.
@@ -40,6 +41,14 @@ pub(super) enum Key {
 }
 
 pub(super) fn guard(config: Config) -> Solution {
+    Guarded::new(config, needs(config))
+}
+
+pub(super) fn all_hold(config: Config, command: &Command) -> bool {
+    needs(config).all(|need| need.holds(command))
+}
+
+fn needs(config: Config) -> impl Iterator<Item = Need> {
     let kinds = [
         (Kind::Orientation, true),
         (Kind::WellFormed, true),
@@ -49,11 +58,17 @@ pub(super) fn guard(config: Config) -> Solution {
         (Kind::AlignedResult, matches!(config.store, Store::Bulk(_))),
         (Kind::KMajorColumns, !config.takes_contiguous_columns()),
         (Kind::Resources, true),
+        (Kind::Countable, true),
     ];
-    Guarded::new(
-        config,
-        kinds.into_iter().filter(|&(_, applies)| applies).map(|(kind, _)| Need(kind, config)),
-    )
+    kinds.into_iter().filter(|&(_, applies)| applies).map(move |(kind, _)| Need(kind, config))
+}
+
+impl Need {
+    /// Whether it reads only a command's orientation and specification, and so no size.
+    pub(super) fn is_of_kernel(self) -> bool {
+        use Kind::*;
+        matches!(self.0, Orientation | WellFormed | ContiguousResult | KMajorColumns | Resources)
+    }
 }
 
 impl Predicate for Need {
@@ -79,12 +94,18 @@ impl Predicate for Need {
             }
             Kind::KMajorColumns => spec.operands[1].iter().all(|&(_, major)| major == Major::K),
             Kind::Resources => {
-                let (resources, (sizes, k)) =
-                    (Resources::new(spec, config), command.extents(config));
-                let streamed = u64::from(command.hardware.multiprocessors) * 2 * resources.steps(k);
-                let is_countable = config.tiles(sizes) <= MOST_INDICES
-                    && (!config.stream || streamed <= MOST_INDICES);
-                resources.fits_registers && resources.fits_shared() && is_countable
+                let resources = Resources::new(spec, config);
+                resources.fits_registers && resources.fits_shared()
+            }
+            Kind::Countable => {
+                let (sizes, k) = command.extents(config);
+                let streamed = || {
+                    let step = u64::from(config.k_blocks * K_BLOCK_BYTES / spec.element().bytes());
+                    // An interleaved tile may take one step more.
+                    u64::from(command.hardware.multiprocessors) * 2 * (k.div_ceil(step) + 1)
+                };
+                config.tiles(sizes) <= MOST_INDICES
+                    && (!config.stream || streamed() <= MOST_INDICES)
             }
         }
     }
@@ -116,7 +137,7 @@ impl fmt::Display for Need {
                 "a result of 16 or 32 bits whose rows or columns start and end at multiples of 16 bytes"
             }
             Kind::KMajorColumns => "operands along the tile's columns that are contiguous in k",
-            Kind::Resources => "more registers, shared memory or tile indices than there are",
+            Kind::Resources | Kind::Countable => "more registers, shared memory or tile indices than there are",
         })
     }
 }

@@ -1,6 +1,10 @@
 //! Measured choices for exact sizes, and their file.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use predicate_lib::{Distance, Entry, Library, Map, Table};
 use serde::{Deserialize, Serialize};
@@ -16,7 +20,10 @@ const VERSION: u32 = 1;
 /// It prints as, and parses from, its JSON file. A choice that does not suit a call's alignment is
 /// passed over.
 #[derive(Clone, Debug, PartialEq)]
-pub struct TunedLibrary(Library<Solution>);
+pub struct TunedLibrary {
+    library: Library<Solution>,
+    sizes: BTreeSet<[u64; 4]>,
+}
 
 /// Why a text is no tuned library.
 #[derive(Debug, thiserror::Error)]
@@ -60,15 +67,25 @@ impl TunedLibrary {
 
     /// All the libraries' choices, whatever their order. Where two differ, the faster one is tried first.
     pub fn merge(libraries: impl IntoIterator<Item = Self>) -> Self {
-        let libraries = libraries.into_iter().chain([Self::default()]).map(|library| library.0);
-        Self(Library::merge_all(libraries).expect("tuned libraries all have one shape"))
+        let libraries = libraries.into_iter().chain([Self::default()]).map(|it| it.library);
+        Self::new(Library::merge_all(libraries).expect("tuned libraries all have one shape"))
+    }
+
+    /// Whether any choice is for these sizes. That is much quicker to see than a problem's class.
+    pub(super) fn has_size(&self, problem: &Problem) -> bool {
+        self.sizes.contains(&problem.size_and_batch())
     }
 
     /// The fastest choice that suits one of a problem's commands.
     pub(super) fn choice(&self, commands: &[Command]) -> Option<Config> {
         let entries =
-            commands.iter().filter_map(|command| Some(self.0.best_match(command)?.tuned?.1));
+            commands.iter().filter_map(|command| Some(self.library.best_match(command)?.tuned?.1));
         entries.min_by(|a, b| b.speed.total_cmp(&a.speed)).map(|entry| entry.solution.value)
+    }
+
+    fn new(library: Library<Solution>) -> Self {
+        let tuned = Self { library, sizes: BTreeSet::new() };
+        Self { sizes: tuned.choices().iter().map(|choice| choice.size).collect(), ..tuned }
     }
 
     fn from_choices(choices: impl IntoIterator<Item = Choice>) -> Self {
@@ -84,11 +101,11 @@ impl TunedLibrary {
             .into_iter()
             .map(|(class, entries)| (class, Library::Table(table(entries))))
             .collect();
-        Self(Library::Map(Map { property: Key::Class, branches }))
+        Self::new(Library::Map(Map { property: Key::Class, branches }))
     }
 
     fn choices(&self) -> Vec<Choice> {
-        let Library::Map(map) = &self.0 else { return Vec::new() };
+        let Library::Map(map) = &self.library else { return Vec::new() };
         let mut choices = Vec::new();
         for (class, library) in &map.branches {
             let Library::Table(table) = library else { continue };

@@ -147,3 +147,75 @@ fn no_clustered_schedule_pays_for_a_fence() {
         }
     }
 }
+
+/// Layers of each kind, for m rows.
+fn layers(m: u64) -> Vec<Problem> {
+    use kernkit_gemm::Layout::{Auto, Col};
+    let layer = |n, k, element, expression: &str| {
+        Problem::builder([m, n, k], element).expression(expression.parse().unwrap())
+    };
+    let builders = [
+        layer(4096, 4096, DataType::Bf16, "a@b"),
+        layer(8960, 1536, DataType::Bf16, "silu(x@w1.T) * (x@w3.T)"),
+        layer(50257, 768, DataType::F16, "a@b"),
+        layer(768, 3072, DataType::Bf16, "h = a@b + bias[n] + res[m,n], s = sum_n(h**2)"),
+        layer(1024, 2048, DataType::Bf16, "q = rmsnorm(x, g, 1e-6)@wq, k = rmsnorm(x, g, 1e-6)@wk"),
+        layer(1000, 1001, DataType::Bf16, "a@b"),
+        layer(512, 512, DataType::Bf16, "a@b").layouts([Col, Auto, Col]),
+        layer(128, 64, DataType::Bf16, "a@b").batch(96),
+        layer(7168, 2048, DataType::E4m3, "scale[m] * a@b"),
+        layer(1024, 1024, DataType::F32, "a@b"),
+    ];
+    builders.into_iter().map(|builder| builder.build().unwrap()).collect()
+}
+
+/// The estimate of the chosen configuration over the least of all, which `explain` tries one by one.
+fn loss(selector: &Selector, problem: &Problem) -> f64 {
+    let ranked = selector.explain(problem, &[]).unwrap().ranked;
+    assert_eq!(selector.plan(problem, &[]).unwrap().config(), Some(ranked[0].config));
+    (ranked[0].estimate.total_us / ranked[1].estimate.total_us).max(1.0)
+}
+
+#[test]
+fn the_end_of_an_interval_gets_the_least_estimate_of_all() {
+    for selector in [Hardware::H100, Hardware::AMPERE].map(Selector::new) {
+        for m in [1, 16, 32, 48, 64, 112, 256, 416, 1024, 1600, 4096, 16384] {
+            let runs = |it: &Problem| {
+                selector.hardware == Hardware::H100 || it.inputs[1].element.bytes() > 1
+            };
+            for problem in layers(m).into_iter().filter(runs) {
+                assert_eq!(loss(&selector, &problem), 1.0, "{problem:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_interval_shares_a_choice_that_suits_all_of_it() {
+    let (selector, mut random) = (Selector::new(Hardware::H100), fastrand::Rng::with_seed(0));
+    let rows = (0..200).map(|_| (random.f64() * 14.0).exp2() as u64);
+    let mut losses: Vec<_> =
+        rows.flat_map(layers).map(|it| (loss(&selector, &it), it.size)).collect();
+    losses.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mean = losses.iter().map(|it| it.0).sum::<f64>() / losses.len() as f64;
+    println!("the mean loss is {mean:.4}, and the worst are {:.3?}", &losses[..3]);
+    assert!(mean < 1.005 && losses[0].0 < 1.25);
+}
+
+/// The bandwidth's last digit changes no choice, but makes a card of which nothing is remembered.
+#[test]
+fn a_choice_does_not_depend_on_earlier_questions() {
+    let choices = |extra: u64, rows: &[u64]| {
+        let selector = Selector::new(Hardware {
+            bandwidth: Hardware::H100.bandwidth + extra,
+            ..Hardware::H100
+        });
+        let choice = |problem| selector.plan(&problem, &[]).unwrap().config();
+        let each = rows.iter().map(|&m| (m, layers(m).into_iter().map(choice).collect::<Vec<_>>()));
+        each.collect::<std::collections::BTreeMap<_, _>>()
+    };
+    let mut rows: Vec<_> = (1..150).chain(1000..1050).collect();
+    let rising = choices(1, &rows);
+    rows.reverse();
+    assert_eq!(choices(2, &rows), rising);
+}
