@@ -45,6 +45,8 @@ pub enum Cluster {
     Down,
     /// Two tiles side by side share each TMA load of A.
     Across,
+    /// As `Across`, with four tiles.
+    FourAcross,
     /// Split-K: so many share one tile's k, and reduce through each other's shared memory.
     Split(u32),
 }
@@ -57,7 +59,7 @@ pub enum Store {
     Direct,
     /// Through shared memory, shifted to each row's alignment, and then 16 bytes at a time.
     Shifted,
-    /// Through so many shared buffers a wave, by TMA.
+    /// Through so many shared buffers a wave, by TMA. A swapped tile is transposed in them.
     Bulk(u32),
 }
 
@@ -67,13 +69,18 @@ impl Cluster {
         match self {
             Self::Single => 1,
             Self::Down | Self::Across => 2,
+            Self::FourAcross => 4,
             Self::Split(parts) => parts,
         }
     }
 
     /// Its tiles, down and across.
     pub(crate) fn tiles(self) -> [u32; 2] {
-        [1 + u32::from(self == Self::Down), 1 + u32::from(self == Self::Across)]
+        match self {
+            Self::Single | Self::Split(_) => [1, 1],
+            Self::Down => [2, 1],
+            Self::Across | Self::FourAcross => [1, self.size()],
+        }
     }
 }
 
@@ -123,9 +130,8 @@ impl Config {
             Store::Shifted => !self.swap,
             Store::Bulk(buffers) => {
                 is_asynchronous
-                    && !self.swap
                     && !self.interleave
-                    && cols % 16 == 0
+                    && (self.swap || cols % 16 == 0)
                     && (1..=8).contains(&buffers)
             }
         };
@@ -144,7 +150,7 @@ impl Config {
             {
                 false
             }
-            Cluster::Single | Cluster::Across => true,
+            Cluster::Single | Cluster::Across | Cluster::FourAcross => true,
             Cluster::Down => cols % 16 == 0,
             Cluster::Split(parts) => {
                 (2..=8).contains(&parts)
@@ -202,6 +208,7 @@ impl fmt::Display for Config {
             Cluster::Single => Ok(()),
             Cluster::Down => f.write_str("_down"),
             Cluster::Across => f.write_str("_across"),
+            Cluster::FourAcross => f.write_str("_across4"),
             Cluster::Split(parts) => write!(f, "_split{parts}"),
         }?;
         f.write_str(if self.stream { "_stream" } else { "" })?;

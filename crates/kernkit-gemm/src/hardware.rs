@@ -11,15 +11,36 @@ pub struct Hardware {
     pub multiprocessors: u32,
     /// The bytes a second that a large copy moves.
     pub bandwidth: u64,
+    /// How many clusters of 1 to 8 workgroups run at once, where one workgroup fits a
+    /// multiprocessor and where two do. The multiprocessors limit them too.
+    pub resident_clusters: [[u32; 8]; 2],
 }
 
 impl Hardware {
     /// The H100 SXM: what `sm_90a` means where there is no GPU.
-    pub const H100: Self =
-        Self { target: Target::SM_90A, multiprocessors: 132, bandwidth: 3_000_000_000_000 };
+    pub const H100: Self = Self {
+        target: Target::SM_90A,
+        multiprocessors: 132,
+        bandwidth: 3_000_000_000_000,
+        resident_clusters: [
+            [u32::MAX, u32::MAX, 39, 30, 22, 17, 15, 15],
+            [u32::MAX, u32::MAX, 79, 62, 47, 39, 32, 30],
+        ],
+    };
     /// An A100 with the shared memory of the smallest `sm_80` card: what `sm_80` means where there is no GPU.
-    pub const AMPERE: Self =
-        Self { target: Target::SM_80, multiprocessors: 108, bandwidth: 1_800_000_000_000 };
+    pub const AMPERE: Self = Self {
+        target: Target::SM_80,
+        multiprocessors: 108,
+        bandwidth: 1_800_000_000_000,
+        resident_clusters: [[u32::MAX; 8]; 2],
+    };
+
+    /// How many clusters of a size run at once, if so many workgroups fit a multiprocessor.
+    pub(crate) fn slots(&self, cluster: u32, occupancy: u32) -> u32 {
+        let known =
+            self.resident_clusters[usize::from(occupancy > 1)][cluster.clamp(1, 8) as usize - 1];
+        (self.multiprocessors.saturating_mul(occupancy) / cluster.max(1)).min(known).max(1)
+    }
 
     /// The usual card of a target.
     pub fn of(target: Target) -> Self {

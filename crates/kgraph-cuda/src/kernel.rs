@@ -97,7 +97,7 @@ impl Device {
     }
 }
 
-fn compile(ptx: &str) -> Result<sys::CUmodule, Error> {
+pub(crate) fn compile(ptx: &str) -> Result<sys::CUmodule, Error> {
     let (text, mut module, mut log) =
         (CString::new(ptx).unwrap_or_default(), ptr::null_mut(), [0u8; 2048]);
     let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];

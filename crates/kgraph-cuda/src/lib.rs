@@ -22,6 +22,7 @@ mod capture;
 mod device;
 mod error;
 mod kernel;
+mod occupancy;
 mod pool;
 mod recording;
 mod stream;

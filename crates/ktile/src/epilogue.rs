@@ -9,7 +9,7 @@ use std::ops::Range;
 use kgraph::{DataType, Feature, Place, Target, signature::SHARED_ALIGN};
 
 pub use self::partials::Partials;
-use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, Tile};
+use crate::{Distribution, Footprint, GlobalTile, Kernel, Lifetime, MatrixScope, Tile};
 
 /// Pairs whose operands are loaded before any of them is stored.
 const PAIRS_IN_FLIGHT: u32 = 8;
@@ -23,7 +23,8 @@ pub enum StoreMethod {
     /// shifted in shared memory, and stored 16 bytes at a time.
     Shifted,
     /// By TMA, through so many buffers a wave, in a [specialized](Kernel::specialize) kernel. That needs
-    /// aligned rows, and a tile that is a multiple of 16 wide: any other is stored directly.
+    /// aligned rows, and a tile that is a multiple of 16 wide; or a [transposed](GlobalTile::t) tile of
+    /// 16-bit elements, which each warpgroup stages together. Any other is stored directly.
     Tma(u32),
 }
 
@@ -47,13 +48,13 @@ impl StoreMethod {
     }
 }
 
-/// Each wave's own shared memory for results on their way out. No wave waits for another.
+/// Each wave's own shared memory for results on their way out.
 #[derive(Clone, Copy)]
 pub struct Staging<'k> {
     k: &'k Kernel,
     method: StoreMethod,
-    /// This wave's part, and its size.
-    place: Place<'k>,
+    /// The start of all waves' parts, and the size of each.
+    start: Place<'k>,
     bytes: u32,
 }
 
@@ -97,12 +98,7 @@ impl Kernel {
             bytes.saturating_mul(self.workgroup.consumers),
             if is_tma { SHARED_ALIGN } else { 16 },
         );
-        Staging {
-            k: self,
-            method,
-            place: self.allocate("staging", all, align, lifetime) + self.wave() * bytes,
-            bytes,
-        }
+        Staging { k: self, method, start: self.allocate("staging", all, align, lifetime), bytes }
     }
 }
 
@@ -142,7 +138,14 @@ impl<'k> Staging<'k> {
             StoreMethod::Tma(buffers)
                 if to.suits_tma() && spread.wave_columns().is_multiple_of(16) =>
             {
-                self.store_tma(spread, to, buffers.max(1), epilogue)
+                self.store_tma(spread, to, false, buffers.max(1), epilogue)
+            }
+            StoreMethod::Tma(buffers)
+                if to.t().suits_tma()
+                    && to.element.bytes() == 2
+                    && spread.0.blocks.is_some_and(|it| it.scope == MatrixScope::Warpgroup) =>
+            {
+                self.store_tma(spread, &to.t(), true, buffers.max(1), epilogue)
             }
             StoreMethod::Tma(_) => {
                 let chunks = StoreMethod::chunks(spread.wave_columns(), to.element);

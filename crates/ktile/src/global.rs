@@ -51,6 +51,10 @@ pub struct GlobalTile<'k> {
     pub(crate) is_vector: bool,
     /// Whether copies also mask negative rows and columns, as TMA does.
     pub(crate) masks_start: bool,
+    /// That of the tensor's rows, if the tile is [transposed](Self::t).
+    pub(crate) transposed_alignment: Alignment,
+    /// The axis past whose end a TMA load need not give zeros.
+    pub(crate) unmasked_axis: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -92,11 +96,27 @@ impl<'k, const N: usize> Global<'k, N> {
             axes: row.into_iter().chain(axes).collect(),
             is_vector: N == 1,
             masks_start: false,
+            transposed_alignment: Alignment { rows: false, vector: 1 },
+            unmasked_axis: None,
         }
     }
 }
 
 impl<'k> GlobalTile<'k> {
+    /// The same elements with rows and columns exchanged.
+    pub fn t(&self) -> Self {
+        let (mut tile, last) = (self.clone(), self.axes.len() - 1);
+        tile.axes.swap(last - 1, last);
+        (tile.alignment, tile.transposed_alignment) = (self.transposed_alignment, self.alignment);
+        Self { is_vector: false, unmasked_axis: self.unmasked_axis.map(|axis| 1 - axis), ..tile }
+    }
+
+    /// Lets a load bring any of the tensor's elements for the rows (axis 0) or columns past its end,
+    /// as suits those of a product whose results are not stored. TMA is slow to make zeros.
+    pub fn unmasked(self, axis: usize) -> Self {
+        Self { unmasked_axis: Some(axis.min(1)), ..self }
+    }
+
     /// Reads the element at these indices as `F32` or `I32`, or 0 where `guard` is false.
     #[track_caller]
     pub fn load_one(&self, at: [Value<'k>; 2], guard: impl Operand<'k>) -> Value<'k> {

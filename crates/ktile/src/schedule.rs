@@ -62,6 +62,7 @@ impl Kernel {
             Split::None => (k_blocks, tiles.min(workers), split),
             Split::Cluster => (k_blocks.max(size), tiles, split),
             Split::StreamK(streamed) => {
+                self.has_stream_k.set(true);
                 let streamed = streamed.min(tiles);
                 let shares = streamed.equals(0).select(tiles, streamed * k_blocks);
                 (k_blocks, shares.min(workers), Split::StreamK(streamed))

@@ -1,5 +1,7 @@
 //! Swizzled tiles in shared memory.
 
+use std::ops::Range;
+
 use kgraph::{
     DataType, Place, Value,
     op::{SharedMatrix, Swizzle},
@@ -143,10 +145,15 @@ impl<'k> Shared<'k> {
             + swizzle.apply_expr(within)
     }
 
-    /// The row that this lane addresses when `ldmatrix` or `stmatrix` moves 16 x 16 elements.
-    pub(crate) fn matrix_row(self, row: Value<'k>, column: u32) -> Place<'k> {
-        let lane = self.k.lane();
-        self.place_of([row, self.k.value(column)], [lane % 16, lane / 16 * 8])
+    /// The stored row that this lane addresses when `ldmatrix` or `stmatrix` moves 16 rows of 8 or 16
+    /// columns.
+    pub(crate) fn matrix_row(self, row: Value<'k>, columns: Range<u32>) -> Place<'k> {
+        let (lane, column) =
+            (self.k.lane() % (2 * columns.len() as u32), self.k.value(columns.start));
+        match self.is_transposed {
+            false => self.place_of([row, column], [lane % 16, lane / 16 * 8]),
+            true => self.place_of([column, row], [lane / 16 * 8 + lane % 8, lane / 8 % 2 * 8]),
+        }
     }
 
     /// The operand of an asynchronous product that starts at `outer`, along m or n, and at `k`.

@@ -8,6 +8,10 @@ use kgraph::{
 
 use crate::{GlobalTile, Shared, SharedLayout};
 
+/// The tallest box of a load whose rows are [unmasked](GlobalTile::unmasked).
+/// A row of zeros costs TMA about 7 cycles, and a box about 30.
+const UNMASKED_ROWS: u32 = 32;
+
 /// Which workgroups of a cluster get a load.
 #[derive(Clone, Copy)]
 pub enum Multicast<'k> {
@@ -72,11 +76,20 @@ impl<'k> GlobalTile<'k> {
         }) {
             return Vec::new();
         }
-        let (shape, mut panels) = ([rows / sharers, layout.panel_columns()], Vec::new());
-        let row = k.rank() % sharers * shape[0];
-        for column in (0..columns).step_by(shape[1] as usize) {
-            let offset = row * swizzle.width() + column / shape[1] * rows * swizzle.width();
-            panels.push((offset, self.tma([row, k.value(column)], shape, swizzle)));
+        // The smaller a box, the fewer of its rows can hang over the edge.
+        let (share, mut panels) = (rows / sharers, Vec::new());
+        let tallest = if self.unmasked_axis == Some(0) { UNMASKED_ROWS } else { share };
+        for column in (0..columns).step_by(layout.panel_columns() as usize) {
+            for below in (0..share).step_by(tallest as usize) {
+                let shape = [tallest.min(share - below), layout.panel_columns()];
+                let mut at = [k.rank() % sharers * share + below, k.value(column)];
+                let offset = at[0] * swizzle.width() + column / shape[1] * rows * swizzle.width();
+                if let Some(axis) = self.unmasked_axis {
+                    let is_inside = k.value(0).lt(self.remaining(axis, at[axis]));
+                    at[axis] = is_inside.select(at[axis], -self.matrix_axes()[axis].first);
+                }
+                panels.push((offset, self.tma(at, shape, swizzle)));
+            }
         }
         panels
     }

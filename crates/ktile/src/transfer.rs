@@ -2,7 +2,7 @@
 
 use kgraph::{Op, Place, Type};
 
-use crate::{Distribution, GlobalTile, Kernel, Shared, SharedLayout, Tile, element, global::moved};
+use crate::{Distribution, GlobalTile, Kernel, Shared, Tile, element, global::moved};
 
 /// The widest access.
 pub(crate) const VECTOR_BYTES: u32 = 16;
@@ -85,20 +85,20 @@ impl<'k> Tile<'k> {
 
 impl<'k> Shared<'k> {
     /// Reads it into registers, by `ldmatrix` where that can serve. Of part of a distribution, this tile
-    /// has all the rows, and the columns from the part's first.
+    /// has all the rows, and the columns from the part's first. Only `ldmatrix` reads a transposed tile.
     #[track_caller]
     pub fn load(&self, part: &Distribution<'k>) -> Tile<'k> {
         let (k, element, spread) = (self.k, self.layout.element, &part.0);
         let (columns, mut values) = (part.columns(), Vec::new());
-        if !self.holds(part) {
+        let is_by_matrices = spread.blocks.is_some()
+            && spread.offsets[0].len() % 2 == 0
+            && spread.waves[1] == 1
+            && element.bytes() == 2;
+        if !self.holds(part, is_by_matrices) {
             return part.row_indices();
         }
         k.has_lane_reads.set(true);
-        let is_in_blocks = spread.blocks.is_some()
-            && spread.offsets[0].len() % 2 == 0
-            && columns % 16 == 0
-            && spread.waves[1] == 1;
-        if !is_in_blocks || element.bytes() != 2 {
+        if !is_by_matrices {
             let (run, places) = self.runs(part);
             for place in places {
                 let words = k.values(place.load_if(true, Type::I32, run * element.bytes()));
@@ -108,12 +108,13 @@ impl<'k> Shared<'k> {
         }
         for row in part.block_rows() {
             for column in (0..columns).step_by(16) {
-                let (dest, from) = (
-                    k.vars("loaded", Type::I32, 4),
-                    self.matrix_row(spread.wave[0] + row, column).address(),
+                let end = columns.min(column + 16);
+                let dest = k.vars("loaded", Type::I32, (end - column) / 4);
+                let from = self.matrix_row(spread.wave[0] + row, column..end).address();
+                k.push(Op::LoadMatrix { dest, from, transpose: self.is_transposed });
+                values.extend(
+                    (0..2 * dest.len).map(|index| element::unpack(element, &k.values(dest), index)),
                 );
-                k.push(Op::LoadMatrix { dest, from, transpose: false });
-                values.extend((0..8).map(|index| element::unpack(element, &k.values(dest), index)));
             }
         }
         part.of_registers(&values)
@@ -124,7 +125,7 @@ impl<'k> Shared<'k> {
     #[track_caller]
     pub fn store(&self, tile: &Tile<'k>) {
         let (element, part) = (self.layout.element, &tile.distribution);
-        if !self.holds(part) {
+        if !self.holds(part, false) {
             return;
         }
         let (values, (run, places)) =
@@ -135,11 +136,11 @@ impl<'k> Shared<'k> {
     }
 
     #[track_caller]
-    fn holds(&self, part: &Distribution<'k>) -> bool {
-        let (SharedLayout { element, shape }, wanted) =
-            (self.layout, [part.shape()[0], part.columns()]);
-        let fits = wanted[0] <= shape[0] && wanted[1] <= shape[1];
-        self.k.require(fits && element::is_held(element) && !self.is_transposed, || {
+    fn holds(&self, part: &Distribution<'k>, may_be_transposed: bool) -> bool {
+        let (element, shape) = (self.layout.element, self.shape());
+        let wanted = [part.shape()[0], part.columns()];
+        let fits = wanted[0] <= shape[0] && wanted[1] <= shape[1] && self.tiles == 1;
+        self.k.require(fits && element::is_held(element) && (may_be_transposed || !self.is_transposed), || {
             format!(
                 "registers for {wanted:?} need a shared tile that large, of at most 32 bits and not transposed, unlike this {:?} of {element}",
                 self.shape()

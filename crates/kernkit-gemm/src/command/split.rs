@@ -103,7 +103,7 @@ impl Splitter<'_> {
             formula.only_adds_products()
                 && used.iter().all(|&it| formula.products().any(|own| own == it))
         };
-        let is_concatenated = used.iter().any(|&product| k_of(product) != command.k)
+        let is_concatenated = used.len() > 1
             && command.may_concatenate()
             && used.iter().map(|&product| k_of(product)).sum::<u64>() <= MAX_SIZE / 2
             && results.iter().all(|(it, _)| adds_all(&it.formula));

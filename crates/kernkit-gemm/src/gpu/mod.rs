@@ -6,7 +6,9 @@ mod prepared;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use kgraph::Feature;
 use kgraph_cuda::{Device, DeviceBuffer, GraphScratch, OwnedStream, Stream, Workspaces};
+use ktile::Workgroup;
 use predicate_lib::Cache;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -54,7 +56,20 @@ impl From<&Device> for Hardware {
         let properties = device.properties();
         // Copies reach nine tenths of the nominal rate.
         let bandwidth = (properties.bandwidth / 10 * 9).max(1 << 36);
-        Self { target: device.target(), multiprocessors: properties.multiprocessors, bandwidth }
+        let (target, multiprocessors) = (device.target(), properties.multiprocessors);
+        let mut resident_clusters = Self::of(target).resident_clusters;
+        let shared =
+            |occupancy| Workgroup { occupancy, ..Workgroup::new(4) }.shared_capacity(&target);
+        let asked = [1, 2].map(|occupancy| {
+            std::array::from_fn::<_, 8, _>(|at| (at as u32 + 1, shared(occupancy)))
+        });
+        // A driver that cannot answer will fail the first launch too, with its cause.
+        if target.has(Feature::AsyncMatrix)
+            && let Ok(counts) = device.resident_clusters(asked.as_flattened())
+        {
+            resident_clusters.as_flattened_mut().copy_from_slice(&counts);
+        }
+        Self { target, multiprocessors, bandwidth, resident_clusters }
     }
 }
 

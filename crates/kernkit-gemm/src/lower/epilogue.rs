@@ -94,14 +94,12 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             writer.fill(loads.clone().map(|load| self.layout(load).bytes()).sum(), |stage| {
                 for load in loads {
                     let slot = Slot::EpilogueOperand(load.operand);
-                    let tensor =
-                        self.global(slot, &self.spec.epilogue_operands[load.operand], position);
+                    let access = &self.spec.epilogue_operands[load.operand];
+                    let tensor = self.global(slot, access, position);
                     // One matrix may serve the whole batch.
-                    let from = tensor.at([
-                        position.batch.min(tensor.shape[0] - 1),
-                        row,
-                        column + load.columns.start,
-                    ]);
+                    let matrix = position.batch.min(tensor.shape[0] - 1);
+                    let [row, column] = access.stored([row, column + load.columns.start]);
+                    let from = tensor.at([matrix, row, column]);
                     stage.load(self.loaded(load, stage), &from, multicast);
                 }
             });
@@ -177,11 +175,9 @@ impl<'a, 'k> Epilogue<'a, 'k> {
     }
 
     fn layout(&self, load: &EpilogueLoad) -> SharedLayout {
-        SharedLayout::new(
-            self.spec.epilogue_operands[load.operand].element,
-            self.config.tile[0],
-            load.columns.len() as u32,
-        )
+        let access = &self.spec.epilogue_operands[load.operand];
+        let shape = access.stored([self.config.tile[0], load.columns.len() as u32]);
+        SharedLayout { element: access.element, shape }
     }
 
     fn loaded(&self, load: &EpilogueLoad, stage: Stage<'k>) -> Shared<'k> {
@@ -192,10 +188,12 @@ impl<'a, 'k> Epilogue<'a, 'k> {
         let [row, column] = [0, 1].map(|axis| {
             if access.varies[axis] { position.origin[axis] } else { self.declared.k.value(0) }
         });
-        self.global(slot, access, position).at([position.batch, row, column])
+        let [row, column] = access.stored([row, column]);
+        let tile = self.global(slot, access, position).at([position.batch, row, column]);
+        if access.is_aligned_transposed { tile.t() } else { tile }
     }
 
-    /// An operand or the result, with a size of 1 along an axis that it does not vary along.
+    /// An operand or a result as it is stored, with a size of 1 along an axis that it does not vary along.
     fn global(&self, slot: Slot, access: &Access, position: Position<'k>) -> Global<'k, 3> {
         let (declared, k) = (self.declared, self.declared.k);
         let [rows, columns] = [0, 1].map(|axis| match access.varies[axis] {
@@ -205,16 +203,18 @@ impl<'a, 'k> Epilogue<'a, 'k> {
         });
         let [down, across] = [0, 1].map(|axis| match access.varies[axis] {
             false => k.value(0).wide(),
-            true if axis == 1 && access.is_contiguous => k.value(access.element.bytes()).wide(),
+            true if [access.is_aligned_transposed, access.is_contiguous][axis] => {
+                k.value(access.element.bytes()).wide()
+            }
             true => declared.stride(slot, axis),
         });
-        let misalignment = if access.is_aligned {
-            k.value(0)
-        } else {
-            declared.argument(Argument::Misalignment(slot))
-        };
+        let is_aligned = access.is_aligned || access.is_aligned_transposed;
+        let ([rows, columns], [down, across]) =
+            (access.stored([rows, columns]), access.stored([down, across]));
+        let misalignment =
+            if is_aligned { k.value(0) } else { declared.argument(Argument::Misalignment(slot)) };
         // Only TMA needs the count of matrices.
-        let matrices = if access.is_aligned { declared.size(slot, 2) } else { declared.extent(2) };
+        let matrices = if is_aligned { declared.size(slot, 2) } else { declared.extent(2) };
         Global {
             k,
             place: declared.buffer(slot) + misalignment,
@@ -222,16 +222,18 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             element: if access.element == DataType::Tf32 { DataType::F32 } else { access.element },
             shape: [matrices, rows, columns],
             strides: [declared.stride(slot, 2), down, across],
-            alignment: Alignment {
-                rows: access.is_aligned,
-                vector: if access.is_paired { 2 } else { 1 },
-            },
+            alignment: Alignment { rows: is_aligned, vector: if access.is_paired { 2 } else { 1 } },
             prefetches_maps: true,
         }
     }
 }
 
 impl Access {
+    /// Values for its rows and its columns, in the order in which it is stored.
+    fn stored<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
+        if self.is_aligned_transposed { [columns, rows] } else { [rows, columns] }
+    }
+
     /// If it is a vector.
     pub(super) fn axis(&self) -> Option<Axis> {
         match self.varies {
@@ -245,7 +247,7 @@ impl Access {
 impl<'k> Fused<'_, 'k> {
     /// A product or an epilogue operand, in a part of the tile.
     fn leaf(&self, node: Node, part: &Distribution<'k>) -> Option<Tile<'k>> {
-        let Epilogue { declared, resources, vectors, .. } = self.epilogue;
+        let Epilogue { declared, spec, resources, vectors, .. } = self.epilogue;
         let index = match node {
             Node::Product(index) => return Some(self.products[index].part(part)),
             Node::Parameter(index) => {
@@ -258,7 +260,9 @@ impl<'k> Fused<'_, 'k> {
             |it: &&EpilogueLoad| it.operand == index && it.columns.start == part.first_column();
         Some(match (&self.sources[index], resources.loads.iter().find(is_own)) {
             (_, Some(load)) => {
-                self.epilogue.loaded(load, self.stages[load.stage as usize]).load(part)
+                let tile = self.epilogue.loaded(load, self.stages[load.stage as usize]);
+                if spec.epilogue_operands[index].is_aligned_transposed { tile.t() } else { tile }
+                    .load(part)
             }
             (Source::Matrix(from), None) => part.load(from),
             (Source::Vector(index), None) => vectors.read(*index, part),

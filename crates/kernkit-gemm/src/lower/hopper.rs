@@ -172,14 +172,7 @@ impl<'k> Gemm<'_, 'k> {
     fn loads(&self, position: Position<'k>, step: Value<'k>, issue: &dyn Fn(Load<'_, 'k>)) {
         let Self { k, declared, spec, config, resources, .. } = *self;
         for operand in self.operands.iter().flatten() {
-            let Operand { side, extent, .. } = *operand;
-            let mut outer = position.origin[side];
-            if config.cluster.tiles()[side] > 1 {
-                // A partner past the edge stores nothing, and filling its tile with zeros would be slower.
-                let size =
-                    if config.interleave { declared.extent(side) } else { position.extent[side] };
-                outer = outer.min((size - 1) / extent * extent);
-            }
+            let (side, outer) = (operand.side, position.origin[operand.side]);
             let load = |tensor: Global<'k, 3>, matrix: Value<'k>, first_k: Value<'k>| {
                 for (block, part) in (0..config.k_blocks)
                     .flat_map(|block| (0..spec.parts()).map(move |part| (block, part)))
@@ -191,7 +184,9 @@ impl<'k> Gemm<'_, 'k> {
                         operand,
                         block,
                         part,
-                        from: tensor.at([matrix + part, row, column]),
+                        from: tensor
+                            .at([matrix + part, row, column])
+                            .unmasked(operand.stored(0, 1)[0]),
                         multicast,
                     });
                 }

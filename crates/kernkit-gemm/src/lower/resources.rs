@@ -162,11 +162,17 @@ fn epilogue_loads(
     stages: u32,
 ) -> Vec<EpilogueLoad> {
     let is_one_store = matches!(&spec.outputs[..], [(only, _)] if only.reduction.is_none());
-    if !matches!(config.store, Store::Bulk(_)) || config.stream || !is_one_store {
+    if !matches!(config.store, Store::Bulk(_))
+        || config.stream
+        || !is_one_store
+        || config.cluster.size() > 2
+    {
         return Vec::new();
     }
     let can_travel = |&at: &usize| {
-        spec.epilogue_operands[at].is_aligned && spec.epilogue_operands[at].element.bytes() == 2
+        let Access { element, is_aligned, is_aligned_transposed, .. } = spec.epilogue_operands[at];
+        is_aligned_transposed
+            || is_aligned && element.bytes() == 2 && config.tile[1].is_multiple_of(16)
     };
     let operands: Vec<_> = (0..spec.epilogue_operands.len()).filter(can_travel).collect();
     let pack = |count: usize| {

@@ -84,6 +84,8 @@ pub(crate) struct Access {
     pub(crate) is_paired: bool,
     /// Rows start at multiples of 16 bytes.
     pub(crate) is_aligned: bool,
+    /// Or else columns do, and are contiguous, of 16-bit elements.
+    pub(crate) is_aligned_transposed: bool,
 }
 
 impl Spec {
@@ -183,6 +185,7 @@ impl Access {
         is_contiguous: false,
         is_paired: false,
         is_aligned: false,
+        is_aligned_transposed: false,
     };
     /// Of no tensor, which suits every way to store.
     const UNUSED: Self = Self {
@@ -191,6 +194,7 @@ impl Access {
         is_contiguous: true,
         is_paired: true,
         is_aligned: true,
+        is_aligned_transposed: true,
     };
 
     fn common(self, other: Self) -> Self {
@@ -200,11 +204,13 @@ impl Access {
             is_contiguous: self.is_contiguous && other.is_contiguous,
             is_paired: self.is_paired && other.is_paired,
             is_aligned: self.is_aligned && other.is_aligned,
+            is_aligned_transposed: self.is_aligned_transposed && other.is_aligned_transposed,
         }
     }
 
     fn new(varies: [bool; 2], view: &View) -> Self {
         let is_matrix = varies == [true; 2];
+        let is_aligned = is_matrix && view.is_aligned(1, VECTOR_BYTES);
         Self {
             element: view.element,
             varies,
@@ -212,7 +218,11 @@ impl Access {
             is_paired: is_matrix
                 && view.is_aligned(1, 2 * view.element_bytes())
                 && view.sizes[1].is_multiple_of(2),
-            is_aligned: is_matrix && view.is_aligned(1, VECTOR_BYTES),
+            is_aligned,
+            is_aligned_transposed: is_matrix
+                && !is_aligned
+                && view.element_bytes() == 2
+                && view.is_aligned(0, VECTOR_BYTES),
         }
     }
 }

@@ -30,10 +30,10 @@ impl Grid {
         let (sizes, k) = command.extents(config);
         let ([down, across], tiles) = (config.tile_counts(sizes), config.tiles(sizes));
         let (steps, size) = (resources.steps(k), config.cluster.size());
-        let slots = u64::from((hardware.multiprocessors / size).max(1));
+        let slots = u64::from(hardware.slots(size, 1));
         let (workers, streamed) = match config.cluster {
             Cluster::Split(_) => (tiles, 0),
-            _ if !config.stream => (tiles.min(slots * u64::from(config.occupancy)), 0),
+            _ if !config.stream => (tiles.min(hardware.slots(size, config.occupancy).into()), 0),
             _ if tiles >= slots => {
                 let rest = tiles % slots;
                 (

@@ -100,34 +100,38 @@ fn of_widths(stages: u32, widths: &[u32]) -> Vec<Config> {
     widths.iter().map(|&cols| Config { tile: [0, cols], stages, ..Config::PLAIN }).collect()
 }
 
-/// For problems with at least a tile for most multiprocessors.
+/// For problems with at least a tile for most multiprocessors. Swapped, any m has a width that fits it.
 fn wide() -> Vec<Config> {
-    let configs =
-        of_widths(12, &[32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]);
-    let configs =
-        vary(configs, &[(64, 4, 2), (128, 4, 2), (128, 8, 1), (192, 12, 1), (256, 8, 1)], shaped);
-    let configs =
-        vary(configs, &[Cluster::Single, Cluster::Down, Cluster::Across], |config, cluster| {
-            Config { cluster, ..config }
-        });
-    let mut configs = vary(configs, &[Store::Bulk(2), Store::Shifted], |config, store| Config {
-        store,
-        ..config
+    use Cluster::{Across, Down, FourAcross, Single};
+    let configs = of_widths(12, &Vec::from_iter((32..=256).step_by(8)));
+    let shapes = [(64, 4, 1), (64, 4, 2), (128, 4, 2), (128, 8, 1), (192, 12, 1), (256, 8, 1)];
+    let configs = vary(
+        vary(configs, &shapes, shaped),
+        &[Single, Down, Across, FourAcross],
+        |config, cluster| Config { cluster, ..config },
+    );
+    let stores = [(false, Store::Bulk(2)), (false, Store::Shifted), (true, Store::Bulk(2))];
+    let mut configs =
+        vary(configs, &stores, |config, (swap, store)| Config { swap, store, ..config });
+    let is_small = |config: &Config| config.tile[0] + config.tile[1] <= 192;
+    configs.retain(|it| {
+        (it.swap || it.tile[1].is_multiple_of(16))
+            && (it.cluster != FourAcross || it.tile[0] == 64 && it.ping_pong_consumers == 1)
     });
-    let streamed =
-        configs.iter().filter(|config| config.waves[0] == 8 && config.tile[1].is_multiple_of(64));
-    configs.extend(streamed.map(|&config| Config { stream: true, ..config }).collect::<Vec<_>>());
-    let small =
-        configs.iter().filter(|config| config.tile[0] + config.tile[1] <= 192 && !config.stream);
-    configs.extend(small.map(|&config| Config { k_blocks: 2, ..config }).collect::<Vec<_>>());
-    configs
+    let variants = configs.iter().filter_map(|&it| match it.waves[0] {
+        8 if it.tile[1] >= 128 && it.tile[1].is_multiple_of(16) => {
+            Some(Config { stream: true, ..it })
+        }
+        _ => is_small(&it).then_some(Config { k_blocks: 2, ..it }),
+    });
+    variants.chain(configs.clone()).collect()
 }
 
 /// For problems that are bound by memory or by latency. `stagings` are occupancies, each with a
 /// stage's k-blocks.
 fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
     let configs = vary(
-        of_widths(24, &[8, 16, 24, 32, 40, 48, 64, 96, 128]),
+        of_widths(24, &[8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128]),
         &[(64, 4, 1), (128, 8, 1)],
         shaped,
     );
@@ -141,10 +145,10 @@ fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
         cluster: Cluster::Split(parts),
         ..config
     });
-    let whole = vary(configs.clone(), &[Store::Direct, Store::Shifted], |config, store| Config {
-        store,
-        ..config
-    });
+    let whole =
+        vary(configs.clone(), &[Store::Direct, Store::Shifted, Store::Bulk(2)], |config, store| {
+            Config { store, ..config }
+        });
     let streams = vary(configs, &[true], |config, stream| Config { stream, ..config });
     [splits, whole, streams].concat()
 }

@@ -87,9 +87,10 @@ impl Predicate for Need {
                 (u64::from(config.tile[1]) * output.element_bytes()).is_multiple_of(VECTOR_BYTES)
             }),
             Kind::AlignedResult => {
+                let along = usize::from(!config.swap);
                 let ends_aligned =
-                    |it: &View| (it.sizes[1] * it.element_bytes()).is_multiple_of(VECTOR_BYTES);
-                spec.output.is_aligned
+                    |it: &View| (it.sizes[along] * it.element_bytes()).is_multiple_of(VECTOR_BYTES);
+                [spec.output.is_aligned_transposed, spec.output.is_aligned][along]
                     && command.matrices().all(|it| ends_aligned(it) && it.element_bytes() > 1)
             }
             Kind::KMajorColumns => spec.operands[1].iter().all(|&(_, major)| major == Major::K),
@@ -134,7 +135,7 @@ impl fmt::Display for Need {
             Kind::ContiguousResult => "a result with a contiguous axis",
             Kind::WholeVectors => "a result whose tile is a multiple of 16 bytes wide",
             Kind::AlignedResult => {
-                "a result of 16 or 32 bits whose rows or columns start and end at multiples of 16 bytes"
+                "a result of 16 bits, or unswapped of 32, whose rows or columns start and end at multiples of 16 bytes"
             }
             Kind::KMajorColumns => "operands along the tile's columns that are contiguous in k",
             Kind::Resources | Kind::Countable => "more registers, shared memory or tile indices than there are",

@@ -93,14 +93,3 @@ pub(super) const CACHE_ENERGY: f64 = 1.52;
 pub(super) const COPY_US: f64 = 1.5;
 pub(super) const COPY: f64 = 2.3;
 pub(super) const GATHER: f64 = 2.6;
-
-/// The share of multiprocessors that clusters of a size can use, since each lies within one group of
-/// 10 to 18. These are what the driver reports for an H200.
-pub(super) fn usable_share(cluster: u32) -> f64 {
-    match cluster {
-        1 | 2 => 1.0,
-        3 => 0.89,
-        4 | 8 => 0.91,
-        _ => 0.78,
-    }
-}

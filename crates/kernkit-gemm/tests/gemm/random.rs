@@ -163,7 +163,7 @@ fn plan(
         .map(|candidate| candidate.config)
         .collect();
     let traits: [fn(&kernkit_gemm::Config) -> String; 4] = [
-        |config| config.interleave.to_string(),
+        |config| format!("{} {}", config.interleave, config.swap),
         |config| format!("{:?}", std::mem::discriminant(&config.store)),
         |config| format!("{:?}", std::mem::discriminant(&config.cluster)),
         |config| format!("{} {}", config.ping_pong_consumers, config.stream),

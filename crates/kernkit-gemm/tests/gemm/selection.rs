@@ -24,6 +24,21 @@ fn chosen(library: TunedLibrary, problem: &Problem, misalignments: &[u8]) -> Con
 const BULK: Config = Config { store: Store::Bulk(2), ..Config::PLAIN };
 
 #[test]
+fn every_kind_of_configuration_passes_the_checks() {
+    let selector = Selector::new(Hardware::H100);
+    let fused =
+        Problem::builder([512; 3], DataType::Bf16).expression("a@b + c[m,n]".parse().unwrap());
+    let (problem, mut kinds) = (fused.build().unwrap(), std::collections::BTreeSet::new());
+    for config in selector.explain(&problem, &[]).unwrap().ranked.iter().map(|it| it.config) {
+        if kinds.insert(Config { tile: [config.tile[0], 0], k_blocks: 0, occupancy: 0, ..config }) {
+            let plan = selector.plan_with(&problem, &[], config).unwrap();
+            kernkit_gemm::Kernel::new(&plan.steps[0]).unwrap();
+        }
+    }
+    assert!(kinds.iter().any(|it| it.swap && it.stream && it.store != kernkit_gemm::Store::Direct));
+}
+
+#[test]
 fn a_tuned_choice_holds_for_its_own_problem_only() {
     assert_eq!(chosen(library(BULK, 1.0), &problem(), &[]), BULK);
     let other = Problem::builder([512, 512, 512], DataType::Bf16).build().unwrap();

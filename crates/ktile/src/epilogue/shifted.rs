@@ -95,7 +95,7 @@ impl<'k> Staging<'k> {
         let length =
             (to.remaining(1, base[1]) - offset[1]).min(columns).max(0) * to.element.bytes();
         Row {
-            staged: self.place + index * (self.bytes / ROWS),
+            staged: self.start + k.wave() * self.bytes + index * (self.bytes / ROWS),
             global: global + -start.wide(),
             first: moved(base, offset),
             start,

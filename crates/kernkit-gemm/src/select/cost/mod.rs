@@ -140,8 +140,9 @@ impl<'l> Launch<'l> {
             };
             let straddles = f64::from(!view.is_aligned(major as usize, 32));
             let extent = self.sizes[side];
-            let outside =
-                1.0 - extent as f64 / extent.next_multiple_of(self.config.tile[side].into()) as f64;
+            let outside = (extent.next_multiple_of(self.config.tile[side].min(32).into()) - extent)
+                as f64
+                / extent.next_multiple_of(self.config.tile[side].into()) as f64;
             self.profile.stage_bytes[side]
                 * (1.0
                     + STRADDLING * straddles

@@ -39,7 +39,6 @@ impl Profile {
     /// For a configuration that suits the specification.
     pub(crate) fn new(hardware: &Hardware, spec: &GemmSpec, config: Config) -> Self {
         let (resources, size) = (Resources::new(spec, &config), config.cluster.size());
-        let usable = f64::from(hardware.multiprocessors) * usable_share(size);
         let sums = f64::from(config.tile[0] * config.tile[1]) * spec.products.len() as f64;
         let stage_bytes = [0, 1]
             .map(|side| f64::from(config.tile[side] * spec.row_bytes(side) * config.k_blocks));
@@ -58,7 +57,7 @@ impl Profile {
         let waiting = waiting_cycles.map(|cycles| cycles / f64::from(config.occupancy));
         Self {
             is_fma: spec.is_fma(),
-            slots: (usable / f64::from(size)).floor().max(1.0),
+            slots: hardware.slots(size, 1).into(),
             least_step_cycles: near_largest(busy.into_iter().chain(waiting)),
             store_us: (TILE_CYCLES + store_cycles(spec, &config, &resources) * elements / parts)
                 / CLOCK,
