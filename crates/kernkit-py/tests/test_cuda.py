@@ -1,11 +1,13 @@
 """Streams, graphs and memory."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from support import assert_equal, integers, run_python
+from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
 import kernkit
@@ -16,17 +18,17 @@ pytestmark = pytest.mark.gpu
 SIZES = [(512, 512, 512), (8, 256, 16384), (300, 301, 1001)]
 
 
-def operands(m: int, n: int, k: int) -> dict[str, torch.Tensor]:
+def operands(m: int, n: int, k: int) -> dict[str, Tensor]:
     return {"a": integers(m, k, device="cuda"), "b": integers(k, n, device="cuda")}
 
 
-def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+def product(a: Tensor, b: Tensor) -> Tensor:
     return (a.float() @ b.float()).bfloat16()
 
 
 @pytest.mark.parametrize("size", SIZES, ids=str)
 def test_each_thread_works_on_its_current_stream(size: tuple[int, int, int]) -> None:
-    def work(given: dict[str, torch.Tensor]) -> None:
+    def work(given: dict[str, Tensor]) -> None:
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(10):
                 torch.cuda._sleep(2_000_000)
@@ -105,7 +107,26 @@ def test_numpy_uses_the_gpu() -> None:
     assert (kernkit.gemm("a@a", a=a) == 2048).all()
 
 
+@pytest.mark.parametrize("rows", [(4, 300), (1, 7)], ids=str)
+def test_a_layers_gradients_are_as_exact_as_pytorchs(rows: tuple[int, int]) -> None:
+    def ours(x: Tensor, gate: Tensor, up: Tensor, s: Tensor) -> Tensor:
+        return kernkit.gemm("silu(x@gate.T) * (x@up.T) * s[n]", x=x, gate=gate, up=up, s=s)
+
+    def theirs(x: Tensor, gate: Tensor, up: Tensor, s: Tensor) -> Tensor:
+        return torch.nn.functional.silu(x @ gate.T) * (x @ up.T) * s
+
+    def gradients(layer: Callable[..., Tensor], dtype: torch.dtype) -> tuple[Tensor, ...]:
+        leaves = [it.to(dtype, copy=True).requires_grad_() for it in given]
+        return torch.autograd.grad(layer(*leaves), leaves, cotangent.to(dtype))
+
+    shapes = [(*rows, 768), (1000, 768), (1000, 768), (1000,), (*rows, 1000)]
+    *given, cotangent = (torch.randn(it, device="cuda").bfloat16() / 4 for it in shapes)
+    found = gradients(ours, torch.bfloat16), gradients(theirs, torch.bfloat16)
+    for own, peers, exact in zip(*found, gradients(theirs, torch.float32), strict=True):
+        assert (own - exact).norm() < 1.25 * (peers - exact).norm()
+
+
 def test_inductor_calls_it() -> None:
     given = operands(*SIZES[0])
-    compiled = torch.compile(lambda a, b: kernkit.gemm("a@b", a=-a, b=b), fullgraph=True)
-    assert_equal(compiled(**given), -product(**given))
+    compiled = torch.compile(lambda a, b: kernkit.gemm("a@b", a=a.T, b=b), fullgraph=True)
+    assert_equal(compiled(**given), product(given["a"].T, given["b"]))
