@@ -55,6 +55,7 @@ class _Pass:
         self.uses, self.products, self.tf32 = uses, products, tf32
         self.matrices = list(map(_as_matrix, operands, uses))
         self.known = {f"x{position}": matrix for position, matrix in enumerate(self.matrices)}
+        self.batch = torch.Size()
         # Adjoints need more than 8 bits.
         dtype = self.matrices[products[0]["left"]].dtype
         self.dtype = torch.bfloat16 if dtype.itemsize == 1 else dtype
@@ -65,7 +66,9 @@ class _Pass:
 
     def spread(self, seed: _Seed, cotangent: Tensor) -> Tensor:
         """The adjoint of the matrix that a result holds or reduces."""
-        batch = cotangent.shape[: max(matrix.dim() for matrix in self.matrices) - 2]
+        self.batch = batch = cotangent.shape[: max(it.dim() for it in self.matrices) - 2]
+        if cotangent.dim() == len(batch) + 2:
+            return cotangent
         shape, reduced = self.shape(seed["product"]), seed["reduced"]
         kept = [1 if axis in reduced else shape[axis] for axis in (-2, -1)]
         adjoint = cotangent.reshape(*batch, *kept).expand(*batch, *shape)
@@ -106,7 +109,7 @@ class _Pass:
             if product["adjoint"] is not None:
                 adjoint = self.known[product["adjoint"]].to(self.dtype)
                 left, right, norm = product["left"], product["right"], product["norm"]
-                lefts[left, norm].append((adjoint, self.matrices[right].mT))
+                lefts[left, norm].append((adjoint.mT, self.matrices[right].mT))
                 rights[right].append((left, norm, adjoint))
         factors = {}
         for (left, norm), pairs in lefts.items():
@@ -127,24 +130,21 @@ class _Pass:
                     yield at, of_factor * unit
         for right, terms in rights.items():
             if is_wanted[right]:
-                pairs = [(factors[left, norm].mT, adjoint) for left, norm, adjoint in terms]
+                pairs = [(factors[left, norm], adjoint) for left, norm, adjoint in terms]
                 yield right, self.sum_of_products(pairs, right)
 
     def sum_of_products(self, pairs: list[tuple[Tensor, Tensor]], position: int | None) -> Tensor:
-        """In one call, and as the operand at `position` is stored."""
+        """The sum of each `a.T @ b`, in one call, and stored as the operand at `position` is."""
         is_transposed = position is not None and self.uses[position]["transposed"]
         is_shared = position is not None and self.matrices[position].dim() == 2
-        tensors: dict[str, Tensor] = {}
-        for index, (left, right) in enumerate(pairs):
-            left, right = (right.mT, left.mT) if is_transposed else (left, right)
-            left, right = left.to(self.dtype), right.to(self.dtype)
-            if is_shared and max(left.dim(), right.dim()) > 2:
-                # The batch joins k, so that no matrix is written for each of its members.
-                batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-                left, right = (it.expand(*batch, -1, -1).flatten(0, -2) for it in (left.mT, right))
-                left = left.mT
-            tensors |= {f"a{index}": left, f"b{index}": right}
-        expr = "+".join(f"a{index}@b{index}" for index in range(len(pairs)))
+        tensors = {}
+        for index, pair in enumerate(pairs):
+            for side, matrix in zip("ba" if is_transposed else "ab", pair, strict=True):
+                if is_shared and self.batch:
+                    # The batch joins k, so that no matrix is written for each of its members.
+                    matrix = matrix.expand(*self.batch, -1, -1).flatten(0, -2)
+                tensors[f"{side}{index}"] = matrix.to(self.dtype)
+        expr = "+".join(f"a{index}.T@b{index}" for index in range(len(pairs)))
         (total,) = self.gemm(expr, tensors, {}, self.dtype)
         return total.mT if is_transposed else total
 
