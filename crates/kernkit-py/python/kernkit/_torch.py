@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from kernkit import _native
-from kernkit.ops import FRAMEWORK
+from kernkit.ops import FRAMEWORK, _attention
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _NUMBERS = (float, int)
@@ -52,9 +52,7 @@ def warm(
 
 def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Any:
     if not is_dynamo_compiling() and _is_unwatched() and _are_plain((q, k, v), numbers=()):
-        out = torch.empty_like(q)
-        _native.attention(FRAMEWORK, q, k, v, out, causal, scale)
-        return out
+        return _attention(q, k, v, causal, scale)
     for name, value in (("q", q), ("k", k), ("v", v)):
         _check_is_tensor(name, value)
     return torch.ops.kernkit.attention.default(q, k, v, causal, scale)
