@@ -115,7 +115,7 @@ def test_broadcast_operands(calls: list[str], shape: tuple[int, ...], axes: str 
 
 
 def test_a_factor_of_zero_hides_no_nan() -> None:
-    x, zero = normal(8, 16) * torch.nan, normal() * 0
+    x, zero = normal(16, 16) * torch.nan, normal() * 0
     results = compiled(lambda: (zero * (x @ x.T), (x.T @ x) * 0.0))()
     assert all(result.isnan().all() for result in results)
 
@@ -173,7 +173,7 @@ def test_a_joint_gate_and_up_projection(calls: list[str]) -> None:
     ],
 )
 def test_lora(calls: list[str], scale: Function, rest: list[str]) -> None:
-    inputs = normal(2, 5, 32), weight(24, 32), weight(8, 32), weight(24, 8)
+    inputs = normal(2, 5, 32), weight(24, 32), weight(16, 32), weight(24, 16)
     check(lambda x, w, a, b: x @ w.T + scale(x @ a.T @ b.T), *inputs)
     assert calls == ["a0@b1.T", *rest]
 
@@ -291,7 +291,7 @@ def test_attention_with_a_mask_or_a_gradient_stays_with_pytorch(calls: list[str]
         ((16, 16), (16, 16), torch.float64),
         ((16, 16), (16, 16), torch.float32),
         ((4096, 16), (16, 3), torch.bfloat16),
-        ((500, 8, 8), (500, 8, 8), torch.bfloat16),
+        ((500, 16, 16), (500, 16, 16), torch.bfloat16),
     ],
 )
 def test_slower_products_stay_with_pytorch(
@@ -308,7 +308,7 @@ def test_the_cpu_stays_with_pytorch(calls: list[str]) -> None:
 
 
 def test_the_tf32_setting_is_followed(calls: list[str]) -> None:
-    x = normal(512, 512, dtype=torch.float32)
+    x = normal(256, 256, dtype=torch.float32)
     run, exact, errors = compiled(lambda x: x @ x.T), x.double() @ x.double().T, []
     for precision in ("high", "highest"):
         torch.set_float32_matmul_precision(precision)
@@ -318,7 +318,7 @@ def test_the_tf32_setting_is_followed(calls: list[str]) -> None:
 
 
 def test_caches_keep_the_back_ends_apart(calls: list[str]) -> None:
-    layer, x = nn.Linear(16, 16, bias=False).to(DEVICE, torch.bfloat16), normal(8, 16)
+    layer, x = nn.Linear(16, 16, bias=False).to(DEVICE, torch.bfloat16), normal(16, 16)
     for compiler in [compiled, torch.compile] * 2:
         torch.compiler.reset()
         compiler(lambda x: layer(x))(x).sum().backward()

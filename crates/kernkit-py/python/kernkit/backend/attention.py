@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from .lowering import erase_unused, extern, laid_out_as, replace, reshaped
-from .nodes import arguments, aten, first, function, hint, same, same_shape, value
+from .nodes import Size, arguments, aten, first, function, hint, same, same_shape, value
 
 _OPERATORS = (
     aten._scaled_dot_product_cudnn_attention,
@@ -52,7 +53,7 @@ def rewrite_attention(node: Node) -> None:
     # With one query a head, the heads that share keys can be the queries of one tile.
     is_folded = same(queries, 1) and not causal and isinstance(heads, int)
     shape = (batch, key_heads, heads // key_heads, size) if is_folded else q.shape
-    if not is_faster(*map(hint, shape[:3]), keys=hint(k.shape[2])):
+    if not _is_faster(shape, k.shape[2], causal):
         return
     examples = list(map(value, inputs))
 
@@ -70,11 +71,16 @@ def rewrite_attention(node: Node) -> None:
         node.graph.erase_node(node)
 
 
-def is_faster(batch: int, heads: int, queries: int, *, keys: int) -> bool:
+def _is_faster(shape: Sequence[Size], keys: Size, causal: bool) -> bool:
     """Whether we beat PyTorch, at the sizes of the call that is being compiled."""
+    batch, heads, queries, size = map(hint, shape)
+    if min(batch, heads, queries, hint(keys)) < 1:
+        return False
+    if queries < 64 and not same(shape[2], keys):
+        # PyTorch shares a long row of keys among multiprocessors, and a symbolic one may grow long.
+        return isinstance(keys, int) and keys <= 256
     tiles = batch * heads * -(-queries // 128)
-    # PyTorch shares a long row of keys among multiprocessors, and we do not.
-    return min(tiles, keys) > 0 and (tiles >= 64 or keys <= 512)
+    return hint(keys) <= 1024 or (tiles >= 64 and (causal or size == 128))
 
 
 def _unrepeated(node: Node) -> Node:

@@ -70,12 +70,15 @@ class Product:
         """Whether we beat PyTorch, at the sizes of the call that is being compiled."""
         batch, m, n = [1, *map(hint, self.shape)][-3:]
         k = hint(self.k)
-        if self.dtype not in FLOATS or min(batch, m) < 1 or min(n, k) < 8:
+        if self.dtype not in FLOATS or min(batch, m) < 1 or n < 8 or k < 16:
             return False
         if self.dtype == torch.float32:
-            # Our kernels first copy f32 operands, which only a large product pays for.
-            return min(m, n, k) >= 512
-        is_thin = m < 8 and min(n, k) < 64 and max(n, k) > 16384
+            # We first copy f32 operands, which only a large product pays for. With tf32 we copy
+            # only those that are not contiguous along k, but cuBLAS is much faster too.
+            strides = value(self.left).stride(-1), value(self.right).stride(-2)
+            is_copied_tf32 = allows_tf32() and not same_shape(strides, [1, 1])
+            return min(m, n, k) >= (768 if is_copied_tf32 else 256)
+        is_thin = (m < 8 and k < 64 and n > 16384) or (max(m, n) <= 128 and k > 32768)
         is_many_tiny = batch > 64 and min(m, n) < 64
         return not is_thin and not is_many_tiny
 
