@@ -1,5 +1,6 @@
 """The `torch.compile` back end, on the GPU if there is one and else on the simulator."""
 
+import copy
 import random
 import re
 import warnings
@@ -7,19 +8,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch._inductor.select_algorithm import extern_kernels
+from torch._inductor.utils import run_and_get_code
+from torch.utils._pytree import tree_leaves
 
-torch = pytest.importorskip("torch")
-
-import torch.nn.functional as F  # noqa: E402
-from torch import Tensor, nn  # noqa: E402
-from torch._inductor.select_algorithm import extern_kernels  # noqa: E402
-from torch.utils._pytree import tree_leaves  # noqa: E402
-
-from kernkit import backend  # noqa: E402
-from kernkit.backend import devices, lowering  # noqa: E402
+from kernkit import backend
+from kernkit.backend import devices, lowering
 
 HAS_HOPPER = torch.cuda.is_available() and devices.is_served(torch.device("cuda"), simulate=False)
 DEVICE = "cuda" if HAS_HOPPER else "cpu"
+needs_hopper = pytest.mark.skipif(not HAS_HOPPER, reason="needs a Hopper GPU")
 Function = Callable[..., Any]
 
 
@@ -40,7 +41,6 @@ def calls(monkeypatch: pytest.MonkeyPatch) -> Iterator[list[str]]:
     for name in ("kernkit_gemm", "kernkit_attention", "mm", "addmm", "bmm", "baddbmm"):
         record(name)
     torch.compiler.reset()
-    torch.manual_seed(0)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "kernkit left")
         yield called
@@ -343,7 +343,44 @@ def test_other_internals_fall_back_to_inductor(
     assert calls == ["mm"]
 
 
-@pytest.mark.skipif(not HAS_HOPPER, reason="needs a Hopper GPU")
+def test_branches_and_sizes_that_depend_on_data(calls: list[str]) -> None:
+    def function(x: Tensor, w: Tensor) -> Any:
+        y = torch.cond(x[0, 0] > 0, lambda: (x @ w).relu(), lambda: (x @ w).tanh())
+        return y, x[x[:, 0] > 0] @ w
+
+    x, w = normal(16, 32), weight(32, 32)
+    run = compiled(function, fullgraph=True)
+    for signed in x, -x:
+        assert_near(run(signed, w), function(*widened((signed, w))))
+    assert sorted(calls) == ["mm", "mm", "relu(a0@b1)", "tanh(a0@b1)"]
+
+
+def test_a_model_of_transformers(calls: list[str]) -> None:
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 128, "intermediate_size": 96, "vocab_size": 100}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=2)
+    model = transformers.LlamaForCausalLM(config).to(DEVICE).eval()
+    narrow, tokens = copy.deepcopy(model).bfloat16(), torch.randint(100, (2, 11), device=DEVICE)
+    with torch.no_grad():
+        logits = compiled(narrow)(tokens, use_cache=False).logits
+        assert_near(logits, model(tokens).logits, 2e-2)
+    assert sum(call.count("@") for call in calls) == 2 * 7 + 1
+    assert not {"mm", "bmm"} & set(calls)
+
+
+@needs_hopper
+def test_only_our_graphs_chain_their_kernels() -> None:
+    def code(function: Function, **arguments: Any) -> str:
+        return "".join(run_and_get_code(compiled(function, **arguments), normal(64, 64))[1])
+
+    ours = code(lambda x: (x @ x).softmax(-1))
+    assert "'launch_pdl': True" in ours
+    assert ours.index("gdc_wait") < ours.index("tl.load")
+    assert "gdc_" not in code(lambda x: x.softmax(-1))
+    assert "gdc_" not in code(lambda x: (x @ x).softmax(0), options={"triton.enable_pdl": False})
+
+
+@needs_hopper
 def test_reduce_overhead(calls: list[str]) -> None:
     def function(x: Tensor, gain: Tensor, w: Tensor) -> Tensor:
         return (rms_norm(x, gain) @ w.T).softmax(-1) @ w

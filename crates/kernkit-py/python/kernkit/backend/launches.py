@@ -1,9 +1,9 @@
 """Programmatic dependent launch for the kernels that Inductor writes between ours.
 
-Inductor's own code loads before it waits unless the node just before wrote what it loads, which
-misses all but the last result of a call. It also lets the next kernel start only after its loads.
-In our graphs each kernel instead lets the next one start at once, so that a product fetches its
-weights meanwhile, and then waits before it touches memory.
+Each lets the next kernel start at once, so that a product sets up and fetches weights meanwhile,
+and then waits before it touches memory. `triton.enable_pdl` alone would not do: its kernels load
+before they wait unless the node just before wrote what they load, which misses all but the last
+result of a call.
 """
 
 from __future__ import annotations
@@ -11,23 +11,39 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from torch._inductor import config
 from torch._inductor.codegen.triton import TritonKernel
 from torch._inductor.virtualized import V
 
+from .devices import is_served
 from .lowering import is_ours
+
+_OPENING = ["tl.extra.cuda.gdc_launch_dependents()", "tl.extra.cuda.gdc_wait()"]
 
 
 @functools.cache
 def chain_launches() -> None:
-    """From now on, in graphs that have a call of ours and `triton.enable_pdl`."""
+    """Hooks Inductor's last step on a kernel's body. Graphs with no call of ours are left alone."""
     kernels: Any = TritonKernel
-    filtered, opening = kernels._filter_pdl, [kernels.GDC_LAUNCH, kernels.GDC_WAIT]
-    is_enabled = kernels._enable_pdl_codegen
+    if not hasattr(kernels, "_filter_pdl"):
+        return
+    finish = kernels._filter_pdl
 
-    def reordered(kernel: Any, code: Any) -> None:
-        filtered(kernel, code)
-        if is_enabled() and any(map(is_ours, V.graph.graph.nodes)):
-            rest = (line for line in code._lines if str(line).strip() not in opening)
-            code._lines = [*opening, *rest]
+    def finish_and_chain(kernel: Any, body: Any) -> None:
+        finish(kernel, body)
+        if _is_chained():
+            rest = (line for line in body._lines if str(line).strip() not in _OPENING)
+            body._lines = [*_OPENING, *rest]
+            # A part of a combo kernel has no launch of its own.
+            if getattr(kernel, "triton_meta", None):
+                kernel.triton_meta["launch_pdl"] = True
 
-    kernels._filter_pdl = reordered
+    kernels._filter_pdl = finish_and_chain
+
+
+def _is_chained() -> bool:
+    return (
+        getattr(config.post_grad_custom_post_pass, "chains_launches", False)
+        and is_served(V.graph.get_current_device_or_throw(), simulate=False)
+        and any(map(is_ours, V.graph.graph.nodes))
+    )

@@ -1,4 +1,7 @@
-"""Our calls in Inductor's graph and in its intermediate form."""
+"""Our calls in Inductor's graph and in its intermediate form.
+
+A `tensor` here is in that form, but a fake tensor when Inductor runs or traces a subgraph again.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from torch._inductor.select_algorithm import extern_kernels
 from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import V
 from torch.fx import Node
+from torch.utils._pytree import tree_any_only
 
 from kernkit import ops
 
@@ -34,9 +38,11 @@ class Argument:
     shape: tuple[Size, ...]
 
     def lower(self, tensor: Any) -> Any:
-        if same(math.prod(value(self.node).shape), 1):
-            return lowering.expand(reshaped(tensor, []), convert_shape_to_inductor(self.shape))
-        return reshaped(tensor, self.shape)
+        if not same(math.prod(value(self.node).shape), 1):
+            return reshaped(tensor, self.shape)
+        if isinstance(tensor, torch.Tensor):
+            return tensor.reshape([]).expand(self.shape)
+        return lowering.expand(reshaped(tensor, []), convert_shape_to_inductor(self.shape))
 
 
 @dataclass(frozen=True)
@@ -69,21 +75,24 @@ class Gemm:
 
 def extern(op: Any, *args: Any) -> Any:
     """Calls one of our operators from the compiled code."""
+    if tree_any_only(torch.Tensor, lambda _: True, args):
+        return op(*args)
     results = lowering.fallback_handler(op, add_to_fallback_set=False)(*args)
-    if not V.graph.cpp_wrapper:
-        call = next(
-            each for each in reversed(V.graph.operations) if isinstance(each, ir.FallbackKernel)
-        )
-        call.python_kernel_name = f"extern_kernels.kernkit_{op.overloadpacket.__name__}"
+    call = next(it for it in reversed(V.graph.operations) if isinstance(it, ir.FallbackKernel))
+    call.python_kernel_name = f"extern_kernels.kernkit_{op.overloadpacket.__name__}"
     return results
 
 
 def reshaped(tensor: Any, shape: Sequence[Size]) -> Any:
+    if isinstance(tensor, torch.Tensor):
+        return tensor.reshape(shape)
     return lowering.view(tensor, convert_shape_to_inductor(shape))
 
 
 def laid_out_as(tensor: Any, example: torch.Tensor) -> Any:
     """Has Inductor store a tensor that it computes with the axes in the example's order."""
+    if isinstance(tensor, torch.Tensor):
+        return tensor
     order = ir.get_stride_order(example.stride(), V.graph.sizevars.shape_env)
     return ir.ExternKernel.require_stride_order(tensor, order)
 

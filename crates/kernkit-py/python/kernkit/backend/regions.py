@@ -163,12 +163,15 @@ class Region:
         operand = _operand(node, shape, self.products[0])
         is_matrix = same_count(node, self.products[0].node)
         if is_matrix and is_reshape(node):
-            return self._outside(first(node), value(first(node)).shape, depth) or operand
-        # Inductor would store it only for us, as it would the derivative of a saved activation.
+            return self._outside(first(node), value(first(node)).shape, depth)
+        # Inductor would store it only for us.
         is_inlined = is_elementwise(node) and (is_matrix or function(node) in (aten.add, aten.mul))
         if is_inlined and depth < 10 and not is_stored(node):
             term = translate(node, lambda argument: self._outside(argument, shape, depth + 1))
-            if term and len(term.matrices()) < _MOST_MATRICES:
+            # An activation's derivative, say, is slower in an epilogue than in a kernel.
+            if term is None or term.is_costly():
+                return None
+            if len(term.matrices()) < _MOST_MATRICES:
                 return term
         return operand
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -38,16 +39,24 @@ _PASS = "post_grad_custom_post_pass"
 
 def inductor_settings(given: Mapping[str, Any], simulate: bool) -> dict[str, Any]:
     """Inductor's options with our pass, which follows any that the user has."""
+    if any(given.get(name, getattr(config, name, False)) for name in ("cpp_wrapper", "fx_wrapper")):
+        # Only Inductor's Python wrapper can make our calls.
+        return dict(given)
     chain_launches()
     earlier = given.get(_PASS, getattr(config, _PASS)) or []
-    ours = Rewrite(list(earlier) if isinstance(earlier, list | tuple) else [earlier], simulate)
+    passes = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
+    ours = Rewrite(passes, simulate, chains_launches=given.get("triton.enable_pdl", True))
     # We read unaligned operands where they lie, so padding them only costs a copy.
-    return {"shape_padding": False, "triton.enable_pdl": True, **given, _PASS: ours}
+    return {"shape_padding": False, **given, _PASS: ours}
 
 
+@dataclass(eq=False)
 class Rewrite(CustomGraphPass):
-    def __init__(self, earlier: list[Any], simulate: bool) -> None:
-        self.earlier, self.simulate = earlier, simulate
+    """Runs the earlier passes, and then puts our calls into the graph."""
+
+    earlier: list[Any]
+    simulate: bool
+    chains_launches: bool
 
     def uuid(self) -> Any:
         """What Inductor's and AOTAutograd's caches know the pass by, or None to bypass them."""
@@ -58,7 +67,7 @@ class Rewrite(CustomGraphPass):
             return None
         files = [*sorted(Path(__file__).parent.glob("*.py")), Path(ops.__file__)]
         sources = b"".join(map(Path.read_bytes, files))
-        return hashlib.sha256(sources).hexdigest(), self.simulate, *others
+        return hashlib.sha256(sources).hexdigest(), self.simulate, self.chains_launches, *others
 
     def __call__(self, graph: Graph) -> None:
         for each in self.earlier:

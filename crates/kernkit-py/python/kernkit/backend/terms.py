@@ -54,6 +54,9 @@ class Term:
         adds = self.form == ADD and all(arg.is_sum() for arg in self.args)
         return adds or not self.args or not self.products
 
+    def is_costly(self) -> bool:
+        return any(part.form in _COSTLY for part in self.parts())
+
     def parts(self) -> Iterator[Term]:
         yield self
         for arg in self.args:
@@ -96,6 +99,9 @@ _COMPARISONS: dict[Any, str] = {
     aten.le.Scalar: "({} <= {})",
     aten.gt.Scalar: "({} > {})",
     aten.ge.Scalar: "({} >= {})",
+}
+_COSTLY = {
+    name + "({})" for name in ("sigmoid", "tanh", "exp", "log", "erf", "silu", "gelu", "gelu_erf")
 }
 _MOST_SIZE = 100
 
