@@ -51,8 +51,9 @@ struct Fused<'a, 'k> {
     formula: &'a Formula,
     sources: &'a [Source<'k>],
     products: &'a [Tile<'k>],
-    /// Those of the tile's epilogue loads.
+    /// Those of the tile's epilogue loads, which the last output releases.
     stages: &'a [Stage<'k>],
+    is_last: bool,
 }
 
 impl<'a, 'k> Epilogue<'a, 'k> {
@@ -138,7 +139,9 @@ impl<'a, 'k> Epilogue<'a, 'k> {
         let store = |part: &Distribution<'k>, products: &[Tile<'k>]| {
             for (index, (output, access)) in self.spec.outputs.iter().enumerate() {
                 let (slot, formula) = (Slot::Output(index), &output.formula);
-                let fused = Fused { epilogue: self, formula, sources: &sources, products, stages };
+                let is_last = index + 1 == self.spec.outputs.len();
+                let fused =
+                    Fused { epilogue: self, formula, sources: &sources, products, stages, is_last };
                 k.when(position.piece.equals(output.piece as u32), || {
                     let Some((op, reduces)) = output.reduction else {
                         return self.staging.store_fused(
@@ -284,7 +287,7 @@ impl<'k> ktile::Epilogue<'k> for Fused<'_, 'k> {
     fn chunk_done(&self, chunk: usize) {
         for (index, stage) in (0..).zip(self.stages) {
             let last = self.epilogue.resources.loads.iter().rfind(|load| load.stage == index);
-            stage.release_if(last.is_some_and(|load| load.chunk == chunk));
+            stage.release_if(self.is_last && last.is_some_and(|load| load.chunk == chunk));
         }
     }
 }

@@ -161,10 +161,13 @@ fn epilogue_loads(
     stage_bytes: u32,
     stages: u32,
 ) -> Vec<EpilogueLoad> {
-    let is_one_store = matches!(&spec.outputs[..], [(only, _)] if only.reduction.is_none());
+    // Each output then reads the same chunks.
+    let are_alike = spec.outputs.iter().all(|(output, access)| {
+        output.reduction.is_none() && output.piece == 0 && access.element == spec.output.element
+    });
     if !matches!(config.store, Store::Bulk(_))
         || config.stream
-        || !is_one_store
+        || !are_alike
         || config.cluster.size() > 2
     {
         return Vec::new();

@@ -29,7 +29,7 @@ const EXPRESSIONS: [&str; 16] = [
 const WIDE_EXPRESSIONS: [&str; 16] = [
     "q = x@wq + bq[n], k = x@wk, v = relu(x@wv + r[m,n] * s[m])",
     "x@w1, x@w2",
-    "h = a@b + bias[n], gelu(h)",
+    "h = a@b + bias[n] + c[m,n], gelu(h) * e[m,n]",
     "silu(x@g1) * (x@u1), silu(x@g2) * (x@u2), sum_n(x@g2)",
     "x@w + t@b",
     "relu(x@w + bias[n] + t@b + t2@b2) + res[m,n]",
