@@ -224,7 +224,10 @@ impl Printer<'_> {
     }
 
     fn ternary(&mut self, op: Ternary, ty: Type, operands: [ExprId; 3]) -> Operand {
-        let [a, b, c] = operands.map(|id| self.value(id));
+        let [a, b, c] = operands.map(|id| match op {
+            Ternary::PairFma(_) => self.in_register(id),
+            _ => self.value(id),
+        });
         match op {
             Ternary::Select if ty == Type::Bool => {
                 let dest = self.compute(ty, "mov.pred", &[c]);
@@ -234,6 +237,11 @@ impl Printer<'_> {
             Ternary::Select => self.compute(ty, format_args!("selp.{}", signed(ty)), &[b, c, a]),
             Ternary::Fma => self.compute(ty, "fma.rn.f32", &[a, b, c]),
             Ternary::FunnelShift => self.compute(ty, "shf.r.wrap.b32", &[a, b, c]),
+            Ternary::BitSelect => self.compute(ty, "lop3.b32", &[b, a, c, 0xe2.into()]),
+            Ternary::PermuteBytes => self.compute(ty, "prmt.b32", &[a, b, c]),
+            Ternary::PairFma(element) => {
+                self.compute(ty, format_args!("fma.rn.{element}x2"), &[a, b, c])
+            }
         }
     }
 }

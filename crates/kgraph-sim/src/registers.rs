@@ -271,6 +271,12 @@ impl<'p, const LANES: usize> Registers<'p, LANES> {
                     ((u64::from(y) << 32 | u64::from(x)) >> (z & 31)) as u32
                 })
             }
+            (Operation::Ternary(Ternary::BitSelect), _) => {
+                zip3(&x, &y, &self.row(c), |x, y, z| x & y | !x & z)
+            }
+            (Operation::Ternary(Ternary::PairFma(element)), _) => {
+                zip3(&x, &y, &self.row(c), |x, y, z| number::pair_fma(element, [x, y, z]))
+            }
             (Operation::Unary(Unary::Bitcast), _) | (Operation::Unary(Unary::Cast(I32)), Bool) => x,
             (Operation::Unary(Unary::Not), Bool) => zip(&x, &y, |x, _| x ^ 1),
             (Operation::Unary(Unary::Unpack(DataType::Bf16)), _) => zip(&x, &y, |x, _| x << 16),

@@ -42,3 +42,37 @@ pub fn encode(element: DataType, value: f32) -> u32 {
         _ => value.to_bits(),
     }
 }
+
+/// [`Ternary::PairFma`](crate::expr::Ternary::PairFma) of three words.
+///
+/// ```
+/// use kgraph::{DataType, number};
+///
+/// // (2, 1) * (3, 3) + (1, -3)
+/// let words = [0x3c00_4000, 0x4200_4200, 0xc200_3c00];
+/// assert_eq!(number::pair_fma(DataType::F16, words), 0x4700);
+/// ```
+#[inline]
+pub fn pair_fma(element: DataType, words: [u32; 3]) -> u32 {
+    let half = |shift: u32| {
+        let [a, b, c] = words.map(|word| f64::from(decode(element, word >> shift)));
+        let sum = sum_rounded_to_odd(a * b, c);
+        if sum.is_nan() { 0x7fff } else { encode(element, sum) }
+    };
+    half(0) | half(16) << 16
+}
+
+/// An inexact sum gets an odd last bit, so that rounding it again to fewer bits is rounding once.
+#[inline]
+fn sum_rounded_to_odd(a: f64, b: f64) -> f32 {
+    let sum = a + b;
+    let (nearest, of_b) = (sum as f32, sum - a);
+    let rest = (sum - f64::from(nearest)) + ((a - (sum - of_b)) + (b - of_b));
+    if rest == 0.0 || !nearest.is_finite() || nearest.to_bits() % 2 == 1 {
+        nearest
+    } else if rest > 0.0 {
+        nearest.next_up()
+    } else {
+        nearest.next_down()
+    }
+}

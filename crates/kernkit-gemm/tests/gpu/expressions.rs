@@ -34,7 +34,8 @@ pub(crate) fn cases(target: Target) -> Vec<Case> {
     let unary = unary.into_iter().chain(TYPES.map(Cast)).chain(NARROW.map(Unpack));
     let operators = (unary.map(Operator::Unary))
         .chain(binary.into_iter().chain(NARROW.map(Pack)).map(Operator::Binary))
-        .chain([Select, Fma, FunnelShift].map(Operator::Ternary));
+        .chain([Select, Fma, FunnelShift, BitSelect, PermuteBytes].map(Operator::Ternary))
+        .chain([DataType::F16, DataType::Bf16].map(PairFma).map(Operator::Ternary));
     operators.flat_map(|operator| TYPES.map(|ty| case(target, operator, ty))).flatten().collect()
 }
 

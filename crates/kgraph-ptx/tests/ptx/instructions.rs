@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use kgraph::{
     Builder, DataType, MatrixInstruction, MatrixShape, Op, Storage, Target, Type,
-    expr::Unary,
+    expr::{Ternary, Unary},
     op::{Fence, MatrixOperand, Queue, SharedMatrix, Swizzle},
     signature::Usage,
 };
@@ -74,6 +74,20 @@ fn casts_and_atomics_assemble() {
                 data.atomic_max(data.atomic_add(data.atomic_add(1.5)) + data.atomic_max(-1.0));
             let whole = data.atomic_max(float.unary(Unary::Round).cast(Type::I32));
             data.store((float.wide() >> 32).cast(Type::I32) + whole + data.atomic_max(3));
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs ptxas on PATH"]
+fn operations_on_packed_words_assemble() {
+    use {DataType::*, Ternary::*};
+    for target in Target::ALL {
+        kernel_assembles("packed", target, |k| {
+            let data = k.global("data", Usage::InPlace, 4) + k.thread() * 4;
+            for op in [BitSelect, PermuteBytes, PairFma(F16), PairFma(Bf16)] {
+                data.store(k.value(0x000f_000f).ternary(op, data.load(Type::I32), 0x3c00_3c00));
+            }
         });
     }
 }

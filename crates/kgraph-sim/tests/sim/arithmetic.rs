@@ -113,7 +113,11 @@ fn every_operation_agrees_with_its_definition() {
                 let apply = |x: &[Scalar]| op.apply(x[0], x[1]);
                 compare(&[ty; 2], uniform, random, apply, |x| x[0].binary(op, x[1]));
             }
-            for op in [Ternary::Select, Ternary::Fma, Ternary::FunnelShift] {
+            use Ternary::*;
+            let on_pairs = [DataType::F16, DataType::Bf16].map(PairFma);
+            for op in
+                [Select, Fma, FunnelShift, BitSelect, PermuteBytes].into_iter().chain(on_pairs)
+            {
                 let types = [if op == Ternary::Select { Type::Bool } else { ty }, ty, ty];
                 let apply = |x: &[Scalar]| op.apply(x[0], x[1], x[2]);
                 compare(&types, uniform, random, apply, |x| x[0].ternary(op, x[1], x[2]));
@@ -177,4 +181,13 @@ fn a_float_becomes_an_integer_by_truncating_and_saturating() {
         let half = b.value(0.5);
         b.set(b.var("whole", 0), if right { half.cast(Type::I32) } else { half });
     });
+}
+
+#[test]
+fn pairs_are_rounded_once() {
+    let fma = |words| kgraph::number::pair_fma(DataType::Bf16, words);
+    // 1.0625 squared is a tie, which the least addend of either sign breaks.
+    assert_eq!(fma([0x3f88_3f88, 0x3f88_3f88, 0x8001_0001]), 0x3f90_3f91);
+    // A subnormal times 2^126, beside an infinity times zero.
+    assert_eq!(fma([0x7f80_0040, 0x0000_7e80, 0x8000_8000]), 0x7fff_3f00);
 }

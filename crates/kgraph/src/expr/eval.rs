@@ -184,6 +184,22 @@ impl Ternary {
             (Self::FunnelShift, Scalar::I32(low), Scalar::I32(high), Scalar::I32(by)) => {
                 Scalar::I32((((i64::from(high) << 32) | i64::from(low as u32)) >> (by & 31)) as i32)
             }
+            (Self::BitSelect, Scalar::I32(mask), Scalar::I32(ones), Scalar::I32(zeros)) => {
+                Scalar::I32(mask & ones | !mask & zeros)
+            }
+            (Self::PermuteBytes, Scalar::I32(low), Scalar::I32(high), Scalar::I32(nibbles)) => {
+                let byte = |index: usize| {
+                    let nibble = (nibbles >> (4 * index)) as usize;
+                    let byte = [low, high][nibble / 4 % 2].to_le_bytes()[nibble % 4];
+                    if nibble & 8 == 0 { byte } else { (byte.cast_signed() >> 7).cast_unsigned() }
+                };
+                Scalar::I32(i32::from_le_bytes(std::array::from_fn(byte)))
+            }
+            (Self::PairFma(element), Scalar::I32(a), Scalar::I32(b), Scalar::I32(c))
+                if element.bits() == 16 =>
+            {
+                Scalar::I32(number::pair_fma(element, [a, b, c].map(i32::cast_unsigned)) as i32)
+            }
             _ => return None,
         })
     }

@@ -184,6 +184,17 @@ pub enum Ternary {
     Fma,
     /// The low `I32` of the pair (low, high) shifted right by the third, modulo 32.
     FunnelShift,
+    /// The bits of the second `I32` where the first has ones, and those of the third elsewhere.
+    #[doc(alias = "lop3")]
+    BitSelect,
+    /// Four bytes of the pair (low, high), each chosen by a nibble of the third, the lowest first.
+    /// A nibble from 8 on fills its byte with the top bit of byte `nibble - 8`.
+    #[doc(alias = "prmt")]
+    PermuteBytes,
+    /// `a * b + c` on both halves of three `I32`, as `F16` or `Bf16`, rounded once and with
+    /// subnormals. A NaN is `0x7fff`.
+    #[doc(alias("f16x2", "bf16x2", "hfma2"))]
+    PairFma(DataType),
 }
 
 /// One expression, over the ids of its operands.

@@ -41,8 +41,8 @@ enum Function {
     Three(Ternary),
 }
 
-/// `pack` and `unpack` take their element type first, as in `pack(bf16, a, b)`.
-const FUNCTIONS: [(&str, Function); 21] = [
+/// `pack`, `unpack` and `pair_fma` take their element type first, as in `pack(bf16, a, b)`.
+const FUNCTIONS: [(&str, Function); 23] = [
     ("neg", Function::One(Unary::Neg)),
     ("abs", Function::One(Unary::Abs)),
     ("not", Function::One(Unary::Not)),
@@ -64,6 +64,8 @@ const FUNCTIONS: [(&str, Function); 21] = [
     ("select", Function::Three(Ternary::Select)),
     ("fma", Function::Three(Ternary::Fma)),
     ("funnel_shift", Function::Three(Ternary::FunnelShift)),
+    ("bit_select", Function::Three(Ternary::BitSelect)),
+    ("permute_bytes", Function::Three(Ternary::PermuteBytes)),
 ];
 
 /// How an expression is written where it is used.
@@ -175,6 +177,9 @@ impl Printer<'_> {
             }
             Expr::Unary(Unary::Unpack(element), _) => self.call("unpack", Some(element), expr),
             Expr::Binary(Binary::Pack(element), ..) => self.call("pack", Some(element), expr),
+            Expr::Ternary(Ternary::PairFma(element), ..) => {
+                self.call("pair_fma", Some(element), expr)
+            }
             Expr::Unary(op, _) => self.call(word(&FUNCTIONS, Function::One(op)), None, expr),
             Expr::Binary(op, ..) => self.call(word(&FUNCTIONS, Function::Two(op)), None, expr),
             Expr::Ternary(op, ..) => self.call(word(&FUNCTIONS, Function::Three(op)), None, expr),
@@ -275,6 +280,8 @@ impl Parser<'_> {
             (Function::One(Unary::Unpack(self.after("(")?)), ",")
         } else if self.line.eat_word("pack") {
             (Function::Two(Binary::Pack(self.after("(")?)), ",")
+        } else if self.line.eat_word("pair_fma") {
+            (Function::Three(Ternary::PairFma(self.after("(")?)), ",")
         } else {
             return self.line.expected("an expression");
         };
