@@ -136,12 +136,15 @@ impl<'k> Staging<'k> {
             StoreMethod::Direct => store_direct(spread, 0..spread.held_columns(), to, epilogue),
             StoreMethod::Shifted => self.store_shifted(spread, to, epilogue),
             StoreMethod::Tma(buffers)
-                if to.suits_tma() && spread.wave_columns().is_multiple_of(16) =>
+                if to.suits_tma()
+                    && !to.is_clipped(1)
+                    && spread.wave_columns().is_multiple_of(16) =>
             {
                 self.store_tma(spread, to, false, buffers.max(1), epilogue)
             }
             StoreMethod::Tma(buffers)
                 if to.t().suits_tma()
+                    && !to.is_clipped(0)
                     && to.element.bytes() == 2
                     && spread.0.blocks.is_some_and(|it| it.scope == MatrixScope::Warpgroup) =>
             {

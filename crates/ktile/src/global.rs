@@ -59,7 +59,9 @@ pub struct GlobalTile<'k> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct TensorAxis<'k> {
+    /// Where accesses end, and the tensor's own size, which differs once the tile is clipped.
     pub(crate) size: Value<'k>,
+    pub(crate) whole: Value<'k>,
     pub(crate) stride: Value<'k>,
     pub(crate) first: Value<'k>,
 }
@@ -79,11 +81,13 @@ impl<'k, const N: usize> Global<'k, N> {
         let Self { k, place, element, shape, strides, alignment, prefetches_maps } = *self;
         let row = (N == 1).then(|| TensorAxis {
             size: k.value(1),
+            whole: k.value(1),
             stride: k.value(16).wide(),
             first: k.value(0),
         });
         let axes = (0..N).map(|axis| TensorAxis {
             size: shape[axis],
+            whole: shape[axis],
             stride: strides[axis],
             first: origin[axis],
         });
@@ -115,6 +119,20 @@ impl<'k> GlobalTile<'k> {
     /// as suits those of a product whose results are not stored. TMA is slow to make zeros.
     pub fn unmasked(self, axis: usize) -> Self {
         Self { unmasked_axis: Some(axis.min(1)), ..self }
+    }
+
+    /// As if the tensor ended at this row (axis 0) or column, if that is sooner, and which may differ
+    /// from tile to tile. Only a TMA load still brings what lies past it.
+    pub fn clipped(mut self, axis: usize, end: Value<'k>) -> Self {
+        let axis = self.axes.len() - 2 + axis.min(1);
+        self.axes[axis].size = self.axes[axis].size.min(end);
+        self
+    }
+
+    /// Whether its rows, or its columns, are [clipped](Self::clipped).
+    pub(crate) fn is_clipped(&self, axis: usize) -> bool {
+        let TensorAxis { size, whole, .. } = self.matrix_axes()[axis];
+        size.id() != whole.id()
     }
 
     /// Reads the element at these indices as `F32` or `I32`, or 0 where `guard` is false.

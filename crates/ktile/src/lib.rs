@@ -28,6 +28,7 @@ mod element;
 mod epilogue;
 mod error;
 mod global;
+mod groups;
 mod kernel;
 mod memory;
 mod mma;
@@ -49,6 +50,7 @@ pub use distribution::{Distribution, MatrixScope};
 pub use epilogue::{Epilogue, Partials, Staging, StoreMethod};
 pub use error::{Error, TileError};
 pub use global::{Alignment, Global, GlobalTile};
+pub use groups::{GroupTile, Groups, TileTable};
 pub use kernel::Kernel;
 pub use kgraph::{DataType, Target, Type, Value, expr::Scalar};
 #[cfg(feature = "cuda")]

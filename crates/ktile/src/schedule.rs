@@ -1,8 +1,11 @@
 //! Tile schedulers: which workgroup takes which k-blocks of which tile. A worker is a cluster.
 
-use kgraph::{Operand, Value};
+use kgraph::{Operand, Place, Type, Value};
 
 use crate::Kernel;
+
+/// A worker's next tile must still have a 32-bit number.
+const MOST_TILES: i32 = i32::MAX - (1 << 18);
 
 /// Whether workers share a tile's k-blocks.
 #[derive(Clone, Copy)]
@@ -22,6 +25,8 @@ pub enum Split<'k> {
 pub struct Schedule<'k> {
     pub(crate) k: &'k Kernel,
     tiles: Value<'k>,
+    /// Where their count is instead, if only the device knows it.
+    pub(crate) tile_count: Option<Place<'k>>,
     k_blocks: Value<'k>,
     split: Split<'k>,
     pub(crate) worker: Value<'k>,
@@ -70,7 +75,17 @@ impl Kernel {
         };
         self.set_workgroups(workers * size);
         let (worker, turns) = (self.workgroup() / size, (self.value(0), 1));
-        Schedule { k: self, tiles, k_blocks, split, worker, workers, turns, alternates: false }
+        Schedule {
+            k: self,
+            tiles,
+            tile_count: None,
+            k_blocks,
+            split,
+            worker,
+            workers,
+            turns,
+            alternates: false,
+        }
     }
 }
 
@@ -133,6 +148,7 @@ impl<'k> Schedule<'k> {
     #[track_caller]
     pub fn for_each_work(self, body: impl FnOnce(Work<'k>)) {
         let Self { k, tiles, worker, workers, .. } = self;
+        let tiles = self.tile_count.map_or(tiles, |at| at.load(Type::I32).max(0).min(MOST_TILES));
         match self.split {
             Split::Cluster => body(self.first()),
             Split::None if self.alternates => {

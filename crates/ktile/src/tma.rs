@@ -106,7 +106,7 @@ impl<'k> GlobalTile<'k> {
         let map = TensorMap {
             buffer: self.place.buffer(),
             element: self.element,
-            sizes: fastest_first().map(|axis| axis.size.id()).collect(),
+            sizes: fastest_first().map(|axis| axis.whole.id()).collect(),
             // An axis of size 1 may have a stride of 0, which a map may not.
             strides: fastest_first().skip(1).map(|axis| axis.stride.max(16).id()).collect(),
             tile: [shape[1], shape[0]]

@@ -1,6 +1,7 @@
 //! Kernels that are written on tiles, against the same arithmetic on the host.
 
 mod bounds;
+mod groups;
 mod integers;
 mod memory;
 mod schedules;

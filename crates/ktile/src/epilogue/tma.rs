@@ -2,12 +2,15 @@
 //! warpgroup does so with its 64.
 
 use kgraph::{
-    Op, Source, Value,
+    Op, Source, Type, Value,
     op::{Fence, Queue},
 };
 
 use super::{Epilogue, Staging, StoreMethod, result};
-use crate::{Distribution, GlobalTile, Shared, SharedLayout, Tile, element};
+use crate::{
+    Distribution, GlobalTile, Shared, SharedLayout, Tile, element, global::moved,
+    transfer::VECTOR_BYTES,
+};
 
 pub(super) const ROW_BYTES: u32 = 128;
 
@@ -56,15 +59,51 @@ impl<'k> Staging<'k> {
                 k.push(Op::Fence(Fence::AsyncProxy));
                 sync();
                 let origin = stored([spread.0.wave[0] + row, spread.0.wave[1] + columns.start]);
-                let to = to.tma(origin, layout.shape, layout.swizzle());
-                in_one_lane(&[
-                    Op::TensorStore { to, from: place.address() },
-                    Op::Commit(Queue::TensorStore),
-                ]);
+                let store = Op::TensorStore {
+                    to: to.tma(origin, layout.shape, layout.swizzle()),
+                    from: place.address(),
+                };
+                if to.is_clipped(0) {
+                    // TMA stops only at the tensor's own end.
+                    let corner = [origin[0], origin[1] - own_row];
+                    k.branch(
+                        k.value(layout.shape[0]).le(to.remaining(0, corner[0])),
+                        || in_one_lane(&[store]),
+                        || copy_out(buffer, to, corner, waves),
+                    );
+                    in_one_lane(&[Op::Commit(Queue::TensorStore)]);
+                } else {
+                    in_one_lane(&[store, Op::Commit(Queue::TensorStore)]);
+                }
                 sequence += 1;
             }
             epilogue.chunk_done(chunk);
         }
+    }
+}
+
+/// So many waves store a buffer themselves, 16 bytes at a time, with its first element at `corner`.
+#[track_caller]
+fn copy_out<'k>(buffer: Shared<'k>, to: &GlobalTile<'k>, corner: [Value<'k>; 2], waves: u32) {
+    let (k, [rows, columns]) = (buffer.k, buffer.layout.shape);
+    let (length, threads) = (VECTOR_BYTES / to.element.bytes(), waves * k.target().lanes);
+    let (across, thread) = (columns / length, k.thread() % threads);
+    let own = [thread / across, thread % across * length];
+    let base = [0, 1].map(|axis| corner[axis] + own[axis]);
+    let load = |row: u32| {
+        let from = buffer.place_of([k.value(row / 8 * 8), k.value(0)], [own[0] + row % 8, own[1]]);
+        (row, k.values(from.load_if(own[0].lt(rows - row), Type::I32, VECTOR_BYTES)))
+    };
+    let loaded: Vec<_> = (0..rows).step_by((threads / across) as usize).map(load).collect();
+    for (row, words) in loaded {
+        let (place, exists) = (to.place_of(base, [row, 0]), to.has(base, [row, 0]));
+        to.write(
+            place,
+            moved(base, [row, 0]),
+            exists & own[0].lt(rows - row),
+            &words,
+            VECTOR_BYTES,
+        );
     }
 }
 
