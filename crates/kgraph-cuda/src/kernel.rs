@@ -28,7 +28,7 @@ pub struct Kernel(Arc<Loaded>);
 #[derive(Debug)]
 struct Loaded {
     device: Device,
-    module: sys::CUmodule,
+    library: sys::CUlibrary,
     function: sys::CUfunction,
     signature: Signature,
     exprs: Exprs,
@@ -38,7 +38,7 @@ struct Loaded {
     starts_early: bool,
 }
 
-// SAFETY: modules and functions may be used from any thread.
+// SAFETY: libraries and functions may be used from any thread.
 unsafe impl Send for Loaded {}
 // SAFETY: as above.
 unsafe impl Sync for Loaded {}
@@ -65,7 +65,7 @@ struct Extents {
 
 impl Device {
     /// Compiles the PTX that was printed from `graph`. The driver loads code only once all the
-    /// device's running kernels have ended, so this waits for them.
+    /// device's running kernels have ended, so this waits for them. Threads compile side by side.
     pub fn load(&self, graph: &KernelGraph, ptx: &Module) -> Result<Kernel, Error> {
         let signature = graph.signature.clone();
         let globals = signature.buffers.iter().filter_map(|(id, buffer)| match buffer.memory {
@@ -74,7 +74,7 @@ impl Device {
         });
         let mut kernel = Loaded {
             device: self.clone(),
-            module: self.outside_capture(|| compile(&ptx.text))?,
+            library: ptr::null_mut(),
             function: ptr::null_mut(),
             globals: globals.collect(),
             exprs: graph.exprs.clone(),
@@ -82,11 +82,27 @@ impl Device {
             starts_early: graph.may_start_early(),
             signature,
         };
-        let entry = CString::new(ptx.entry.as_str()).unwrap_or_default();
+        let [text, entry] =
+            [&ptx.text, &ptx.entry].map(|it| CString::new(it.as_str()).unwrap_or_default());
         let shared = kernel.signature.shared_bytes() as i32;
-        // SAFETY: the module is loaded, and the name ends in a zero.
+        let (mut module, none) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: both texts end in a zero, the driver copies them, and each call writes one handle.
         self.outside_capture(|| unsafe {
-            driver!(cuModuleGetFunction(&mut kernel.function, kernel.module, entry.as_ptr()))?;
+            // As a library, since the driver compiles only one module at a time.
+            let (library, code) = (&mut kernel.library, text.as_ptr().cast());
+            driver!(cuLibraryLoadData(
+                library,
+                code,
+                none,
+                none.cast(),
+                0,
+                none.cast(),
+                none.cast(),
+                0
+            ))
+            .and_then(|()| driver!(cuLibraryGetModule(&mut module, kernel.library)))
+            .map_err(|error| with_compiler_log(error, &ptx.text))?;
+            driver!(cuModuleGetFunction(&mut kernel.function, module, entry.as_ptr()))?;
             driver!(cuFuncSetAttribute(
                 kernel.function,
                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -95,6 +111,13 @@ impl Device {
         })?;
         Ok(Kernel(Arc::new(kernel)))
     }
+}
+
+/// Compiles again as a module. A library may be compiled in any later call, so it is lent no log.
+fn with_compiler_log(error: Error, ptx: &str) -> Error {
+    // SAFETY: unloads what was just loaded.
+    let again = compile(ptx).and_then(|module| unsafe { driver!(cuModuleUnload(module)) });
+    again.err().unwrap_or(error)
 }
 
 pub(crate) fn compile(ptx: &str) -> Result<sys::CUmodule, Error> {
@@ -292,7 +315,10 @@ fn encode(map: &TensorMap, extents: &Extents, address: u64) -> Result<sys::CUten
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        // SAFETY: unloads what `compile` loaded, once.
-        let _ = self.device.outside_capture(|| unsafe { driver!(cuModuleUnload(self.module)) });
+        if !self.library.is_null() {
+            // SAFETY: unloads what `load` loaded, once.
+            let _ =
+                self.device.outside_capture(|| unsafe { driver!(cuLibraryUnload(self.library)) });
+        }
     }
 }

@@ -5,7 +5,7 @@ use kernkit_gemm::{
     bench::{Bench, Effort},
     verify::Operands,
 };
-use kgraph::number;
+use kgraph::{Builder, number};
 
 use crate::{
     card,
@@ -151,4 +151,15 @@ fn once_loading_has_stopped_a_new_size_waits_for_no_other_kernel() {
         let [x, y] = [pair.0, pair.1].map(|bits| number::decode(DataType::Bf16, bits.into()));
         assert!((x - y).abs() < 0.04, "{x} for {y}");
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn refused_ptx_comes_with_the_compilers_words() {
+    let (_turn, device) = card();
+    let graph = Builder::new("idle", device.target(), 32).finish();
+    let mut ptx = kgraph_ptx::print(&graph).unwrap();
+    ptx.text += "nonsense;";
+    let error = device.load(&graph, &ptx).unwrap_err().to_string();
+    assert!(error.contains("nonsense"), "{error}");
 }
