@@ -1,4 +1,4 @@
-//! The host's work: lowering with all checks, and the printing of PTX.
+//! The host's work: lowering with all checks and the printing of PTX, and a launch's arguments.
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use kernkit_gemm::{DataType, Hardware, Kernel, Problem, Selector, Target};
@@ -21,6 +21,11 @@ fn compile(criterion: &mut Criterion) {
             let step = selector.plan(&problem, &[]).unwrap().steps.remove(0);
             group.bench_function(format!("checked_ptx/{name}"), |bencher| {
                 bencher.iter(|| Kernel::new(&step).unwrap().ptx().unwrap())
+            });
+            let kernel = Kernel::new(&step).unwrap();
+            let exprs = kernel.graph.exprs.launch_exprs();
+            group.bench_function(format!("arguments/{name}"), |bencher| {
+                bencher.iter(|| exprs.evaluate(&step.arguments(&kernel)).unwrap())
             });
         }
     }

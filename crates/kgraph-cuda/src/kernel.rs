@@ -11,8 +11,8 @@ use cudarc::driver::sys::{
     CUtensorMapSwizzle::*,
 };
 use kgraph::{
-    DataType, ExprId, Exprs, KernelGraph,
-    expr::{EvalError, LaunchValues, Scalar},
+    DataType, ExprId, KernelGraph,
+    expr::{EvalError, LaunchExprs, LaunchValues, Scalar},
     op::Swizzle,
     signature::{BufferId, Memory, Signature, TensorMap},
 };
@@ -31,7 +31,7 @@ struct Loaded {
     library: sys::CUlibrary,
     function: sys::CUfunction,
     signature: Signature,
-    exprs: Exprs,
+    exprs: LaunchExprs,
     scalars: Vec<ExprId>,
     /// Each global buffer, with its alignment.
     globals: Vec<(BufferId, u32)>,
@@ -77,7 +77,7 @@ impl Device {
             library: ptr::null_mut(),
             function: ptr::null_mut(),
             globals: globals.collect(),
-            exprs: graph.exprs.clone(),
+            exprs: graph.exprs.launch_exprs(),
             scalars: ptx.scalars.clone(),
             starts_early: graph.may_start_early(),
             signature,
@@ -147,7 +147,7 @@ impl Kernel {
     /// Works out the grid, the tensor maps' extents and the hoisted values for these arguments.
     pub fn bind(&self, arguments: &[Scalar]) -> Result<Launch, Error> {
         let Loaded { signature, exprs, scalars, .. } = &*self.0;
-        let values = exprs.at_launch(arguments)?;
+        let values = exprs.evaluate(arguments)?;
         let bits = |value| match value {
             Scalar::F32(bits) => bits.into(),
             _ => value.as_int().unwrap_or_default(),

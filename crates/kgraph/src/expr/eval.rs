@@ -1,6 +1,8 @@
 //! What each operation computes, and the values of expressions at launch.
 
-use super::{Binary, Expr, ExprId, Exprs, Range, Ternary, Time, Type, Unary};
+use std::sync::Arc;
+
+use super::{Binary, Entry, Expr, ExprId, Exprs, Range, Ternary, Time, Type, Unary};
 use crate::{Id, number, signature::ParamId};
 
 /// A value of any [`Type`].
@@ -207,12 +209,24 @@ impl Ternary {
 
 /// The values that one launch's arguments give the expressions that are known by then.
 #[derive(Clone, Debug)]
-pub struct LaunchValues(Vec<Option<Scalar>>);
+pub struct LaunchValues {
+    values: Vec<Option<Scalar>>,
+    positions: Arc<[u32]>,
+}
+
+/// The expressions that are known at launch, which are a small part of all, for many launches.
+#[derive(Clone, Debug)]
+pub struct LaunchExprs {
+    entries: Vec<Entry>,
+    /// Of each of the graph's expressions among those; past the end for a later one.
+    positions: Arc<[u32]>,
+}
 
 impl LaunchValues {
     /// The value of an expression.
     pub fn get(&self, id: ExprId) -> Result<Scalar, EvalError> {
-        self.0.get(id.index()).copied().flatten().ok_or(EvalError::Undefined(id))
+        let value = self.positions.get(id.index()).and_then(|&at| *self.values.get(at as usize)?);
+        value.ok_or(EvalError::Undefined(id))
     }
 
     /// The value of an integer expression that must not be negative.
@@ -225,10 +239,29 @@ impl LaunchValues {
 impl Exprs {
     /// Evaluates all that is known at launch. `arguments` are in the order of the parameters.
     pub fn at_launch(&self, arguments: &[Scalar]) -> Result<LaunchValues, EvalError> {
+        self.launch_exprs().evaluate(arguments)
+    }
+
+    /// What [`at_launch`](Self::at_launch) evaluates.
+    pub fn launch_exprs(&self) -> LaunchExprs {
+        let mut entries = Vec::new();
+        let positions = self.entries.values().iter().map(|entry| {
+            if entry.time > Time::Launch {
+                return u32::MAX;
+            }
+            entries.push(*entry);
+            entries.len() as u32 - 1
+        });
+        LaunchExprs { positions: positions.collect(), entries }
+    }
+}
+
+impl LaunchExprs {
+    /// As [`Exprs::at_launch`].
+    pub fn evaluate(&self, arguments: &[Scalar]) -> Result<LaunchValues, EvalError> {
         let mut values: Vec<Option<Scalar>> = Vec::with_capacity(self.entries.len());
-        for entry in self.entries.values() {
+        for entry in &self.entries {
             let value = match entry.expr {
-                _ if entry.time > Time::Launch => None,
                 Expr::Param(param) => {
                     let in_range = |value| entry.range.covers(Range::point(value));
                     let fits = |value: &&Scalar| {
@@ -241,11 +274,11 @@ impl Exprs {
                             .ok_or(EvalError::Argument(param))?,
                     )
                 }
-                expr => expr.apply(|id| values[id.index()]),
+                expr => expr.apply(|id| *values.get(self.positions[id.index()] as usize)?),
             };
             values.push(value);
         }
-        Ok(LaunchValues(values))
+        Ok(LaunchValues { values, positions: Arc::clone(&self.positions) })
     }
 }
 

@@ -14,7 +14,7 @@ mod walk;
 use std::sync::Arc;
 
 use core_types::DataType;
-pub use eval::{EvalError, LaunchValues, Scalar};
+pub use eval::{EvalError, LaunchExprs, LaunchValues, Scalar};
 pub use range::Range;
 use rustc_hash::FxHashMap;
 pub(crate) use walk::Substitution;
