@@ -24,6 +24,15 @@
 // OCP 8-bit float with 5 exponent bits.
 #define KERNKIT_E5M2 5
 
+// Signed 8-bit integer.
+#define KERNKIT_I8 6
+
+// Unsigned 8-bit integer, for the tensors of `mxfp4`.
+#define KERNKIT_U8 7
+
+// Signed 32-bit integer, for packed 4-bit numbers, indices and exact sums.
+#define KERNKIT_I32 8
+
 // In place of a GPU's ordinal: the simulator, which runs an H100's kernels on host memory.
 #define KERNKIT_SIMULATOR -1
 

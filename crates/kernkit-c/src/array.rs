@@ -19,13 +19,22 @@ pub const KERNKIT_BF16: u32 = 3;
 pub const KERNKIT_E4M3: u32 = 4;
 /// OCP 8-bit float with 5 exponent bits.
 pub const KERNKIT_E5M2: u32 = 5;
+/// Signed 8-bit integer.
+pub const KERNKIT_I8: u32 = 6;
+/// Unsigned 8-bit integer, for the tensors of `mxfp4`.
+pub const KERNKIT_U8: u32 = 7;
+/// Signed 32-bit integer, for packed 4-bit numbers, indices and exact sums.
+pub const KERNKIT_I32: u32 = 8;
 
-const ELEMENTS: [(u32, DataType); 5] = [
+const ELEMENTS: [(u32, DataType); 8] = [
     (KERNKIT_F32, DataType::F32),
     (KERNKIT_F16, DataType::F16),
     (KERNKIT_BF16, DataType::Bf16),
     (KERNKIT_E4M3, DataType::E4m3),
     (KERNKIT_E5M2, DataType::E5m2),
+    (KERNKIT_I8, DataType::I8),
+    (KERNKIT_U8, DataType::U8),
+    (KERNKIT_I32, DataType::I32),
 ];
 
 /// Plans are made for addresses modulo this.
@@ -96,6 +105,6 @@ impl KernkitArray {
 pub(crate) fn element(code: u32, what: impl Display) -> Result<DataType, Error> {
     let found = ELEMENTS.iter().find(|&&(known, _)| known == code).map(|&(_, element)| element);
     found.ok_or_else(|| {
-        Error::Argument(format!("{what} is {code}, which is none of KERNKIT_F32 to KERNKIT_E5M2"))
+        Error::Argument(format!("{what} is {code}, which is none of KERNKIT_F32 to KERNKIT_I32"))
     })
 }

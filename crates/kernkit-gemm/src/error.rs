@@ -19,12 +19,15 @@ pub enum Error {
         /// The type.
         element: DataType,
     },
+    /// No kernel computes one of the expression's forms.
+    #[error("`{0}` is unsupported on this target")]
+    UnsupportedForm(&'static str),
     /// No configuration suits the problem.
     #[error("no kernel fits this problem on {0}: it has too many tiles or too many operands")]
     NoKernel(&'static str),
     /// An A or B operand must be copied, and is too large for that.
     #[error(
-        "an operand needs a copy of {0} bytes, past the limit of 16 GiB: it is normalised, or a product of another k, or not aligned to 16 bytes, or f32 under batch invariance, or tf32 or 8-bit and not contiguous in k"
+        "an operand needs a copy of {0} bytes, past the limit of 16 GiB: it is normalised, or decoded, or a product of another k, or not aligned to 16 bytes, or f32 under batch invariance, or tf32 or 8-bit and not contiguous in k"
     )]
     CopyTooLarge(u64),
     /// The partial results of a reduction need too much scratch memory.
@@ -129,6 +132,7 @@ impl Error {
                 | Self::ReductionTooLarge(_)
                 | Self::HostMemory(_)
                 | Self::Unsupported { .. }
+                | Self::UnsupportedForm(_)
                 | Self::ForeignPlan
                 | Self::EditedPlan
                 | Self::InputCount { .. }

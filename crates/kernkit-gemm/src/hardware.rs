@@ -51,8 +51,9 @@ impl Hardware {
     /// the largest of 2 for a launch, its arithmetic at 800 TFLOP/s for 16 bits, and its bytes.
     /// An `f32` product counts as six of 16 bits.
     pub fn floor_us(&self, problem: &Problem) -> f64 {
-        let rate = match problem.elements()[0] {
+        let rate = match problem.element() {
             DataType::F32 => 800e12 / 6.0,
+            DataType::I32 | DataType::U8 => 800e12,
             element => 1600e12 / f64::from(element.bytes()),
         };
         (1e6 * problem.flops() / rate)

@@ -41,7 +41,7 @@ pub use emitted::Emitted;
 pub use error::Error;
 pub use executor::Executor;
 pub use expression::{
-    Axis, Expression, Gradient, GradientSeed, GradientStep, MAX_EPILOGUE_OPERANDS,
+    Axis, Expression, Format, Gradient, GradientSeed, GradientStep, MAX_EPILOGUE_OPERANDS,
     MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_PRODUCTS, MAX_RESULTS, Operand, Output, ParseError,
     ProductGradient, Role,
 };
@@ -52,7 +52,9 @@ pub use kgraph::Target;
 pub use kgraph_cuda as cuda;
 pub use layout::Layout;
 pub use plan::{Grid, Plan, Step};
-pub use problem::{MAX_SIZE, MAX_TENSOR_BYTES, Problem, ProblemBuilder, ProblemError, Tensor};
+pub use problem::{
+    MAX_INT8_K, MAX_SIZE, MAX_TENSOR_BYTES, Problem, ProblemBuilder, ProblemError, Tensor,
+};
 pub use select::{Candidate, Estimate, Explanation, LibraryError, Selector, TunedLibrary};
 pub use simulator::Simulator;
 

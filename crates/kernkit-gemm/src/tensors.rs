@@ -10,12 +10,15 @@ use crate::{
     verify::zeroed,
 };
 
-const TYPES: [(Dtype, DataType); 5] = [
+const TYPES: [(Dtype, DataType); 8] = [
     (Dtype::BF16, DataType::Bf16),
     (Dtype::F16, DataType::F16),
     (Dtype::F32, DataType::F32),
     (Dtype::F8_E4M3, DataType::E4m3),
     (Dtype::F8_E5M2, DataType::E5m2),
+    (Dtype::I8, DataType::I8),
+    (Dtype::U8, DataType::U8),
+    (Dtype::I32, DataType::I32),
 ];
 
 /// Why a file's tensors do not suit an expression.
@@ -33,7 +36,7 @@ pub enum TensorError {
         known: String,
     },
     /// A tensor's type is not one that kernels read.
-    #[error("`{0}` is {1}; it may be BF16, F16, F32, F8_E4M3 or F8_E5M2")]
+    #[error("`{0}` is {1}; it may be BF16, F16, F32, F8_E4M3, F8_E5M2, I8, U8 or I32")]
     Type(String, Dtype),
     /// The tensors' shapes or types do not suit each other.
     #[error(transparent)]
@@ -46,7 +49,7 @@ pub enum TensorError {
 /// The types that a file does not decide.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Types {
-    /// The result's. By default it is A's, but `Bf16` for 8 bits.
+    /// The result's. By default it is that of the products' operands, or `Bf16` if all are quantised.
     pub output: Option<DataType>,
     /// `F32` A and B are rounded to `Tf32`, which is faster and keeps only three digits.
     pub tf32: bool,

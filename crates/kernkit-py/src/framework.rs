@@ -13,12 +13,15 @@ use pyo3::{
 };
 
 /// PyTorch and ml_dtypes agree on these names.
-const TYPES: [(&str, DataType); 5] = [
+const TYPES: [(&str, DataType); 8] = [
     ("bfloat16", DataType::Bf16),
     ("float16", DataType::F16),
     ("float32", DataType::F32),
     ("float8_e4m3fn", DataType::E4m3),
     ("float8_e5m2", DataType::E5m2),
+    ("int8", DataType::I8),
+    ("uint8", DataType::U8),
+    ("int32", DataType::I32),
 ];
 
 #[pyclass(frozen, module = "kernkit._native")]

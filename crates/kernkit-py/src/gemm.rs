@@ -177,8 +177,8 @@ pub(crate) fn warm(
     })
 }
 
-/// A result's type, and for each of its axes an operand and an axis that have its size.
-type Described<'py> = (Bound<'py, PyAny>, Vec<(usize, usize)>);
+/// A result's type, and for each of its axes an operand and an axis that have its size, but for a factor.
+type Described<'py> = (Bound<'py, PyAny>, Vec<(usize, usize, u64)>);
 
 /// The results of a call on operands of which only the names, types and shapes are known.
 #[pyfunction]
@@ -199,7 +199,7 @@ pub(crate) fn results<'py>(
     let call = request.call(&request.expression()?)?;
     let describe = |(array, own): (&Array, &[Option<Origin>; 2])| {
         let origins = call.batch_origins().iter().chain(own.iter().flatten());
-        let origins = origins.map(|origin| (origin.operand, origin.axis)).collect();
+        let origins = origins.map(|origin| (origin.operand, origin.axis, origin.factor)).collect();
         Ok((framework.dtype(py, array.element())?, origins))
     };
     call.results().iter().zip(call.origins()).map(describe).collect()

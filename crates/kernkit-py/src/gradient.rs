@@ -69,7 +69,7 @@ pub(crate) fn gradient(
             Role::Left | Role::Matrix => "matrix",
             Role::Right => "right",
             Role::PerRow => "column",
-            Role::PerColumn | Role::NormWeight | Role::Scalar => "row",
+            _ => "row",
         },
         transposed: operand.transposed,
         adjoints,

@@ -172,7 +172,7 @@ def test_inference_mode(device: str) -> None:
         ({"out": 1.0}, TypeError, "`out` is a float"),
         ({"out": integers(3, 5), "out_dtype": torch.half}, TypeError, "`out` is"),
         ({"out": integers(3, 5).requires_grad_()}, RuntimeError, "`out` requires"),
-        ({"out_dtype": torch.int32}, TypeError, "`out_dtype` is torch.int32"),
+        ({"out_dtype": torch.float64}, TypeError, "`out_dtype` is torch.float64"),
     ],
 )
 def test_errors_name_the_operand(

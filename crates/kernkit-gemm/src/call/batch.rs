@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Array, CallError, Origin};
-use crate::{Axis, MAX_SIZE, Problem, Tensor};
+use super::{Array, CallError, Origin, Use};
+use crate::{Axis, Expression, MAX_SIZE, Problem, Role, Tensor};
 
 /// A number for each input of a problem, and then for each result.
 pub(super) type PerTensor = SmallVec<[u64; 8]>;
@@ -16,17 +16,22 @@ pub(super) struct BatchAxis {
 }
 
 /// Which operand gives its size to each axis of the batch that they make together.
-pub(super) fn broadcast(operands: &[(&str, &Array)]) -> Result<Vec<Origin>, CallError> {
+pub(super) fn broadcast(
+    uses: &[Use<'_>],
+    operands: &[(&str, &Array)],
+) -> Result<Vec<Origin>, CallError> {
     // From the last axis back.
     let mut origins = Vec::<Origin>::new();
-    for (operand, &(name, array)) in operands.iter().enumerate() {
+    let use_of = |operand: usize| uses.iter().filter(move |it| it.position == operand);
+    for Use { position: operand, array, .. } in (0..operands.len()).flat_map(use_of) {
+        let (operand, name) = (*operand, operands[*operand].0);
         for (back, (axis, &size)) in array.batch_shape().iter().enumerate().rev().enumerate() {
-            let own = Origin { operand, axis };
+            let own = Origin { operand, axis, factor: 1 };
             let Some(known) = origins.get_mut(back) else {
                 origins.push(own);
                 continue;
             };
-            let (other, others) = operands[known.operand];
+            let (known_operand, (other, others)) = (known.operand, operands[known.operand]);
             match others.shape()[known.axis] {
                 1 => *known = own,
                 known if size != known && size != 1 => {
@@ -34,7 +39,10 @@ pub(super) fn broadcast(operands: &[(&str, &Array)]) -> Result<Vec<Origin>, Call
                         name: name.into(),
                         found: array.batch_shape().into(),
                         other: other.into(),
-                        others: others.batch_shape().into(),
+                        others: use_of(known_operand)
+                            .take(1)
+                            .flat_map(|it| it.array.batch_shape().to_vec())
+                            .collect(),
                     });
                 }
                 _ => {}
@@ -43,6 +51,39 @@ pub(super) fn broadcast(operands: &[(&str, &Array)]) -> Result<Vec<Origin>, Call
     }
     origins.reverse();
     Ok(origins)
+}
+
+/// Of each input of a `grouped` expression, from one expert's matrix to the next. It has no other batch.
+pub(super) fn expert_strides(
+    expression: &Expression,
+    uses: &[Use<'_>],
+    ends: &Use<'_>,
+) -> Result<PerTensor, CallError> {
+    let experts = ends.shape()[1];
+    let stride = |(at, it): (usize, &Use<'_>)| {
+        let is_for_each = expression.is_for_each_expert(at);
+        match (it.array.batch_shape(), it.operand.role) {
+            (&[count], _) if is_for_each && count == experts => Ok(it.array.strides()[0]),
+            ([], role) if role != Role::Right => Ok(0),
+            ([1], role) if is_for_each && role != Role::Right => Ok(0),
+            _ => Err(CallError::Shape {
+                name: it.operand.name.clone(),
+                found: it.given.shape().into(),
+                needed: is_for_each
+                    .then_some(experts)
+                    .into_iter()
+                    .chain(it.stored_shape(it.shape()))
+                    .collect(),
+                other: is_for_each.then(|| ends.operand.name.clone()),
+                hint: if is_for_each {
+                    ", with an axis of experts first"
+                } else {
+                    ", since `grouped` has no batch"
+                },
+            }),
+        }
+    };
+    uses.iter().enumerate().map(stride).collect()
 }
 
 /// As few axes as do the work of these, of which none has the size 0 or 1.
@@ -78,7 +119,14 @@ impl BatchAxis {
             (Some(Axis::M), _) => tensor.strides[0].checked_mul(m) == Some(stride),
             _ => stride == 0,
         });
-        let is_stacked = follows_on && m > 0 && m.saturating_mul(self.size) <= MAX_SIZE;
+        let has_whole_rows = problem
+            .expression
+            .axes()
+            .iter()
+            .zip(&problem.expression.units)
+            .all(|(axes, units)| axes[0] != Some(Axis::M) || problem.unit(units[0]) == 1);
+        let is_stacked =
+            follows_on && has_whole_rows && m > 0 && m.saturating_mul(self.size) <= MAX_SIZE;
         if is_stacked {
             stacked.set_extent(Axis::M, m * self.size);
             *problem = stacked;

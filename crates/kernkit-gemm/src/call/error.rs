@@ -1,6 +1,6 @@
 use core_types::DataType;
 
-use crate::ProblemError;
+use crate::{ProblemError, problem::MIXING};
 
 /// Why some arrays do not suit an expression.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +26,16 @@ pub enum CallError {
         /// What may have been meant.
         hint: &'static str,
     },
+    /// One of a form's tensors cannot be read as that form's, whatever the sizes are.
+    #[error("`{name}` has the shape {found:?}, but its use needs {needed}")]
+    Layout {
+        /// The operand.
+        name: String,
+        /// Its shape.
+        found: Vec<u64>,
+        /// What would suit.
+        needed: &'static str,
+    },
     /// An operand's batch axes do not broadcast with those of an earlier one.
     #[error(
         "`{name}` has the batch axes {found:?}, which do not broadcast with the {others:?} of `{other}`"
@@ -41,9 +51,7 @@ pub enum CallError {
         others: Vec<u64>,
     },
     /// Two operands of products differ in type.
-    #[error(
-        "`{name}` is {found}, but `{other}` is {needed}; the products have one type, or e4m3 on one side and e5m2 on the other"
-    )]
+    #[error("`{name}` is {found}, but `{other}` is {needed}; in products, {MIXING}")]
     Mixed {
         /// The operand.
         name: String,

@@ -18,9 +18,11 @@
 
 mod array;
 mod batch;
+mod blocks;
 mod error;
 mod launch;
 mod sizes;
+mod uses;
 mod warm;
 
 use core_types::DataType;
@@ -28,7 +30,8 @@ use core_types::DataType;
 pub use self::{array::Array, error::CallError, launch::PreparedCall, warm::for_rows};
 use self::{
     batch::{BatchAxis, Launches},
-    sizes::{Sizes, Use},
+    sizes::Sizes,
+    uses::{Use, uses},
 };
 use crate::{
     Expression, MAX_TENSOR_BYTES, Problem, ProblemError, Role, Tensor, problem::result_element,
@@ -38,7 +41,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
     /// The type of the results that are matrices, or of all if none is. By default a matrix has
-    /// A's type, or `Bf16` for 8 bits, and a reduction `F32`.
+    /// the type of the products' operands, or `Bf16` if all are quantised, and a reduction `F32`.
     pub output: Option<DataType>,
     /// `F32` A and B are rounded to `Tf32`, which is faster and keeps only three digits.
     pub tf32: bool,
@@ -53,6 +56,8 @@ pub struct Origin {
     pub operand: usize,
     /// Its axis.
     pub axis: usize,
+    /// The values that each of its elements holds, which is 1 outside forms.
+    pub factor: u64,
 }
 
 /// An expression and arrays that suit it.
@@ -91,7 +96,11 @@ impl Call {
         options: Options,
     ) -> Result<Self, CallError> {
         let uses = uses(expression, operands)?;
-        let (sizes, batch) = (Sizes::agreed(&uses)?, batch::broadcast(operands)?);
+        let sizes = Sizes::agreed(&uses)?;
+        let (batch, expert_strides) = match expression.ends {
+            Some(at) => (Vec::new(), batch::expert_strides(expression, &uses, &uses[at])?),
+            None => (batch::broadcast(&uses, operands)?, Default::default()),
+        };
         let extent = |origin: &Origin| operands[origin.operand].1.shape()[origin.axis];
         let products = product_type(&uses)?;
         let outputs = expression.results();
@@ -122,18 +131,20 @@ impl Call {
             results.push(result);
         }
 
-        let input = |it: &Use<'_>| {
+        let input = |(at, it): (usize, &Use<'_>)| {
             let is_rounded = options.tf32 && it.operand.role.is_product_operand();
             let element = match it.array.element() {
                 DataType::F32 if is_rounded => DataType::Tf32,
                 element => element,
             };
-            Tensor { element, strides: it.strides(), batch_stride: 0 }
+            let batch_stride = expert_strides.get(at).copied().unwrap_or(0);
+            Tensor { element, strides: it.strides(), batch_stride }
         };
         let has_work = results.iter().any(|result| result.span() > 0);
         let mut problem = Problem::sized(expression.clone(), [0; 3], has_work.into());
         sizes.all().iter().for_each(|claim| problem.set_extent(claim.axis, claim.size));
-        let mut problem = problem.with_tensors(uses.iter().map(input).chain(tensors).collect())?;
+        let inputs = uses.iter().enumerate().map(input);
+        let mut problem = problem.with_tensors(inputs.chain(tensors).collect())?;
 
         let stride = |array: &Array, axis: Option<usize>| {
             let is_walked = |&axis: &usize| array.shape()[axis] > 1 && array.span() > 0;
@@ -141,7 +152,7 @@ impl Call {
         };
         let batch_axis = |(axis, size): (usize, u64)| {
             let own = |array: &Array| (array.batch_shape().len() + axis).checked_sub(batch.len());
-            let inputs = uses.iter().map(|it| stride(it.array, own(it.array)));
+            let inputs = uses.iter().map(|it| stride(&it.array, own(&it.array)));
             let strides = inputs.chain(results.iter().map(|it| stride(it, Some(axis)))).collect();
             BatchAxis { size, strides }
         };
@@ -203,49 +214,27 @@ impl Call {
     }
 }
 
-fn uses<'c>(
-    expression: &'c Expression,
-    operands: &[(&str, &'c Array)],
-) -> Result<Vec<Use<'c>>, CallError> {
-    let mut uses = Vec::with_capacity(expression.operands().len());
-    for (operand, &axes) in expression.operands().iter().zip(expression.axes()) {
-        let position = operands.iter().position(|(name, _)| *name == operand.name);
-        let position = position.ok_or_else(|| CallError::Missing(operand.name.clone()))?;
-        uses.push(Use { operand, axes, position, array: operands[position].1 });
-    }
-    for (position, (name, array)) in operands.iter().enumerate() {
-        if uses.iter().all(|it| it.position != position) {
-            return Err(CallError::Unused((*name).into()));
-        }
-        check_span(name, array)?;
-    }
-    Ok(uses)
-}
-
 fn check_span(name: &str, array: &Array) -> Result<(), ProblemError> {
     if array.span() > MAX_TENSOR_BYTES { Err(ProblemError::Span(name.into())) } else { Ok(()) }
 }
 
-/// The type of the first left operand. Unlike [`Problem::validate`], this names one that differs.
+/// The type of the first operand of a product that is not quantised, or else `Bf16`. Unlike
+/// [`Problem::validate`], this names one that cannot meet it.
 fn product_type(uses: &[Use<'_>]) -> Result<DataType, CallError> {
     let products = || uses.iter().filter(|it| it.operand.role.is_product_operand());
-    for own in products() {
-        let found = own.array.element();
-        let must_match = |other: &&Use<'_>| {
-            other.operand.role == own.operand.role
-                || found.bytes().max(other.array.element().bytes()) > 1
-        };
-        if let Some(other) = products().find(must_match).filter(|it| it.array.element() != found) {
-            let (name, needed) = (own.operand.name.clone(), other.array.element());
-            return Err(CallError::Mixed {
-                name,
-                found,
-                other: other.operand.name.clone(),
-                needed,
-            });
-        }
-    }
-    Ok(products().next().map_or(DataType::F32, |first| first.array.element()))
+    let Some(wide) = products().find(|it| !it.is_quantised() && !it.given.element().is_integer())
+    else {
+        return Ok(DataType::Bf16);
+    };
+    let needed = wide.given.element();
+    let differs = |it: &&Use<'_>| match it.is_quantised() {
+        true => needed.bytes() > 2,
+        false => it.given.element() != needed && !it.given.element().is_integer(),
+    };
+    products().find(differs).map_or(Ok(needed), |own| {
+        let [name, other] = [own, wide].map(|it| it.operand.name.clone());
+        Err(CallError::Mixed { name, found: own.given.element(), other, needed })
+    })
 }
 
 /// The array that was given for a result, if it can stand for the row-major one.

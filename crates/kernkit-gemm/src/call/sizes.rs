@@ -1,19 +1,9 @@
-//! The sizes that the operands give to m, n and k.
+//! The sizes that the operands give to the axes.
 
 use std::cmp::Reverse;
 
-use super::{Array, CallError, Origin};
-use crate::{Axis, Operand, Role};
-
-/// One use of an array in the expression.
-#[derive(Clone, Copy)]
-pub(super) struct Use<'c> {
-    pub(super) operand: &'c Operand,
-    pub(super) axes: [Option<Axis>; 2],
-    /// The array's position among those that were given.
-    pub(super) position: usize,
-    pub(super) array: &'c Array,
-}
+use super::{CallError, Origin, Use, blocks, uses::MX_BLOCK_BYTES};
+use crate::{Axis, Format, Role, expression::Unit};
 
 /// What an operand says of the size of an axis.
 #[derive(Clone, Copy)]
@@ -34,18 +24,56 @@ impl<'c> Sizes<'c> {
             |wanted| uses.iter().filter(move |it| it.operand.role.is_product_operand() == wanted);
         let claims: Vec<_> =
             of_products(true).chain(of_products(false)).flat_map(Use::claims).collect();
+        let fills_elements = |claim: &&Claim<'_>| {
+            let mut rivals = claims.iter().filter(|it| it.axis == claim.axis);
+            rivals.all(|it| claim.size.is_multiple_of(it.origin.map_or(1, |it| it.factor)))
+        };
         let mut winners = Vec::<Claim<'_>>::new();
         for &Claim { axis, .. } in &claims {
             if winners.iter().all(|winner| winner.axis != axis) {
                 let rivals = || claims.iter().filter(|claim| claim.axis == axis);
                 let votes = |size| rivals().filter(|claim| claim.size == size).count();
-                winners.extend(
-                    rivals().min_by_key(|it| (Reverse(votes(it.size)), it.origin.is_none())),
-                );
+                winners.extend(rivals().min_by_key(|it| {
+                    (!fills_elements(it), Reverse(votes(it.size)), it.origin.is_none())
+                }));
             }
         }
-        let sizes = Self(winners);
+        let mut sizes = Self(winners);
+        uses.iter()
+            .filter(|it| it.operand.role == Role::Scales)
+            .try_for_each(|it| sizes.add_blocks(it))?;
         uses.iter().try_for_each(|it| it.check(&sizes)).map(|()| sizes)
+    }
+
+    /// The sides of the blocks that some scales have.
+    fn add_blocks(&mut self, scales: &Use<'c>) -> Result<(), CallError> {
+        let (sizes, mut needed, mut sides) = (self.of(scales.axes), scales.shape(), [1; 2]);
+        for (at, unit) in scales.units.into_iter().enumerate() {
+            let Unit::Block(axis) = unit else { continue };
+            match blocks::side(scales.format, sizes[at], needed[at]) {
+                Ok(side) => sides[at] = side,
+                Err(count) => needed[at] = count,
+            }
+            self.0.push(Claim { axis, size: sides[at], name: &scales.operand.name, origin: None });
+        }
+        blocks::check_unambiguous(scales, sizes, sides)?;
+        if needed == scales.shape() {
+            return Ok(());
+        }
+        let hint = ", or the count of blocks of another power of two";
+        Err(scales.misfit(needed, self, hint))
+    }
+
+    fn of(&self, axes: [Option<Axis>; 2]) -> [u64; 2] {
+        axes.map(|axis| self.claim(axis).map_or(1, |claim| claim.size))
+    }
+
+    /// The rows and columns that one element of an array stands for.
+    pub(super) fn units(&self, of: &Use<'_>) -> [u64; 2] {
+        of.units.map(|unit| match unit {
+            Unit::Fixed(size) => size,
+            Unit::Block(axis) => self.claim(Some(axis)).map_or(1, |claim| claim.size),
+        })
     }
 
     pub(super) fn all(&self) -> &[Claim<'c>] {
@@ -58,68 +86,56 @@ impl<'c> Sizes<'c> {
 }
 
 impl<'c> Use<'c> {
-    fn is_matrix(&self) -> bool {
-        self.axes.iter().all(Option::is_some)
-    }
-
-    /// The array's axes that are the rows and the columns. A vector is a row left of `@` and a
-    /// column right of it, and one that is broadcast may lie either way.
-    fn array_axes(&self) -> [Option<usize>; 2] {
-        let (shape, rank) = (self.array.shape(), self.array.shape().len());
-        let stored @ [before, last] = [rank.checked_sub(2), rank.checked_sub(1)];
-        let along = if last.is_some_and(|last| shape[last] != 1) { stored } else { [last, before] };
-        match self.axes {
-            [Some(_), None] if rank > 1 => [along[1], along[0]],
-            [None, Some(_)] if rank > 1 => along,
-            [Some(_), None] => [last, None],
-            _ if rank == 1 && self.operand.role == Role::Right => [last, None],
-            _ if rank > 1 && self.operand.transposed => [last, before],
-            _ => stored,
-        }
-    }
-
-    fn shape(&self) -> [u64; 2] {
-        self.array_axes().map(|axis| axis.map_or(1, |axis| self.array.shape()[axis]))
-    }
-
-    pub(super) fn strides(&self) -> [u64; 2] {
-        self.array_axes().map(|axis| axis.map_or(1, |axis| self.array.strides()[axis]))
-    }
-
     pub(super) fn claims(&self) -> impl Iterator<Item = Claim<'c>> + use<'c> {
         let (name, operand) = (self.operand.name.as_str(), self.position);
-        let origins = self.array_axes().map(|axis| axis.map(|axis| Origin { operand, axis }));
-        let parts = self.axes.into_iter().zip(self.shape()).zip(origins);
-        parts.filter_map(move |((axis, size), origin)| {
-            Some(Claim { axis: axis?, size, name, origin })
+        let last = self.given.shape().len().saturating_sub(1);
+        let parts = self.axes.into_iter().zip(self.units).zip(self.shape()).zip(self.array_axes());
+        parts.filter_map(move |(((axis, unit), size), own)| {
+            let Unit::Fixed(factor) = unit else { return None };
+            let origin = own.map(|axis| Origin { operand, axis: axis.min(last), factor });
+            Some(Claim { axis: axis?, size: size.saturating_mul(factor), name, origin })
         })
     }
 
     fn check(&self, sizes: &Sizes<'_>) -> Result<(), CallError> {
-        let claims = self.axes.map(|axis| sizes.claim(axis));
-        let (needed @ [rows, cols], found) =
-            (claims.map(|claim| claim.map_or(1, |claim| claim.size)), self.shape());
+        let (extents, units, found) = (sizes.of(self.axes), sizes.units(self), self.shape());
+        let needed @ [rows, _] = [0, 1].map(|axis| extents[axis].div_ceil(units[axis]));
         if found == needed {
             return Ok(());
         }
         let hint = match self.operand.role {
             Role::Scalar => "; write `[m]`, `[n]` or `[m,n]` after its name",
-            _ if self.is_matrix() && found[1] == rows && found[0] != rows => {
-                "; `.T` after its name transposes it"
-            }
+            _ if self.is_matrix() && found[1] == rows && found[0] != rows => match self.format {
+                Format::Plain => "; `.T` after its name transposes it",
+                _ => "; `.T` after a form transposes it",
+            },
             _ => "",
         };
-        let (needed, other) = match (self.is_matrix(), self.operand.transposed) {
-            (false, _) => (vec![rows * cols], claims[0].or(claims[1])),
-            (true, true) => (vec![cols, rows], claims[usize::from(found[0] == rows)]),
-            (true, false) => (needed.into(), claims[usize::from(found[0] == rows)]),
+        Err(self.misfit(needed, sizes, hint))
+    }
+
+    /// The shape that it would be given with, if it had these rows and columns and no batch.
+    pub(super) fn stored_shape(&self, [rows, columns]: [u64; 2]) -> Vec<u64> {
+        let shape = match (self.is_matrix(), self.operand.transposed) {
+            (false, _) => vec![rows * columns],
+            (true, true) => vec![columns, rows],
+            (true, false) => vec![rows, columns],
         };
-        Err(CallError::Shape {
+        shape.into_iter().chain(self.is_mx_blocks().then_some(MX_BLOCK_BYTES)).collect()
+    }
+
+    fn misfit(&self, needed: [u64; 2], sizes: &Sizes<'_>, hint: &'static str) -> CallError {
+        let claims = self.axes.map(|axis| sizes.claim(axis));
+        let other = match self.is_matrix() {
+            true => claims[usize::from(self.shape()[0] == needed[0])],
+            false => claims[0].or(claims[1]),
+        };
+        CallError::Shape {
             name: self.operand.name.clone(),
-            found: self.array.shape().into(),
-            needed,
+            found: self.given.shape().into(),
+            needed: self.stored_shape(needed),
             other: other.map(|it| it.name.to_owned()).filter(|name| *name != self.operand.name),
             hint,
-        })
+        }
     }
 }

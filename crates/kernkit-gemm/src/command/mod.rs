@@ -1,6 +1,7 @@
 //! One launch of products in the kernel's terms: only what is read, with the results contiguous
 //! along columns.
 
+mod encoding;
 mod packing;
 mod rounded;
 mod split;
@@ -8,13 +9,14 @@ mod view;
 
 use std::{cell::OnceCell, rc::Rc};
 
+pub(crate) use encoding::{Decode, Encoding, Factor, WHOLE_AXIS};
 pub(crate) use rounded::CommandKey;
 use scratch::Allocator;
 pub(crate) use split::{Norm, Split};
 pub(crate) use view::{MOST_SCRATCH_BYTES, Major, Source, VECTOR_BYTES, View, allocate};
 
 use crate::{
-    Config, Hardware, MAX_SIZE, Problem,
+    Config, Format, Hardware, MAX_SIZE, Problem,
     expression::{Arithmetic, Formula},
     lower::{GemmSpec, K_BLOCK_BYTES},
 };
@@ -45,6 +47,11 @@ pub(crate) struct Command {
     pub(crate) concatenation: Option<Concatenation>,
     /// The A and the B operands, with axes (row or column, k, batch). Those of any later pieces follow.
     pub(crate) operands: [Vec<View>; 2],
+    /// One for each of `operands`.
+    pub(crate) encodings: [Vec<Encoding>; 2],
+    /// Where each expert's rows end, if it is `grouped`: one row of `I32`. Those rows are its columns
+    /// if it is transposed, and the third axis of a view without them is that of the experts.
+    pub(crate) ends: Option<View>,
     /// Positions among one piece's `operands`.
     pub(crate) products: Vec<[usize; 2]>,
     /// The epilogue operands, with axes (row, column, batch), and which of the first two they
@@ -96,6 +103,14 @@ impl Command {
         self.outputs.iter().filter(|(output, _)| output.reduction.is_none()).map(|(_, view)| view)
     }
 
+    /// Whether it is not grouped, and its operands are plain and of one width.
+    pub(crate) fn is_plain(&self) -> bool {
+        let mut widths = self.operands.iter().flatten().map(View::element_bytes);
+        self.ends.is_none()
+            && self.encodings.iter().flatten().all(|it| it.format == Format::Plain)
+            && widths.next().is_none_or(|first| widths.all(|it| it == first))
+    }
+
     /// How many pieces a side's operands come in.
     pub(crate) fn pieces(&self, side: usize) -> usize {
         let varied = self.concatenation.as_ref().filter(|it| it.axis != 1 - side);
@@ -139,6 +154,10 @@ impl Command {
             && rows * batch <= MAX_SIZE
             && self.concatenation.as_ref().is_none_or(|it| it.axis != 0)
             && self.operands[1].iter().all(|view| view.sizes[2] == 1)
+            && self.encodings[1].iter().flat_map(Encoding::views).all(|view| view.sizes[2] == 1)
+            && self.encodings[0]
+                .iter()
+                .all(|it| matches!(it.format, Format::Plain | Format::Scaled) && it.block[0] == 1)
             && self.outputs.iter().all(keeps_rows);
         if !may_stack {
             return self;
@@ -153,6 +172,7 @@ impl Command {
         let mut stacked =
             Self { sizes: [rows * batch, columns, 1], all_rows: rows * batch, ..self.clone() };
         let is_stacked = stacked.operands[0].iter_mut().all(stack)
+            && stacked.encodings[0].iter_mut().flat_map(Encoding::views_mut).all(stack)
             && stacked.outputs.iter_mut().all(|(_, view)| stack(view))
             && stacked
                 .epilogue_operands
@@ -202,6 +222,7 @@ impl Command {
         self.is_transposed ^= true;
         self.sizes.swap(0, 1);
         self.operands.reverse();
+        self.encodings.reverse();
         self.products.iter_mut().for_each(|pair| pair.reverse());
         if let Some(Concatenation { axis, .. }) = &mut self.concatenation {
             *axis = [1, 0, K_AXIS][*axis];

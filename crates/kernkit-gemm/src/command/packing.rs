@@ -44,6 +44,7 @@ impl Command {
             && spans_fit
             && self.sizes[2] == 1
             && self.concatenation.is_none()
+            && self.is_plain()
             && self.matrices().count() == self.outputs.len()
             && self.hardware.target.has(Feature::TensorCopy))
         {
@@ -60,6 +61,9 @@ impl Command {
         for side in 0..2 {
             let each_piece = self.operands[side].len() / self.pieces(side);
             for index in 0..self.operands[side].len() {
+                if self.encodings[side][index].packing != [1; 2] {
+                    continue;
+                }
                 let first = self.operands[side][index % each_piece].major();
                 let operand = &mut self.operands[side][index];
                 // Later pieces pass through the same stages as the first, so they lie as it does.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use scratch::Allocator;
 
-use super::{Command, Concatenation, Output, Source, VECTOR_BYTES, View};
+use super::{Command, Concatenation, Encoding, Output, Source, VECTOR_BYTES, View};
 use crate::Hardware;
 
 /// Strides keep their alignment up to this, which is a cache line.
@@ -20,6 +20,8 @@ pub(crate) struct CommandKey {
     k: u64,
     concatenation: Option<Concatenation>,
     operands: [Vec<View>; 2],
+    encodings: [Vec<Encoding>; 2],
+    ends: Option<View>,
     products: Vec<[usize; 2]>,
     epilogue_operands: Vec<([bool; 2], View)>,
     outputs: Vec<(Output, View)>,
@@ -44,7 +46,20 @@ impl Command {
 
         rounded.sizes[axis] = end;
         rounded.all_rows = rounded.sizes[0];
-        let Self { operands, epilogue_operands, outputs, .. } = &mut rounded;
+        let Self { operands, encodings, ends, epilogue_operands, outputs, .. } = &mut rounded;
+        for (side, encodings) in encodings.iter_mut().enumerate() {
+            for encoding in encodings {
+                let rows = end.div_ceil(encoding.block[0]);
+                for view in encoding.views_mut() {
+                    view.source = Source::Scratch(0);
+                    if side == axis && view.sizes[0] > 1 {
+                        // How scales lie decides nothing.
+                        (view.sizes[0], view.strides) = (rows, [0; 3]);
+                    }
+                }
+            }
+        }
+        ends.iter_mut().for_each(|view| view.source = Source::Scratch(0));
         let factors = operands.iter_mut().enumerate().flat_map(|(side, views)| {
             views.iter_mut().map(move |view| (view, (side == axis).then_some(0)))
         });
@@ -70,6 +85,8 @@ impl Command {
             k,
             concatenation,
             operands,
+            encodings,
+            ends,
             products,
             epilogue_operands,
             outputs,
@@ -90,6 +107,8 @@ impl Command {
             k,
             concatenation,
             operands,
+            encodings,
+            ends,
             products,
             epilogue_operands,
             outputs,

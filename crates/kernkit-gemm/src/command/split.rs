@@ -1,20 +1,22 @@
-//! Splits a problem into launches: its norms, and as few launches of products as can do it.
+//! Splits a problem into launches: its norms and decodings, and as few launches of products as can do it.
 
 use std::{cell::OnceCell, rc::Rc};
 
 use kgraph::Feature;
 use scratch::Allocator;
 
-use super::{Command, Concatenation, K_AXIS, Output, View};
+use super::{Command, Concatenation, Decode, Encoding, Factor, K_AXIS, Output, View, encoding};
 use crate::{
-    Axis, DataType, Error, MAX_SIZE, Problem, Selector,
-    expression::{Arithmetic, Formula, Node, Product, position_or_push},
+    Axis, DataType, Error, MAX_INT8_K, MAX_SIZE, Problem, Selector,
+    expression::{Arithmetic, Formula, Node, Product, RmsNorm, position_or_push},
+    lower::EncodingSpec,
 };
 
 /// What computes a problem, in order.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Split {
     pub(crate) norms: Vec<Norm>,
+    pub(crate) decodes: Vec<Decode>,
     /// The results that reduce no elements, and so are their operation's identity.
     pub(crate) empty_reductions: Vec<(Arithmetic, View)>,
     /// The last has the most work of those that give results.
@@ -47,6 +49,9 @@ impl Split {
         problem: &Problem,
         misalignments: &[u8],
     ) -> Result<Self, Error> {
+        if problem.expression.ends.is_some() {
+            return Err(Error::UnsupportedForm("grouped"));
+        }
         let mut splitter = Splitter {
             selector,
             problem: Rc::new(problem.clone()),
@@ -87,7 +92,7 @@ impl Splitter<'_> {
         }
 
         let k_of =
-            |product: usize| problem.shape(problem.expression.products[product].operands[0])[1];
+            |product: usize| problem.extents(problem.expression.products[product].operands[0])[1];
         let mut used = Vec::new();
         for product in results.iter().flat_map(|(it, _)| it.formula.products()) {
             if k_of(product) > 0 {
@@ -103,27 +108,40 @@ impl Splitter<'_> {
             formula.only_adds_products()
                 && used.iter().all(|&it| formula.products().any(|own| own == it))
         };
+        let factors = used.iter().map(|&it| self.factors(problem.expression.products[it]));
+        let factors: Vec<_> = factors.collect::<Result<_, _>>()?;
+        // One main loop takes only products whose operands are stored alike.
+        let kind =
+            |pair: &[Factor; 2]| pair.map(|(view, it)| (view.element, EncodingSpec::new(&it)));
+        let is_plain = |[(a, left), (b, right)]: &[Factor; 2]| {
+            [*left, *right] == [Encoding::PLAIN; 2] && a.element_bytes() == b.element_bytes()
+        };
+        let is_exact = factors.first().is_some_and(|pair| pair[0].0.element == DataType::I8);
+        let most_k = if is_exact { MAX_INT8_K } else { MAX_SIZE / 2 };
         let is_concatenated = used.len() > 1
             && command.may_concatenate()
-            && used.iter().map(|&product| k_of(product)).sum::<u64>() <= MAX_SIZE / 2
+            && factors.iter().all(|pair| is_plain(pair) && kind(pair) == kind(&factors[0]))
+            && used.iter().map(|&product| k_of(product)).sum::<u64>() <= most_k
             && results.iter().all(|(it, _)| adds_all(&it.formula));
         if is_concatenated {
-            for &product in &used {
-                let [left, right] = self.operands(problem.expression.products[product])?;
-                command.operands[0].push(left);
-                command.operands[1].push(right);
+            for (&product, pair) in used.iter().zip(factors) {
+                for (side, (view, encoding)) in pair.into_iter().enumerate() {
+                    command.operands[side].push(view);
+                    command.encodings[side].push(encoding);
+                }
                 leaves[product] = Node::Number((-0f32).to_bits());
             }
             let lengths = used.iter().map(|&product| k_of(product)).collect();
             command.concatenation = Some(Concatenation { axis: K_AXIS, lengths });
             (command.products, leaves[used[0]]) = (vec![[0; 2]], Node::Product(0));
         } else {
-            for &product in &used {
-                let operands = self.operands(problem.expression.products[product])?;
-                leaves[product] = match k_of(product) == command.k {
-                    true => command.product(operands),
-                    false => command.epilogue_operand([true; 2], self.ahead(operands, sizes)?),
-                };
+            for (&product, pair) in used.iter().zip(&factors) {
+                leaves[product] =
+                    match k_of(product) == command.k && kind(pair) == kind(&factors[0]) {
+                        true => command.product(*pair),
+                        false => command
+                            .epilogue_operand([true; 2], self.ahead(*pair, sizes, k_of(product))?),
+                    };
             }
         }
 
@@ -155,6 +173,8 @@ impl Splitter<'_> {
             all_rows: sizes[0],
             concatenation: None,
             operands: Default::default(),
+            encodings: Default::default(),
+            ends: self.problem.expression.ends.map(|at| self.views[at]),
             products: Vec::new(),
             epilogue_operands: Vec::new(),
             outputs: Vec::new(),
@@ -166,28 +186,58 @@ impl Splitter<'_> {
         }
     }
 
-    /// A product's A and B.
-    fn operands(&mut self, Product { operands, norm }: Product) -> Result<[View; 2], Error> {
-        let (from, right) = (self.views[operands[0]], self.views[operands[1]].transposed());
-        let Some(norm) = norm else { return Ok([from, right]) };
+    /// A product's A and B, as a main loop takes them.
+    fn factors(&mut self, Product { operands, norm }: Product) -> Result<[Factor; 2], Error> {
+        let mut pair =
+            [0, 1].map(|side| encoding::factor(&self.problem, &self.views, operands[side], side));
+        if let Some(norm) = norm {
+            pair[0].0 = self.normalised(pair[0].0, norm)?;
+        }
+        if encoding::is_multiplied_in_place(self.selector.hardware.target, pair) {
+            return Ok(pair);
+        }
+        let element = encoding::decoded_element(pair);
+        for factor in pair.iter_mut().filter(|(view, _)| view.element != element) {
+            *factor = (self.decoded(*factor, element)?, Encoding::PLAIN);
+        }
+        Ok(pair)
+    }
+
+    fn decoded(
+        &mut self,
+        from @ (codes, encoding): Factor,
+        element: DataType,
+    ) -> Result<View, Error> {
+        let is_same = |it: &&Decode| it.from == from && it.to.element == element;
+        if let Some(known) = self.split.decodes.iter().find(is_same) {
+            return Ok(known.to);
+        }
+        let [rows, k] = [0, 1].map(|axis| codes.sizes[axis] * encoding.packing[axis]);
+        let matrices = encoding.views().fold(codes.sizes[2], |most, it| most.max(it.sizes[2]));
+        let to = View::in_scratch(&mut self.allocator, element, [rows, k, matrices])?;
+        self.split.decodes.push(Decode { from, to });
+        Ok(to)
+    }
+
+    fn normalised(&mut self, from: View, norm: RmsNorm) -> Result<View, Error> {
         let (weight, epsilon) = (norm.weight.map(|at| self.views[at]), norm.epsilon);
         let is_same = |it: &&Norm| (it.from, it.weight, it.epsilon) == (from, weight, epsilon);
         if let Some(known) = self.split.norms.iter().find(is_same) {
-            return Ok([known.to, right]);
+            return Ok(known.to);
         }
         let [rows, k, batch] = from.sizes;
         let sizes = [rows, k, weight.map_or(batch, |weight| batch.max(weight.sizes[2]))];
         let to = View::in_scratch(&mut self.allocator, from.element, sizes)?;
         self.split.norms.push(Norm { from, weight, epsilon, to });
-        Ok([to, right])
+        Ok(to)
     }
 
-    /// Computes a product of another k in an earlier launch, and gives where its sums are.
-    fn ahead(&mut self, operands: [View; 2], sizes: [u64; 3]) -> Result<View, Error> {
-        let mut command = self.command(sizes, operands[0].sizes[1]);
+    /// Computes a product of another k or kind in an earlier launch, and gives where its sums are.
+    fn ahead(&mut self, factors: [Factor; 2], sizes: [u64; 3], k: u64) -> Result<View, Error> {
+        let mut command = self.command(sizes, k);
         let (to, mut formula) =
             (View::in_scratch(&mut self.allocator, DataType::F32, sizes)?, Formula::default());
-        formula.push(command.product(operands));
+        formula.push(command.product(factors));
         command.outputs.push((Output { formula, piece: 0, reduction: None }, to));
         self.split.commands.push(command);
         Ok(to)
@@ -195,8 +245,16 @@ impl Splitter<'_> {
 }
 
 impl Command {
-    fn product(&mut self, operands: [View; 2]) -> Node {
-        let pair = [0, 1].map(|side| position_or_push(&mut self.operands[side], operands[side]));
+    fn product(&mut self, factors: [Factor; 2]) -> Node {
+        let pair = [0, 1].map(|side| {
+            let (views, encodings) = (&mut self.operands[side], &mut self.encodings[side]);
+            let known = (0..views.len()).find(|&at| (views[at], encodings[at]) == factors[side]);
+            known.unwrap_or_else(|| {
+                views.push(factors[side].0);
+                encodings.push(factors[side].1);
+                views.len() - 1
+            })
+        });
         Node::Product(position_or_push(&mut self.products, pair))
     }
 
@@ -207,7 +265,8 @@ impl Command {
     /// Only a producer wave can turn from one tensor to another at no cost.
     fn may_concatenate(&self) -> bool {
         self.hardware.target.has(Feature::AsyncMatrix)
-            && self.problem.elements()[0] != DataType::F32
+            && self.problem.element() != DataType::F32
+            && self.is_plain()
     }
 
     /// Whether another's products differ from its own only in their B operands and their n.
@@ -215,11 +274,15 @@ impl Command {
         let columns =
             self.concatenation.as_ref().map_or(self.sizes[1], |it| it.lengths.iter().sum());
         self.may_concatenate()
+            && other.may_concatenate()
             && self.concatenation.as_ref().is_none_or(|it| it.axis != K_AXIS)
             && other.concatenation.is_none()
             && !self.products.is_empty()
             && (&self.products, &self.operands[0]) == (&other.products, &other.operands[0])
-            && self.operands[1].iter().zip(&other.operands[1]).all(|(a, b)| a.major() == b.major())
+            && self.operands[1]
+                .iter()
+                .zip(&other.operands[1])
+                .all(|(a, b)| (a.element, a.major()) == (b.element, b.major()))
             && columns + other.sizes[1] <= MAX_SIZE / 2
     }
 
@@ -229,6 +292,7 @@ impl Command {
         let piece = lengths.len();
         lengths.push(other.sizes[1]);
         self.operands[1].extend(&other.operands[1]);
+        self.encodings[1].extend(&other.encodings[1]);
         for (Output { formula, reduction, .. }, to) in other.outputs {
             let formula = formula.rewrite(formula.root(), |leaf| match leaf {
                 Node::EpilogueOperand(at) => {

@@ -47,7 +47,8 @@ impl View {
     pub(crate) fn all_of(problem: &Problem, misalignments: &[u8]) -> Vec<Self> {
         let view = |(position, (_, _, tensor)): (usize, (_, _, &Tensor))| {
             let [rows, columns] = problem.shape(position);
-            let sizes = [rows, columns, if tensor.batch_stride == 0 { 1 } else { problem.batch }];
+            let matrices = if tensor.batch_stride == 0 { 1 } else { problem.matrices(position) };
+            let sizes = [rows, columns, matrices];
             let bytes = u64::from(tensor.element.bytes());
             Self {
                 source: position

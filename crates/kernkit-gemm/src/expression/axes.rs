@@ -14,6 +14,15 @@ pub enum Axis {
     N(usize),
     /// What products sum over, counted likewise.
     K(usize),
+    /// The rows that share a scale in a form, counted from 0 in the order in which forms appear. They
+    /// are rows before any `.T`, so this is the group size of `gptq` and `awq`.
+    BlockRows(usize),
+    /// The columns that share a scale in `scaled`.
+    BlockColumns(usize),
+    /// How many groups a `gptq` form with `g_idx` has.
+    Groups(usize),
+    /// How many experts `grouped` has.
+    Experts,
 }
 
 /// `m`, `n`, `n2`, `k`, `k2` and so on.
@@ -25,6 +34,10 @@ impl fmt::Display for Axis {
             Self::K(0) => f.write_str("k"),
             Self::N(index) => write!(f, "n{}", index + 1),
             Self::K(index) => write!(f, "k{}", index + 1),
+            Self::BlockRows(_) => f.write_str("a block's rows"),
+            Self::BlockColumns(_) => f.write_str("a block's columns"),
+            Self::Groups(_) => f.write_str("groups"),
+            Self::Experts => f.write_str("experts"),
         }
     }
 }
@@ -73,9 +86,9 @@ impl Expression {
     /// How many different n it has, and how many different k.
     pub(crate) fn axis_counts(&self) -> [usize; 2] {
         let count = |[n, k]: [usize; 2], axis: &Axis| match *axis {
-            Axis::M => [n, k],
             Axis::N(index) => [n.max(index + 1), k],
             Axis::K(index) => [n, k.max(index + 1)],
+            _ => [n, k],
         };
         self.axes.iter().flatten().flatten().fold([1; 2], count)
     }

@@ -48,7 +48,7 @@ pub(super) fn refusal(name: &str) -> Option<String> {
             format!("`{name}` is unsupported, since a tile does not see whole rows")
         }
         _ => format!(
-            "unknown function `{name}`; there are {functions}, min, max, pow, clamp and where, the reductions sum, min and max with `_m`, `_n` or neither, and rmsnorm"
+            "unknown function `{name}`; there are {functions}, min, max, pow, clamp and where, the reductions sum, min and max with `_m`, `_n` or neither, and beside `@` rmsnorm, scaled, gptq, awq, mxfp4 and grouped"
         ),
     })
 }

@@ -85,8 +85,12 @@ struct Tape<'e> {
 
 impl Expression {
     /// `is_wanted` says of each operand whether its gradient is, and `is_used` of each result whether
-    /// the loss depends on it. It fails if one adjoint is past the limits of an expression.
+    /// the loss depends on it. It fails if one adjoint is past the limits of an expression, and for
+    /// forms and `grouped`.
     pub fn gradient(&self, is_wanted: &[bool], is_used: &[bool]) -> Result<Gradient, ParseError> {
+        if !self.forms.is_empty() || self.ends.is_some() {
+            return Err(ParseError { position: 1, cause: "quantised or grouped operands".into() });
+        }
         let mut tape = Tape { expression: self, terms: Vec::new() };
         let (mut results, mut adjoints) = (Vec::new(), Vec::new());
         for (position, result) in self.results.iter().enumerate() {

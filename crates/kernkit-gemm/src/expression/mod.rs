@@ -2,6 +2,7 @@
 
 mod axes;
 mod calls;
+mod forms;
 mod formula;
 mod gradient;
 mod parse;
@@ -9,6 +10,8 @@ mod parse;
 use std::{fmt, str::FromStr};
 
 pub use axes::Axis;
+pub use forms::Format;
+pub(crate) use forms::{Definition, Form, MX_BLOCK, NIBBLES, Unit};
 pub(crate) use formula::{Arithmetic, Formula, Function, Node, NodeId};
 pub use gradient::{Gradient, GradientSeed, GradientStep, ProductGradient};
 pub(crate) use parse::position_or_push;
@@ -41,7 +44,13 @@ pub struct Expression {
     operands: Vec<Operand>,
     results: Vec<Output>,
     axes: Vec<[Option<Axis>; 2]>,
+    /// Along each of `axes`.
+    pub(crate) units: Vec<[Unit; 2]>,
+    further_axes: Vec<Axis>,
     pub(crate) products: Vec<Product>,
+    pub(crate) forms: Vec<Form>,
+    /// The position of the ends by which all its products are `grouped`.
+    pub(crate) ends: Option<usize>,
     /// The bits of each [`Node::Parameter`].
     pub(crate) parameters: Vec<u32>,
 }
@@ -93,9 +102,9 @@ pub(crate) struct RmsNorm {
 /// How an [`Operand`] is used, and so its shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
-    /// Left of `@`: m x k.
+    /// Left of `@`: m x k values, or the codes of a form that has so many.
     Left,
-    /// Right of `@`: k x n.
+    /// Right of `@`: k x n, likewise.
     Right,
     /// A bare name: one number.
     Scalar,
@@ -107,10 +116,19 @@ pub enum Role {
     Matrix,
     /// The weight of `rmsnorm`: 1 x k.
     NormWeight,
+    /// A form's scales: one for each block of its matrix.
+    Scales,
+    /// A form's zero points: as its scales, with eight in an element.
+    Zeros,
+    /// `g_idx` of `gptq`: one row, with the group of each row of the matrix.
+    GroupIndex,
+    /// Of `grouped`: one row, with where each expert's rows end.
+    Ends,
 }
 
 impl Role {
-    /// Rows and columns in a problem of size `[m, n, k]`.
+    /// Rows and columns in a problem of size `[m, n, k]`. Those of the tensors of a form and of
+    /// `grouped` depend on more, and [`Problem::shape`](crate::Problem::shape) has them.
     pub fn shape(self, size: [u64; 3]) -> [u64; 2] {
         self.axes(size).map(|size| size.unwrap_or(1))
     }
@@ -120,7 +138,9 @@ impl Role {
         match self {
             Self::Left => [Some(m), Some(k)],
             Self::Right => [Some(k), Some(n)],
-            Self::Scalar => [None, None],
+            Self::Scalar | Self::Scales | Self::Zeros | Self::GroupIndex | Self::Ends => {
+                [None, None]
+            }
             Self::PerRow => [Some(m), None],
             Self::PerColumn => [None, Some(n)],
             Self::Matrix => [Some(m), Some(n)],
@@ -136,6 +156,12 @@ impl Role {
     /// Whether it is an operand of a product.
     pub fn is_product_operand(self) -> bool {
         matches!(self, Self::Left | Self::Right)
+    }
+
+    /// Whether it is that, or says how to read one.
+    pub(crate) fn is_of_product(self) -> bool {
+        self.is_product_operand()
+            || matches!(self, Self::Scales | Self::Zeros | Self::GroupIndex | Self::Ends)
     }
 }
 
@@ -167,6 +193,7 @@ impl Expression {
     }
 
     /// The rows and columns of each operand and then of each result. `None` is a size of 1.
+    /// An element of a form's tensors may stand for several.
     ///
     /// ```
     /// use kernkit_gemm::{Axis::*, Expression};

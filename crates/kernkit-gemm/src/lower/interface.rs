@@ -15,6 +15,12 @@ pub(crate) const MOST_STREAMED_TILES: u32 = 1 << 16;
 pub(crate) enum Slot {
     /// By side, then by position.
     Operand(usize, usize),
+    /// Of that operand's [`Encoding`](crate::command::Encoding).
+    Scales(usize, usize),
+    Zeros(usize, usize),
+    GroupIndex(usize, usize),
+    /// Where each expert's rows end.
+    Ends,
     EpilogueOperand(usize),
     /// A result, or the partial results of a reduction.
     Output(usize),
@@ -125,6 +131,7 @@ impl<'k> Declarations<'k> {
     pub(super) fn buffer(&self, slot: Slot) -> Place<'k> {
         let usage = match slot {
             Slot::Operand(..) | Slot::EpilogueOperand(_) | Slot::Unpacked(_) => Usage::Input,
+            Slot::Scales(..) | Slot::Zeros(..) | Slot::GroupIndex(..) | Slot::Ends => Usage::Input,
             Slot::Output(_) | Slot::Packed(_) => Usage::Output,
             Slot::Partials => Usage::Scratch,
             Slot::Counters => Usage::ZeroedScratch,
@@ -154,6 +161,10 @@ impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Operand(side, index) => write!(f, "{}{index}", ["left", "right"][side]),
+            Self::Scales(side, index) => write!(f, "{}_scales", Self::Operand(side, index)),
+            Self::Zeros(side, index) => write!(f, "{}_zeros", Self::Operand(side, index)),
+            Self::GroupIndex(side, index) => write!(f, "{}_groups", Self::Operand(side, index)),
+            Self::Ends => f.write_str("ends"),
             Self::EpilogueOperand(index) => write!(f, "operand{index}"),
             Self::Output(0) => f.write_str("d"),
             Self::Output(index) => write!(f, "d{}", index + 1),

@@ -1,5 +1,6 @@
 //! From a kernel's specification to its graph, on `ktile`.
 
+mod decode;
 mod epilogue;
 mod formula;
 mod hopper;
@@ -23,7 +24,7 @@ pub(crate) use norm::MOST_FOR_ONE_WAVE;
 pub(crate) use parts::{PART_SCALE, PARTS};
 pub(crate) use resources::{K_BLOCK_BYTES, Resources};
 pub(crate) use schedule::{RECORD_WORDS, lower_schedule};
-pub(crate) use spec::{GemmSpec, NormSpec, Pack, ReduceSpec, Spec};
+pub(crate) use spec::{DecodeSpec, EncodingSpec, GemmSpec, NormSpec, Pack, ReduceSpec, Spec};
 
 use self::interface::Declarations;
 use crate::{Error, Kernel, Target};
@@ -41,6 +42,12 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
             norm::lower(declared, norm);
             Passes::new()
         }),
+        Spec::Decode(target, decode) => {
+            build(&spec.name(), *target, decode::WORKGROUP, |declared| {
+                decode::lower(declared, decode);
+                Passes::new()
+            })
+        }
         Spec::Reduce(target, reduce) => {
             build(&spec.name(), *target, reduce::WORKGROUP, |declared| {
                 reduce::lower(declared, reduce);

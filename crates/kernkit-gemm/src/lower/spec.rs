@@ -7,19 +7,40 @@ use kgraph::{Feature, Target};
 
 use super::{K_BLOCK_BYTES, PARTS};
 use crate::{
-    Config,
-    command::{Command, Major, Output, VECTOR_BYTES, View},
+    Config, Format,
+    command::{Command, Encoding, Major, Output, VECTOR_BYTES, View, WHOLE_AXIS},
     expression::Arithmetic,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "most are products")]
 pub(crate) enum Spec {
     /// Copies operands that the tensor cores cannot read where they lie.
     Pack(Target, Vec<Pack>),
     Gemm(GemmSpec, Config),
     Norm(Target, NormSpec),
+    Decode(Target, DecodeSpec),
     /// Completes a reduction from the partial results of a product's waves.
     Reduce(Target, ReduceSpec),
+}
+
+/// The values of a quantised operand, written out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DecodeSpec {
+    pub(crate) codes: DataType,
+    pub(crate) encoding: EncodingSpec,
+    pub(crate) values: DataType,
+}
+
+/// An [`Encoding`] without its sizes and addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct EncodingSpec {
+    pub(crate) format: Format,
+    pub(crate) packing: [u32; 2],
+    /// 0 is the whole axis.
+    pub(crate) block: [u32; 2],
+    pub(crate) scales: Option<DataType>,
+    pub(crate) has_group_index: bool,
 }
 
 /// RMSNorm of each row.
@@ -58,6 +79,10 @@ pub(crate) struct GemmSpec {
     pub(crate) target: Target,
     /// Those of one piece.
     pub(crate) operands: [Vec<(DataType, Major)>; 2],
+    /// One for each of those.
+    pub(crate) encodings: [Vec<EncodingSpec>; 2],
+    /// The axis that is cut into the experts' groups.
+    pub(crate) grouped_axis: Option<usize>,
     /// The axis of a concatenation, and its pieces.
     pub(crate) pieces: Option<(usize, u32)>,
     /// The operands are the [parts](super::parts) of `F32` ones.
@@ -94,6 +119,7 @@ impl Spec {
         match self {
             Self::Pack(..) => format!("pack_{}", digest(self)),
             Self::Norm(..) => format!("rmsnorm_{}", digest(self)),
+            Self::Decode(..) => format!("decode_{}", digest(self)),
             Self::Reduce(..) => format!("reduce_{}", digest(self)),
             Self::Gemm(spec, config) => {
                 let element = if spec.is_split { DataType::F32 } else { spec.element() };
@@ -106,7 +132,7 @@ impl Spec {
 impl GemmSpec {
     /// For a command whose operands are all readable.
     pub(crate) fn new(command: &Command) -> Self {
-        let operands = [0, 1].map(|side| {
+        let operands: [Vec<_>; 2] = [0, 1].map(|side| {
             let views = &command.operands[side];
             let views = views[..views.len() / command.pieces(side)].iter();
             views.map(|view| (view.element, view.major().unwrap_or(Major::K))).collect()
@@ -122,6 +148,11 @@ impl GemmSpec {
         let stored = command.matrices().map(|view| Access::new([true; 2], view));
         Self {
             target: command.hardware.target,
+            encodings: [0, 1].map(|side| {
+                let encodings = command.encodings[side].iter().map(EncodingSpec::new);
+                encodings.take(operands[side].len()).collect()
+            }),
+            grouped_axis: command.ends.map(|_| command.is_transposed.into()),
             operands,
             pieces: command.concatenation.as_ref().map(|it| (it.axis, it.lengths.len() as u32)),
             is_split: command.is_split,
@@ -174,6 +205,23 @@ impl GemmSpec {
 
     pub(crate) fn element(&self) -> DataType {
         self.operands[0].first().map_or(self.output.element, |&(element, _)| element)
+    }
+}
+
+impl EncodingSpec {
+    pub(crate) fn new(encoding: &Encoding) -> Self {
+        Self {
+            format: encoding.format,
+            packing: encoding.packing.map(|values| values as u32),
+            block: encoding.block.map(|side| (side % WHOLE_AXIS) as u32),
+            scales: encoding.scales.map(|view| view.element),
+            has_group_index: encoding.group_index.is_some(),
+        }
+    }
+
+    /// The axis along which a 4-bit format has its groups. That is k, unless it is transposed.
+    pub(crate) fn group_axis(&self) -> usize {
+        usize::from((self.packing[1] > 1) != (self.format == Format::Awq))
     }
 }
 

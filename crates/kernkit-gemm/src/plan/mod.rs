@@ -17,7 +17,7 @@ use crate::{
 /// What computes one problem. The simulator runs an edited plan, but a GPU refuses it.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// In order: any norms; then a copy of any A or B that the tensor cores cannot read where they
+    /// In order: any norms and decodings; then a copy of any A or B that the tensor cores cannot read where they
     /// lie, the products, and the ends of their reductions. A problem without a result has none.
     pub steps: Vec<Step>,
     /// By policy.
@@ -45,6 +45,7 @@ impl Plan {
     ) -> Result<Self, Error> {
         let mut plan = Self::default();
         plan.steps.extend(split.norms.iter().map(|norm| Step::norm(target, norm)));
+        plan.steps.extend(split.decodes.iter().map(|decode| Step::decode(target, decode)));
         for &(op, to) in &split.empty_reductions {
             plan.steps.push(Step::reduce(
                 target,

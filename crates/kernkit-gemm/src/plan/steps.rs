@@ -5,9 +5,14 @@ use scratch::{Allocator, ScratchPolicy};
 use super::{Grid, Step};
 use crate::{
     Cluster, Config, DataType, Error, Target,
-    command::{Command, MOST_SCRATCH_BYTES, Norm, Source, VECTOR_BYTES, View, allocate},
+    command::{
+        Command, Decode, Factor, MOST_SCRATCH_BYTES, Norm, Source, VECTOR_BYTES, View, allocate,
+    },
     expression::Arithmetic,
-    lower::{Argument, MOST_FOR_ONE_WAVE, NormSpec, Pack, ReduceSpec, Resources, Slot, Spec},
+    lower::{
+        Argument, DecodeSpec, EncodingSpec, MOST_FOR_ONE_WAVE, NormSpec, Pack, ReduceSpec,
+        Resources, Slot, Spec,
+    },
 };
 
 impl Step {
@@ -49,6 +54,12 @@ impl Step {
         )
     }
 
+    pub(super) fn decode(target: Target, &Decode { from, to }: &Decode) -> Self {
+        let encoding = EncodingSpec::new(&from.1);
+        let spec = DecodeSpec { codes: from.0.element, encoding, values: to.element };
+        Self::new(Spec::Decode(target, spec), slots(0, 0, from).chain([(Slot::Packed(0), to)]))
+    }
+
     /// From so many partial results for each element of `to`.
     pub(super) fn reduce(target: Target, op: Arithmetic, from: View, count: u64, to: View) -> Self {
         let to = if to.sizes[1] == 1 { to.transposed() } else { to };
@@ -86,10 +97,13 @@ impl Step {
         let in_epilogue = command.epilogue_operands.iter().enumerate();
         views.extend(in_epilogue.map(|(index, &(_, view))| (Slot::EpilogueOperand(index), view)));
         for (side, operands) in command.operands.iter().enumerate() {
-            views.extend(
-                operands.iter().enumerate().map(|(at, &view)| (Slot::Operand(side, at), view)),
-            );
+            for (at, (&view, &encoding)) in
+                operands.iter().zip(&command.encodings[side]).enumerate()
+            {
+                views.extend(slots(side, at, (view, encoding)));
+            }
         }
+        views.extend(command.ends.map(|view| (Slot::Ends, view)));
         if config.stream {
             let workgroups = hardware.multiprocessors * config.occupancy;
             let [partial_bytes, counter_bytes] =
@@ -118,6 +132,17 @@ impl Step {
         ends.insert(0, Self { spec: Spec::Gemm(spec.clone(), config), grid, arguments, views });
         Ok(ends)
     }
+}
+
+/// The tensors of one of a side's operands.
+fn slots(side: usize, at: usize, (view, encoding): Factor) -> impl Iterator<Item = (Slot, View)> {
+    let all = [
+        (Slot::Operand(side, at), Some(view)),
+        (Slot::Scales(side, at), encoding.scales),
+        (Slot::Zeros(side, at), encoding.zeros),
+        (Slot::GroupIndex(side, at), encoding.group_index),
+    ];
+    all.into_iter().filter_map(|(slot, view)| Some((slot, view?)))
 }
 
 /// Scratch memory for what the waves leave of one piece's reduction. Its axes are `reduced` in the

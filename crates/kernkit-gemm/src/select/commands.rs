@@ -21,7 +21,7 @@ impl Selector {
                 tensor.element,
                 misalignments.get(position).map_or(0, |&misalignment| u64::from(misalignment)),
             );
-            if element.bytes() == 1 && !target.has(Feature::Float8) {
+            if element.is_float8() && !target.has(Feature::Float8) {
                 return Err(Error::Unsupported { target: target.name, element });
             }
             if misalignment >= VECTOR_BYTES || !misalignment.is_multiple_of(element.bytes().into())

@@ -173,6 +173,14 @@ impl<'m> Memories<'m> {
             .collect();
         let mut globals: Vec<_> = sources.iter().map(|_| Global::ReadOnly(&[])).collect();
         for position in order {
+            // The pieces of a concatenation may read one copy.
+            let twin = sources.iter().position(|&it| it == sources[position]);
+            if let Some(twin) = twin.filter(|&twin| twin < position)
+                && let Global::ReadOnly(bytes) = globals[twin]
+            {
+                globals[position] = Global::ReadOnly(bytes);
+                continue;
+            }
             let bytes = match sources[position] {
                 Source::Input(input) => {
                     globals[position] = Global::ReadOnly(self.inputs[input]);

@@ -1,6 +1,7 @@
 //! Checking a kernel's result against a reference in `f64`, on random operands.
 
 mod bounds;
+mod forms;
 mod operands;
 mod products;
 mod reference;
@@ -141,7 +142,8 @@ impl Found<'_> {
             if !is_poison(&buffer[end..run.start]) {
                 return Err(Mismatch::Stray);
             }
-            if has_poison(&buffer[run.clone()]) {
+            // All ones is -1 in an integer, so only the comparison finds that one is missing.
+            if !self.tensor.element.is_integer() && has_poison(&buffer[run.clone()]) {
                 return Err(Mismatch::Unwritten(run.start - start));
             }
             end = run.end;

@@ -7,7 +7,7 @@ use kgraph::number;
 use rayon::prelude::*;
 
 use crate::{
-    Error, Problem, Role, Tensor,
+    Error, Format, Problem, ProblemError, Role, Tensor,
     expression::{Node, Product},
 };
 
@@ -30,7 +30,8 @@ pub struct Operands {
 
 impl Operands {
     /// Normal values, scaled so that products are near 1. `misalignments` are the addresses
-    /// modulo 16 of the inputs and then the results; those left out are 0.
+    /// modulo 16 of the inputs and then the results; those left out are 0. The groups of `grouped` are
+    /// uneven, and with an odd seed they leave some rows out.
     pub fn random(problem: &Problem, misalignments: &[u8], seed: u64) -> Result<Self, Error> {
         problem.validate()?;
         let total = problem.input_bytes().sum();
@@ -41,16 +42,12 @@ impl Operands {
         misalignments.resize(problem.tensors().count(), 0);
         let mut random = fastrand::Rng::with_seed(seed);
         let buffers = problem.tensors().zip(problem.input_bytes()).enumerate().map(
-            |(position, ((_, role, tensor), bytes))| {
+            |(position, ((_, _, tensor), bytes))| {
                 let mut buffer = zeroed(bytes + u64::from(misalignments[position]))?;
                 let (misalignment, contents) = buffer.split_at_mut(misalignments[position].into());
                 misalignment.fill(POISON);
                 if is_read(problem, position) {
-                    // 8-bit types have too few small values to be scaled.
-                    let is_scaled = role.is_product_operand() && tensor.element.bytes() > 1;
-                    let k = problem.shape(position)[usize::from(role == Role::Left)];
-                    let scale = if is_scaled { (k as f32).powf(-0.25) } else { 1.0 };
-                    fill(contents, tensor.element, scale, &mut random);
+                    fill(contents, tensor.element, &values(problem, position), &mut random);
                     poison_gaps(contents, runs(problem, position, tensor));
                 } else {
                     contents.fill(POISON);
@@ -58,11 +55,27 @@ impl Operands {
                 Ok(buffer)
             },
         );
-        Ok(Self {
-            problem: problem.clone(),
-            buffers: buffers.collect::<Result<_, Error>>()?,
-            misalignments,
-        })
+        let buffers = buffers.collect::<Result<_, Error>>()?;
+        let mut operands = Self { problem: problem.clone(), buffers, misalignments };
+        if let Some(at) = problem.expression.ends.filter(|_| problem.batch > 0) {
+            operands.set_ends(&random_ends(problem.size[0], problem.shape(at)[1], seed))?;
+        }
+        Ok(operands)
+    }
+
+    /// Gives `grouped` these ends in place of random ones: one for each expert.
+    pub fn set_ends(&mut self, ends: &[i32]) -> Result<(), Error> {
+        let at = self.problem.expression.ends.filter(|_| self.problem.batch > 0);
+        let (expected, given) = (at.map_or(0, |at| self.problem.shape(at)[1] as usize), ends.len());
+        if expected != given {
+            return Err(ProblemError::Count { what: "experts", expected, given }.into());
+        }
+        for (at, (expert, end)) in at.into_iter().cycle().zip((0..).zip(ends)) {
+            let start = self.problem.inputs[at].offset([0, expert, 0]);
+            let contents = &mut self.buffers[at][self.misalignments[at].into()..];
+            contents[start..][..4].copy_from_slice(&end.to_le_bytes());
+        }
+        Ok(())
     }
 
     /// The problem.
@@ -105,7 +118,8 @@ fn is_read(problem: &Problem, input: usize) -> bool {
     nodes.any(|node| match *node {
         Node::Product(index) => {
             let Product { operands, norm } = problem.expression.products[index];
-            operands.contains(&input) || norm.is_some_and(|norm| norm.weight == Some(input))
+            let codes = problem.expression.form_of(input).map_or(input, |(_, form)| form.codes);
+            operands.contains(&codes) || norm.is_some_and(|norm| norm.weight == Some(input))
         }
         Node::EpilogueOperand(position) => position == input,
         _ => false,
@@ -127,7 +141,7 @@ pub(super) fn runs(
     tensor: &Tensor,
 ) -> impl Iterator<Item = Range<usize>> + use<> {
     let ([rows, cols], bytes) = (problem.shape(position), u64::from(tensor.element.bytes()));
-    let sizes = [rows, cols, problem.batch];
+    let sizes = [rows, cols, problem.matrices(position)];
     let is_empty = sizes.contains(&0);
     let mut axes: Vec<_> = tensor
         .all_strides()
@@ -159,11 +173,71 @@ fn poison_gaps(contents: &mut [u8], runs: impl Iterator<Item = Range<usize>>) {
     }
 }
 
-fn fill(contents: &mut [u8], element: DataType, scale: f32, random: &mut fastrand::Rng) {
-    let table: [u32; TABLE] = std::array::from_fn(|_| {
-        let (radius, angle) =
-            ((-2.0 * (1.0 - random.f32()).ln()).sqrt(), std::f32::consts::TAU * random.f32());
-        number::encode(element, scale * radius * angle.cos())
+/// How an input's elements are distributed.
+enum Values {
+    /// With this deviation.
+    Normal(f32),
+    Between(f32, f32),
+    /// Integers from the first up to the second, or their low bits.
+    Integers(i64, i64),
+}
+
+/// Each side of a product is about `k^-1/4` in size, but for plain 8-bit types, which have too few
+/// small values.
+fn values(problem: &Problem, position: usize) -> Values {
+    const INT8_DEVIATION: f32 = 50.0;
+    let (role, element) =
+        (problem.expression.operands()[position].role, problem.inputs[position].element);
+    let form = problem.expression.form_of(position).map(|(_, form)| form);
+    let codes = form.map_or(position, |form| form.codes);
+    let k = problem.extents(codes)
+        [usize::from(problem.expression.operands()[codes].role == Role::Left)];
+    let size = (k.max(1) as f32).powf(-0.25);
+    match (role, form) {
+        (Role::Scales, Some(form)) if form.format == Format::Mxfp4 => {
+            let exponent = 127 + (size / 3.0).log2().round() as i64;
+            Values::Integers(exponent - 1, exponent + 2)
+        }
+        (Role::Scales, _) => {
+            let scale = match problem.inputs[codes].element {
+                DataType::I8 => size / INT8_DEVIATION,
+                DataType::I32 => size / 6.5,
+                _ => size,
+            };
+            Values::Between(0.4 * scale, 1.6 * scale)
+        }
+        (Role::GroupIndex, Some(form)) => {
+            Values::Integers(0, form.turned(problem.shape(form.scales))[0].max(1) as i64)
+        }
+        _ if element == DataType::I8 => Values::Normal(INT8_DEVIATION),
+        _ if element.is_integer() => Values::Integers(0, 1 << 32),
+        _ if role.is_product_operand() && element.bytes() > 1 => Values::Normal(size),
+        _ => Values::Normal(1.0),
+    }
+}
+
+/// About one group in eight is empty.
+fn random_ends(rows: u64, experts: u64, seed: u64) -> Vec<i32> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let used = rows - rows * (seed % 2) / 5;
+    let shares: Vec<_> = (0..experts).map(|_| (random.f64() - 0.125).max(1e-9)).collect();
+    let total: f64 = shares.iter().sum();
+    let ends = shares.iter().scan(0.0, |sum, share| {
+        *sum += share;
+        Some((*sum / total * used as f64).round() as i32)
+    });
+    ends.collect()
+}
+
+fn fill(contents: &mut [u8], element: DataType, values: &Values, random: &mut fastrand::Rng) {
+    let table: [u32; TABLE] = std::array::from_fn(|_| match *values {
+        Values::Normal(deviation) => {
+            let (radius, angle) =
+                ((-2.0 * (1.0 - random.f32()).ln()).sqrt(), std::f32::consts::TAU * random.f32());
+            number::encode(element, deviation * radius * angle.cos())
+        }
+        Values::Between(low, high) => number::encode(element, low + (high - low) * random.f32()),
+        Values::Integers(low, high) => random.i64(low..high) as u32,
     });
     let (seed, draw) =
         (random.u64(..), [draw::<1>, draw::<2>, draw::<4>][element.bytes().ilog2() as usize]);

@@ -5,11 +5,15 @@ use kgraph::number;
 use ndarray::{Array1, Array2, Axis, linalg::general_mat_mul};
 use rayon::prelude::*;
 
-use super::{Operands, bounds::round};
-use crate::{Tensor, expression::Product};
+use super::{
+    Operands,
+    bounds::round,
+    forms::{Ends, Matrix},
+};
+use crate::{Format, Problem, Tensor, expression::Product};
 
 /// One element of a product.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Sum {
     pub(super) value: f64,
     /// How far rounding may move it.
@@ -25,10 +29,32 @@ pub(super) fn product(
     rows: [&[u64]; 2],
     matrix: u64,
 ) -> Array2<Sum> {
+    let Some(ends) = Ends::new(operands.problem(), &operands.inputs()) else {
+        return dense_product(operands, index, rows, [matrix; 2]);
+    };
+    let (mut sums, mut first) = (Array2::default(rows.map(<[_]>::len)), 0);
+    for own in rows[0].chunk_by(|&one, &next| ends.expert(one) == ends.expert(next)) {
+        if let Some(expert) = ends.expert(own[0]) {
+            let part = dense_product(operands, index, [own, rows[1]], [0, expert]);
+            sums.slice_axis_mut(Axis(0), (first..first + own.len()).into()).assign(&part);
+        }
+        first += own.len();
+    }
+    sums
+}
+
+/// Of one matrix on the left, and one on the right.
+fn dense_product(
+    operands: &Operands,
+    index: usize,
+    rows: [&[u64]; 2],
+    [matrix, right_matrix]: [u64; 2],
+) -> Array2<Sum> {
     const STRETCH: u64 = 512;
     let (problem, inputs) = (operands.problem(), operands.inputs());
-    let Product { operands: pair, norm } = problem.expression.products[index];
-    let (k, element) = (problem.shape(pair[0])[1], problem.inputs[pair[0]].element);
+    let product @ Product { operands: pair, norm } = problem.expression.products[index];
+    let (k, element) = (problem.extents(pair[0])[1], problem.inputs[pair[0]].element);
+    let [left, right] = pair.map(|position| Matrix::new(problem, &inputs, position));
     let input = |position: usize, at| read(inputs[position], &problem.inputs[position], at);
     // A norm reads all the bits of a type that a product would round.
     let unrounded = |at| {
@@ -42,12 +68,12 @@ pub(super) fn product(
     let scales: Vec<_> =
         norm.iter().flat_map(|norm| rows[0].iter().map(|row| scale(norm.epsilon, row))).collect();
     let element_of = |side: usize, row: usize, step: u64| match (side, norm) {
-        (0, None) => input(pair[0], [rows[0][row], step, matrix]),
+        (0, None) => left.value([rows[0][row], step, matrix]),
         (0, Some(norm)) => {
             let weight = norm.weight.map_or(1.0, |at| input(at, [0, step, matrix]));
             round(element, unrounded([rows[0][row], step, matrix]) * scales[row] * weight)
         }
-        _ => input(pair[1], [step, rows[1][row], matrix]),
+        _ => right.value([step, rows[1][row], right_matrix]),
     };
     let shape = rows.map(<[_]>::len);
     let zeros = || (Array2::<f64>::zeros(shape), shape.map(Array1::<f64>::zeros));
@@ -74,12 +100,31 @@ pub(super) fn product(
             (sums + more, [left + &squares[0], right + &squares[1]])
         });
 
-    let relative =
-        sum_error(element, k as f64) + norm.map_or(0.0, |_| norm_error(element, k as f64));
+    let relative = product_error(problem, &product, k as f64)
+        + norm.map_or(0.0, |_| norm_error(element, k as f64));
     Array2::from_shape_fn(shape, |(i, j)| {
         let (value, typical) = (sums[[i, j]], (left[i] * right[j] / k.max(1) as f64).sqrt());
-        Sum { value, error: relative * (typical + value.abs()), typical }
+        // An exact sum is still rounded when it becomes an `f32`.
+        let rounding = if relative == 0.0 { (f64::from(value as f32) - value).abs() } else { 0.0 };
+        Sum { value, error: relative * (typical + value.abs()) + rounding, typical }
     })
+}
+
+/// The relative error that a product may have.
+fn product_error(problem: &Problem, product: &Product, k: f64) -> f64 {
+    let wide = product.operands.into_iter().find(|&at| !problem.is_quantised(at));
+    let has_form =
+        product.operands.into_iter().any(|at| problem.expression.format(at) != Format::Plain);
+    match wide.map(|at| problem.inputs[at].element) {
+        _ if problem.is_exact(product) => 0.0,
+        // A form's values, and its scales before them, may be rounded to the other side's type.
+        Some(DataType::Bf16) if has_form => 2f64.powi(-7) + sum_error(DataType::Bf16, k),
+        Some(element) if has_form => 2f64.powi(-10) + sum_error(element, k),
+        Some(element) => sum_error(element, k),
+        // Two forms may both be rounded to `Tf32`.
+        None if has_form => 2f64.powi(-10) + sum_error(DataType::E4m3, k),
+        None => sum_error(DataType::E4m3, k),
+    }
 }
 
 /// The relative error that a sum of random terms may have.
@@ -105,9 +150,9 @@ fn norm_error(element: DataType, k: f64) -> f64 {
 
 pub(super) fn read(bytes: &[u8], tensor: &Tensor, at: [u64; 3]) -> f64 {
     let bytes = &bytes[tensor.offset(at)..][..tensor.element.bytes() as usize];
-    number::decode(
-        tensor.element,
-        bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte)),
-    )
-    .into()
+    let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));
+    match tensor.element {
+        DataType::I32 => bits.cast_signed().into(),
+        element => number::decode(element, bits).into(),
+    }
 }

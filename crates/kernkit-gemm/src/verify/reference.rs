@@ -6,6 +6,7 @@ use ndarray::Array2;
 use super::{
     Checked, Found, Mismatch,
     bounds::{Bounded, Reduced, round},
+    forms::Ends,
     products::{Sum, product, read},
     sample::{MOST_ROWS, Sample},
 };
@@ -44,7 +45,7 @@ pub(super) fn compare(
     let blocks = |axis: usize| {
         (0..).step_by(MOST_ROWS as usize).zip(needed[axis].chunks(MOST_ROWS as usize))
     };
-    let mut values = Vec::new();
+    let (mut values, ends) = (Vec::new(), Ends::new(problem, &inputs));
     for &matrix in matrices {
         let mut totals = output
             .reduction
@@ -70,6 +71,12 @@ pub(super) fn compare(
                         }
                         Node::EpilogueOperand(position) => {
                             let [rows, columns] = problem.shape(position);
+                            let matrix = match &ends {
+                                Some(ends) if problem.expression.is_for_each_expert(position) => {
+                                    ends.expert_or_last(at[0])
+                                }
+                                _ => matrix,
+                            };
                             let at = [at[0] % rows, at[1] % columns, matrix];
                             Bounded::exact(read(inputs[position], &problem.inputs[position], at))
                         }
@@ -119,7 +126,11 @@ impl Tally<'_> {
     ) -> Result<(), Mismatch> {
         let tensor = self.found.tensor;
         let (found, expected) = (read(self.result, tensor, at), reference.value);
-        if !reference.admits(tensor.element, found) {
+        let is_right = match tensor.element.is_integer() {
+            true => found == expected,
+            false => reference.admits(tensor.element, found),
+        };
+        if !is_right {
             return Err(Mismatch::Value { at, found, expected });
         }
         // The bounds must be narrow beside the value, or beside what a fault would make of it.

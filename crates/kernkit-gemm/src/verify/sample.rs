@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Found;
-use crate::Problem;
+use crate::{Axis, Problem};
 
 /// The elements of operands that one comparison may read.
 const MOST_READS: u64 = 1 << 22;
@@ -56,8 +56,10 @@ impl Sample {
 
     fn counts(problem: &Problem) -> [u64; 3] {
         let matrices = problem.batch.clamp(1, MOST_MATRICES);
-        let k = problem.other_k.iter().fold(problem.size[2], |most, &k| most.max(k));
-        let rows = (MOST_READS / (2 * matrices * k.max(1))).clamp(16, MOST_ROWS);
+        let lengths =
+            problem.expression.products.iter().map(|it| problem.extents(it.operands[0])[1]);
+        let read = matrices.max(problem.extent(Axis::Experts).min(MOST_MATRICES));
+        let rows = (MOST_READS / (2 * read * lengths.fold(1, u64::max))).clamp(16, MOST_ROWS);
         [rows, rows, matrices]
     }
 }

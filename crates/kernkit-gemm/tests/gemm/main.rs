@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod calls;
+mod formats;
 mod fusion;
 mod random;
 mod reading;

@@ -45,10 +45,44 @@ const WIDE_EXPRESSIONS: [&str; 16] = [
     "(0.5 + abs(a@b)) ** v[n]",
 ];
 
+/// `x` has 16 bits, `a` is `I8`, and `#` tells two weights apart.
+const QUANTISED_SIDES: [(&str, &str); 14] = [
+    ("scaled(b, sb)", "scaled(w#, s#).T"),
+    ("scaled(b, sb)", "scaled(w#, s#).T"),
+    ("scaled(b, sb)", "scaled(w#, s#).T"),
+    ("scaled(b, sb)", "w#"),
+    ("b", "scaled(w#, s#)"),
+    ("a", "w#"),
+    ("a", "w#"),
+    ("x", "w#"),
+    ("x", "scaled(w#, s#).T"),
+    ("x", "gptq(q#, z#, s#)"),
+    ("x", "gptq(q#, z#, s#, g#)"),
+    ("x", "awq(q#, z#, s#)"),
+    ("x", "mxfp4(q#, s#).T"),
+    ("scaled(b, sb)", "mxfp4(q#, s#).T"),
+];
+
+/// Of a left side `L`, and the right sides `R` and `S`.
+const QUANTISED_EXPRESSIONS: [&str; 8] = [
+    "L@R",
+    "L@R",
+    "L@R * u[m] * v[n]",
+    "gelu(L@R / 4 + bias[n]) + res[m,n]",
+    "relu(L@R / 1024) * (L@S)",
+    "L@R + L@S",
+    "L@R, L@S + bias[n]",
+    "h = L@R + res[m,n], max_n(abs(h))",
+];
+
 /// Checks one case. The error describes it.
 pub(crate) fn check(executor: &dyn Executor, seed: u64, largest: u64) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
-    let (problem, misalignments) = case(&mut random, executor.selector(), largest);
+    let (problem, is_tidy) = match seed % 4 {
+        3 => quantised_case(&mut random, executor.selector(), largest),
+        _ => case(&mut random, executor.selector(), largest),
+    };
+    let (problem, misalignments) = laid_out(&mut random, problem, is_tidy);
     let mut name = String::new();
     let mut run = || {
         let plan = plan(&mut random, executor.selector(), &problem, &misalignments)?;
@@ -61,7 +95,18 @@ pub(crate) fn check(executor: &dyn Executor, seed: u64, largest: u64) -> Result<
     })
 }
 
-fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, Vec<u8>) {
+fn length(random: &mut Rng, largest: u64, is_tidy: bool) -> u64 {
+    match random.u8(..24) {
+        0 => 0,
+        1 | 2 => 1,
+        3..8 => random.u64(2..40),
+        _ if is_tidy && random.bool() => random.u64(1..=largest).next_multiple_of(16),
+        _ => random.u64(1..=largest),
+    }
+}
+
+/// Also whether it is to be aligned.
+fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, bool) {
     use DataType::*;
     let elements = selector.hardware.target.matrix_elements(F32);
     let element = match random.u8(..5) {
@@ -70,13 +115,7 @@ fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, Vec<u8
         _ => elements[random.usize(..elements.len())],
     };
     let is_tidy = random.bool();
-    let length = |random: &mut Rng, largest: u64| match random.u8(..24) {
-        0 => 0,
-        1 | 2 => 1,
-        3..8 => random.u64(2..40),
-        _ if is_tidy && random.bool() => random.u64(1..=largest).next_multiple_of(16),
-        _ => random.u64(1..=largest),
-    };
+    let length = |random: &mut Rng, largest| length(random, largest, is_tidy);
     let size = [largest, largest, 2 * largest].map(|largest| length(random, largest));
     // Sums of 8-bit products are too rough to judge the wider expressions by.
     let is_wide = element.bytes() > 1 && random.u8(..5) < 2;
@@ -100,11 +139,52 @@ fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, Vec<u8
             elements[random.usize(..elements.len())]
         });
     }
-    let mut problem = builder.build().unwrap();
+    (builder.build().unwrap(), is_tidy)
+}
+
+fn quantised_case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, bool) {
+    use DataType::*;
+    let (left, right) = random.choice(QUANTISED_SIDES).unwrap();
+    let has_float8 = selector.hardware.target.has(kgraph::Feature::Float8);
+    let byte = if has_float8 { random.choice([E4m3, E4m3, E5m2, I8]).unwrap() } else { I8 };
+    let wide = random.choice([Bf16, F16]).unwrap();
+    let element = match left {
+        "x" => wide,
+        "a" => I8,
+        _ => byte,
+    };
+    let text = random.choice(QUANTISED_EXPRESSIONS).unwrap();
+    let text = text.replace('L', left).replace('R', &right.replace('#', "1"));
+    let expression: Expression = text.replace('S', &right.replace('#', "2")).parse().unwrap();
+    let is_tidy = random.u8(..4) > 0;
+    let mut size = [largest, largest, 3 * largest].map(|largest| length(random, largest, is_tidy));
+    if !right.starts_with(['w', 's']) {
+        size = [size[0], size[1].next_multiple_of(8), size[2].next_multiple_of(32)];
+    }
+    let mut builder = Problem::builder(size, element)
+        .weights(if left == "a" { I8 } else { byte })
+        .expression(expression.clone())
+        .batch([1, 1, 1, 2][random.usize(..4)]);
+    for &axis in expression.further_axes() {
+        let sides: &[u64] = match axis {
+            Axis::Groups(_) => &[1, 3, 7],
+            Axis::BlockRows(_) if right.starts_with("scaled") => &[1, 1, 4, 32, 64, 128, 128, 1024],
+            _ => &[16, 32, 64, 128, 128, 128, 128, 256, 1 << 20],
+        };
+        // The usual blocks are the builder's.
+        if random.u8(..3) == 0 {
+            builder = builder.extent(axis, *random.choice(sides).unwrap());
+        }
+    }
+    (builder.build().unwrap(), is_tidy)
+}
+
+/// With random strides, and the misalignments of its tensors.
+fn laid_out(random: &mut Rng, mut problem: Problem, is_tidy: bool) -> (Problem, Vec<u8>) {
+    let expression = problem.expression.clone();
     let roles = expression.operands().iter().map(|operand| operand.role);
     let roles = roles.chain(expression.results().iter().map(|result| result.role));
-    let shapes =
-        expression.axes().iter().map(|it| it.map(|it| it.map_or(1, |it| problem.extent(it))));
+    let shapes = (0..).map(|position| problem.shape(position));
     let uses: Vec<_> = roles.zip(shapes).collect();
     let tensors =
         problem.inputs.iter_mut().chain([&mut problem.d]).chain(&mut problem.other_results);

@@ -65,7 +65,9 @@ def _fake_gemm(
         FRAMEWORK, expr, examples, list(_named(number_names, numbers)), out_dtype
     )
     return [
-        operands[0].new_empty([operands[at].shape[axis] for at, axis in origins], dtype=dtype)
+        operands[0].new_empty(
+            [operands[at].shape[axis] * factor for at, axis, factor in origins], dtype=dtype
+        )
         for dtype, origins in results
     ]
 

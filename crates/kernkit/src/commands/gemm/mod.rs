@@ -24,7 +24,7 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Run each problem on random operands and check the result, or compute an expression of tensors
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Check each problem's kernel, then time it beside cuBLASLt
     Bench(bench::Bench),
     /// Time each problem's candidate kernels and write the fastest to a library

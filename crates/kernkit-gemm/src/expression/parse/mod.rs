@@ -1,5 +1,7 @@
 //! The notation of expressions.
 
+mod sides;
+
 use winnow::{
     Parser,
     ascii::{float, multispace0},
@@ -8,10 +10,12 @@ use winnow::{
     token::take_while,
 };
 
+use self::sides::SIDES;
 use super::{
-    Arithmetic, Axis, Expression, Formula, Function, MAX_EPILOGUE_OPERANDS, MAX_PRODUCTS,
-    MAX_RESULTS, Node, NodeId, Operand, Output, Product, RmsNorm, Role, axes,
+    Arithmetic, Axis, Expression, Form, Formula, Function, MAX_EPILOGUE_OPERANDS, MAX_PRODUCTS,
+    MAX_RESULTS, Node, NodeId, Operand, Output, Product, Role, Unit, axes,
     calls::{self, Called},
+    forms,
 };
 
 /// The longest expression.
@@ -19,7 +23,6 @@ pub const MAX_EXPRESSION_BYTES: usize = 4096;
 /// The deepest nesting of parentheses, calls and signs.
 pub const MAX_NESTING: usize = 64;
 
-const SIDES: &str = "both sides of `@` must be tensors' names, or on the left `rmsnorm` of one; anything else there is unsupported";
 const REDUCTIONS: &str = "a reduction must be a whole result; arithmetic on one is unsupported";
 
 /// Why a text is not an expression.
@@ -44,6 +47,8 @@ pub(super) fn parse(
         depth: 0,
         operands: Vec::new(),
         products: Vec::new(),
+        forms: Vec::new(),
+        ends: None,
         parameters: Vec::new(),
         formula: Formula::default(),
         values: Vec::new(),
@@ -62,6 +67,8 @@ struct Reader<'t> {
     depth: usize,
     operands: Vec<Operand>,
     products: Vec<Product>,
+    forms: Vec<Form>,
+    ends: Option<usize>,
     parameters: Vec<(&'t str, u32)>,
     formula: Formula,
     /// Those before the last comma.
@@ -97,13 +104,18 @@ impl<'t> Reader<'t> {
         let mut axes = axes::of_operands(&self.operands, &self.products, &together);
         let results = self.results(&axes)?;
         axes.extend(results.iter().map(|it| it.role.axes([Axis::M, it.n, Axis::K(0)])));
+        let mut units = vec![[Unit::Fixed(1); 2]; axes.len()];
+        (0..).zip(&self.forms).for_each(|(at, form)| form.describe(at, &mut axes, &mut units));
+        if let Some(ends) = self.ends {
+            axes[ends] = [None, Some(Axis::Experts)];
+        }
 
         let n_of = |product: &Product| axes[product.operands[1]][1];
         let alike = |one| self.products.iter().filter(|it| n_of(it) == n_of(one)).count();
         if self.products.iter().any(|product| alike(product) > MAX_PRODUCTS) {
             return Err(format!("more than {MAX_PRODUCTS} products with one n"));
         }
-        let others = self.operands.iter().filter(|operand| !operand.role.is_product_operand());
+        let others = self.operands.iter().filter(|operand| !operand.role.is_of_product());
         if others.count() + self.parameters.len() > MAX_EPILOGUE_OPERANDS {
             return Err(format!("more than {MAX_EPILOGUE_OPERANDS} operands beside the products"));
         }
@@ -112,6 +124,10 @@ impl<'t> Reader<'t> {
             operands: std::mem::take(&mut self.operands),
             results,
             axes,
+            units,
+            further_axes: forms::further_axes(&self.forms, self.ends.is_some()),
+            forms: std::mem::take(&mut self.forms),
+            ends: self.ends,
             products: std::mem::take(&mut self.products),
             parameters: self.parameters.iter().map(|&(_, bits)| bits).collect(),
         })
@@ -263,7 +279,7 @@ impl<'t> Reader<'t> {
         }
         if self.eat("@") {
             let left = self.tensor(name, Role::Left, transposed)?;
-            return self.product(left, None);
+            return self.product(left, None, None);
         }
         let (role, swapped) = self.broadcast()?;
         let transposed = role == Role::Matrix && transposed != swapped;
@@ -287,20 +303,11 @@ impl<'t> Reader<'t> {
         Ok(self.formula.push(node))
     }
 
-    /// Reads what follows the `@`.
-    fn product(&mut self, left: usize, norm: Option<RmsNorm>) -> Parsed<NodeId> {
-        let right = self.name().ok().filter(|_| !self.rest.starts_with('('));
-        let (name, transposed) = right.ok_or(SIDES)?;
-        let operands = [left, self.tensor(name, Role::Right, transposed)?];
-        let index = position_or_push(&mut self.products, Product { operands, norm });
-        Ok(self.formula.push(Node::Product(index)))
-    }
-
     fn call(&mut self, name: &str, is_whole_value: bool) -> Parsed<NodeId> {
         let name = name.to_ascii_lowercase();
         self.expect("(")?;
-        if name == "rmsnorm" {
-            return self.normalised_product();
+        if let Some(product) = self.product_of_call(&name) {
+            return product;
         }
         calls::refusal(&name).map_or(Ok(()), Err)?;
         let mut arguments = vec![self.comparison()?];
@@ -316,28 +323,6 @@ impl<'t> Reader<'t> {
                 Ok(node)
             }
         }
-    }
-
-    /// Reads what follows `rmsnorm(`.
-    fn normalised_product(&mut self) -> Parsed<NodeId> {
-        const FORM: &str = "`rmsnorm` is supported only of a tensor in front of a product, as `rmsnorm(x, weight, 1e-6)@w` or `rmsnorm(x, 1e-6)@w`, and its epsilon is a number";
-        let (name, transposed) = self.name().ok().filter(|_| self.eat(",")).ok_or(FORM)?;
-        let left = self.tensor(name, Role::Left, transposed)?;
-        let (start, mut weight) = (self.rest, None);
-        match self.name() {
-            Ok((name, _)) if self.token((opt("[k]"), multispace0, ",")).is_some() => {
-                weight = Some(self.tensor(name, Role::NormWeight, false)?);
-            }
-            _ => self.rest = start,
-        }
-        let epsilon = match self.literal() {
-            Some(literal) => literal?,
-            None => self.name().ok().and_then(|(name, _)| (self.number)(name)).ok_or(FORM)?,
-        };
-        if !(self.eat(")") && self.eat("@")) {
-            return Err(FORM.into());
-        }
-        self.product(left, Some(RmsNorm { weight, epsilon: epsilon.to_bits() }))
     }
 
     /// The role that brackets give, and whether they name the axes in the other order.
@@ -377,16 +362,27 @@ impl<'t> Reader<'t> {
         self.values.iter().find(|value| value.name == Some(name))
     }
 
-    /// The position of an operand.
-    fn tensor(&mut self, name: &str, role: Role, transposed: bool) -> Parsed<usize> {
+    fn check_tensor(&self, name: &str) -> Parsed<()> {
         if self.earlier(name).is_some() {
             return Err(format!("a product of the result `{name}` is unsupported; make two calls"));
         }
         if (self.number)(name).is_some() {
             return Err(format!("`{name}` is a number, but is used as a tensor"));
         }
+        Ok(())
+    }
+
+    /// The position of an operand outside forms.
+    fn tensor(&mut self, name: &str, role: Role, transposed: bool) -> Parsed<usize> {
+        self.check_tensor(name)?;
         let operand = Operand { name: name.into(), role, transposed };
-        let position = position_or_push(&mut self.operands, operand);
+        let is_same = |&at: &usize| {
+            self.operands[at] == operand && self.forms.iter().all(|it| it.codes != at)
+        };
+        let position = (0..self.operands.len()).find(is_same).unwrap_or(self.operands.len());
+        if position == self.operands.len() {
+            self.operands.push(operand);
+        }
         if role.has_n() {
             position_or_push(&mut self.with_n, position);
         }
