@@ -37,6 +37,8 @@ pub(crate) enum Error {
     #[error(transparent)]
     Call(#[from] CallError),
     #[error(transparent)]
+    Layer(#[from] kernkit_gemm::layer::LayerError),
+    #[error(transparent)]
     Gemm(#[from] kernkit_gemm::Error),
     #[error("a fault in kernkit: {0}")]
     Panic(String),
@@ -71,7 +73,9 @@ impl Error {
         use cuda::Error::*;
         use kernkit_gemm::Error::{Cuda, HostMemory, NotLoaded};
         match self {
-            Self::Argument(_) | Self::Expression(_) | Self::Call(_) => KernkitStatus::Invalid,
+            Self::Argument(_) | Self::Expression(_) | Self::Call(_) | Self::Layer(_) => {
+                KernkitStatus::Invalid
+            }
             Self::Gemm(Cuda(NoDriver | OldDriver(_) | NoDevice | OldCard { .. })) => {
                 KernkitStatus::NoGpu
             }

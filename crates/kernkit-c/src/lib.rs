@@ -8,6 +8,7 @@ mod error;
 mod plan;
 mod pointer;
 mod problem;
+mod work;
 
 use std::ffi::c_char;
 

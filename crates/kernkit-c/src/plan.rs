@@ -6,11 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use kernkit_gemm::{
-    Executor, Gpu, Simulator,
-    call::{Call, PreparedCall},
-    cuda::Stream,
-};
+use kernkit_gemm::{Executor, Gpu, Simulator, cuda::Stream};
 use smallvec::SmallVec;
 
 use crate::{
@@ -20,11 +16,12 @@ use crate::{
     error::{Error, guarded, require},
     pointer,
     problem::Tensor,
+    work::{PreparedWork, Work},
 };
 
 /// A problem whose kernels are loaded. It serves any addresses, streams and threads.
 pub struct KernkitPlan {
-    call: Call,
+    work: Work,
     /// The operands and then the results.
     tensors: Vec<Tensor>,
     result_names: Vec<CString>,
@@ -34,7 +31,7 @@ pub struct KernkitPlan {
 enum Runner {
     /// The `Gpu` keeps the kernels of destroyed plans loaded, for the graphs that captured them.
     Gpu {
-        prepared: Box<PreparedCall>,
+        prepared: PreparedWork,
         _gpu: Arc<Gpu>,
     },
     Simulator(Arc<Simulator>),
@@ -55,8 +52,8 @@ pub unsafe extern "C" fn kernkit_plan_create(
     guarded(|| unsafe {
         pointer::hand_over(plan, "`plan`", || {
             let device = pointer::one(device, "`device`")?;
-            let (call, tensors) = pointer::one(problem, "`problem`")?.read()?;
-            KernkitPlan::new(device, call, tensors)
+            let (work, tensors) = pointer::one(problem, "`problem`")?.read()?;
+            KernkitPlan::new(device, work, tensors)
         })
     })
 }
@@ -107,8 +104,7 @@ pub unsafe extern "C" fn kernkit_plan_result(
         require!(index < count, "there is no result {index}: the expression has {count}");
         let (name, tensor) = (plan.result_names[index].as_ptr(), &plan.split()[1][index]);
         if !array.is_null() {
-            let own =
-                KernkitArray::describe(name, &plan.call.results()[index], tensor.misalignment);
+            let own = KernkitArray::describe(name, plan.work.results()[index], tensor.misalignment);
             pointer::place(array, "`array`")?.write(own);
         }
         if !bytes.is_null() {
@@ -184,22 +180,24 @@ pub unsafe extern "C" fn kernkit_launch(
 }
 
 impl KernkitPlan {
-    fn new(device: &KernkitDevice, call: Call, tensors: Vec<Tensor>) -> Result<Self, Error> {
+    fn new(device: &KernkitDevice, work: Work, tensors: Vec<Tensor>) -> Result<Self, Error> {
         let runner = match &device.0 {
             Backend::Gpu(gpu) => {
                 let misalignments: Vec<_> = tensors.iter().map(|it| it.misalignment).collect();
-                let prepared = call.prepare(gpu, &misalignments)?.into();
+                let prepared = work.prepare(gpu, &misalignments)?;
                 Runner::Gpu { prepared, _gpu: Arc::clone(gpu) }
             }
             Backend::Simulator(simulator) => {
                 // What a GPU would refuse here is refused here.
-                simulator.selector().plan(&call.problem(), &[])?;
+                if let Work::Call(call) = &work {
+                    simulator.selector().plan(&call.problem(), &[])?;
+                }
                 Runner::Simulator(Arc::clone(simulator))
             }
         };
-        let results = &tensors[tensors.len() - call.results().len()..];
+        let results = &tensors[tensors.len() - work.results().len()..];
         let names = results.iter().map(|it| CString::new(it.name.as_str()).unwrap_or_default());
-        Ok(Self { result_names: names.collect(), call, tensors, runner })
+        Ok(Self { result_names: names.collect(), work, tensors, runner })
     }
 
     /// The operands and the results.
@@ -234,7 +232,7 @@ impl KernkitPlan {
             addresses.push(address);
         }
         require!(
-            !self.call.may_alias(&addresses),
+            !self.work.may_alias(&addresses),
             "a result overlaps another array; an only result may be an `[m,n]` operand of the same layout, and no more"
         );
         Ok(addresses)
@@ -264,7 +262,7 @@ impl KernkitPlan {
             copy.extend_from_slice(read((&start.cast_const(), tensor)));
         }
         let mut slices: Vec<_> = copies.iter_mut().map(Vec::as_mut_slice).collect();
-        self.call.run(simulator, &inputs, &mut slices)?;
+        self.work.run(simulator, &inputs, &mut slices)?;
         for (copy, start) in copies.iter().zip(results) {
             // SAFETY: the result has this many bytes, and the operands are no longer borrowed.
             unsafe { ptr::copy_nonoverlapping(copy.as_ptr(), start.cast(), copy.len()) };

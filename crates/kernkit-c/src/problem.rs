@@ -5,12 +5,14 @@ use std::ffi::c_char;
 use kernkit_gemm::{
     Expression,
     call::{Array, Call, Options},
+    layer::{Layer, LayerExpression},
 };
 
 use crate::{
     KernkitArray, array,
     error::{Error, require},
     pointer,
+    work::Work,
 };
 
 /// A flag of a problem: `KERNKIT_F32` factors are rounded to tf32, which is faster.
@@ -44,12 +46,17 @@ pub(crate) struct Tensor {
     pub(crate) misalignment: u8,
 }
 
+enum Parsed {
+    Products(Box<Expression>),
+    Layer(LayerExpression),
+}
+
 impl KernkitProblem {
-    /// The call, with its operands and then its results.
+    /// The work, with its operands and then its results.
     ///
     /// # Safety
     /// Each pointer in it, and in its arrays, is null or valid.
-    pub(crate) unsafe fn read(&self) -> Result<(Call, Vec<Tensor>), Error> {
+    pub(crate) unsafe fn read(&self) -> Result<(Work, Vec<Tensor>), Error> {
         let Self { flags, result_element, .. } = *self;
         require!(flags & !KERNKIT_TF32 == 0, "the problem's flags {flags:#x} are unknown");
         let output =
@@ -62,14 +69,21 @@ impl KernkitProblem {
             arrays.push(array);
         };
         // SAFETY: the caller vouches for the pointers.
-        let (expression, operands, results) = unsafe {
+        let (text, operands, results) = unsafe {
             (
-                pointer::text(self.expression, "`expression`")?.parse::<Expression>()?,
+                pointer::text(self.expression, "`expression`")?,
                 pointer::list(self.operands, self.operand_count, "`operands`")?,
                 pointer::list(self.results, self.result_count, "`results`")?,
             )
         };
-        let outputs = expression.results();
+        let parsed = match LayerExpression::is_meant(text) {
+            true => Parsed::Layer(text.parse()?),
+            false => Parsed::Products(Box::new(text.parse()?)),
+        };
+        let outputs: Vec<&str> = match &parsed {
+            Parsed::Layer(it) => it.results().into(),
+            Parsed::Products(it) => it.results().iter().map(|it| it.name.as_str()).collect(),
+        };
         let (expected, given) = (outputs.len(), results.len());
         require!(
             given == expected || (given == 0 && self.results.is_null()),
@@ -81,8 +95,8 @@ impl KernkitProblem {
                 let name = pointer::text(operand.name, format_args!("the name of operand {at}"))?;
                 add(name, operand.read(name)?);
             }
-            for (result, output) in results.iter().zip(outputs) {
-                add(&output.name, result.read(&output.name)?);
+            for (result, name) in results.iter().zip(&outputs) {
+                add(name, result.read(name)?);
             }
         }
 
@@ -90,14 +104,21 @@ impl KernkitProblem {
         let named: Vec<_> = tensors.iter().map(|it| it.name.as_str()).zip(inputs).collect();
         let out = (given > 0).then(|| out.iter().collect::<Vec<_>>());
         let options = Options { output, tf32, ..Options::default() };
-        let call = Call::with_results(&expression, &named, out.as_deref(), options)?;
-        for (output, array) in outputs.iter().zip(call.results()).skip(given) {
-            tensors.push(Tensor {
-                name: output.name.clone(),
-                bytes: array.span(),
-                misalignment: 0,
-            });
+        let work = match &parsed {
+            Parsed::Products(it) => {
+                Work::Call(Call::with_results(it, &named, out.as_deref(), options)?.into())
+            }
+            Parsed::Layer(it) => {
+                require!(
+                    options == Options::default(),
+                    "`moe` and `quantize` take neither `result_element` nor flags"
+                );
+                Work::Layer(Layer::with_results(it, &named, out.as_deref())?)
+            }
+        };
+        for (name, array) in outputs.into_iter().zip(work.results()).skip(given) {
+            tensors.push(Tensor { name: name.into(), bytes: array.span(), misalignment: 0 });
         }
-        Ok((call, tensors))
+        Ok((work, tensors))
     }
 }

@@ -168,6 +168,11 @@ impl Config {
         self.tile[1] == 16 || self.tile[1].is_multiple_of(32)
     }
 
+    /// The rows and columns of a cluster's tiles together.
+    pub(crate) fn cluster_tile(&self) -> [u32; 2] {
+        [0, 1].map(|axis| self.tile[axis] * self.cluster.tiles()[axis])
+    }
+
     /// Clusters' tiles down and across a result of these rows, columns and matrices.
     pub(crate) fn tile_counts(&self, sizes: [u64; 3]) -> [u64; 2] {
         [0, 1]

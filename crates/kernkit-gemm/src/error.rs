@@ -19,9 +19,6 @@ pub enum Error {
         /// The type.
         element: DataType,
     },
-    /// No kernel computes one of the expression's forms.
-    #[error("`{0}` is unsupported on this target")]
-    UnsupportedForm(&'static str),
     /// No configuration suits the problem.
     #[error("no kernel fits this problem on {0}: it has too many tiles or too many operands")]
     NoKernel(&'static str),
@@ -132,7 +129,6 @@ impl Error {
                 | Self::ReductionTooLarge(_)
                 | Self::HostMemory(_)
                 | Self::Unsupported { .. }
-                | Self::UnsupportedForm(_)
                 | Self::ForeignPlan
                 | Self::EditedPlan
                 | Self::InputCount { .. }

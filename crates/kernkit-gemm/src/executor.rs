@@ -1,5 +1,5 @@
 use crate::{
-    Error, Plan, Problem, Selector,
+    Error, Gpu, Plan, Problem, Selector,
     verify::{Checked, Operands},
 };
 
@@ -7,6 +7,11 @@ use crate::{
 pub trait Executor: Sync {
     /// How it chooses kernels.
     fn selector(&self) -> &Selector;
+
+    /// The GPU that it is, if it is one.
+    fn gpu(&self) -> Option<&Gpu> {
+        None
+    }
 
     /// Computes `d` from host memory, with one slice for each of the problem's inputs. Bytes of `d`
     /// between its elements keep their values.

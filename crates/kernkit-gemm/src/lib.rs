@@ -25,6 +25,7 @@ mod expression;
 mod gpu;
 mod hardware;
 mod kernel;
+pub mod layer;
 mod lower;
 mod plan;
 mod problem;

@@ -7,6 +7,7 @@ use crate::{
     Error, Executor, Expression,
     call::{Array, Call, CallError, Options},
     expression::position_or_push,
+    layer::{Layer, LayerError, LayerExpression},
     verify::zeroed,
 };
 
@@ -41,6 +42,9 @@ pub enum TensorError {
     /// The tensors' shapes or types do not suit each other.
     #[error(transparent)]
     Call(#[from] CallError),
+    /// They do not suit a layer.
+    #[error(transparent)]
+    Layer(#[from] LayerError),
     /// The problem cannot be run.
     #[error(transparent)]
     Run(#[from] Error),
@@ -85,17 +89,49 @@ pub fn run_with(
     let options = Options { output: types.output, tf32: types.tf32, keep_vector_axes: true };
     let call = Call::new(expression, &Vec::from_iter(names.into_iter().zip(&arrays)), options)?;
 
-    let results = call.results().iter().map(|result| zeroed(result.span()));
-    let mut results: Vec<_> = results.collect::<Result<_, _>>()?;
-    let mut slices: Vec<_> = results.iter_mut().map(Vec::as_mut_slice).collect();
-    call.run(executor, &Vec::from_iter(views.iter().map(TensorView::data)), &mut slices)?;
+    let results = expression.results().iter().map(|it| it.name.as_str()).zip(call.results());
+    compute(&views, results.collect(), |inputs, results| call.run(executor, inputs, results))
+}
+
+/// As [`run_with`], for an expert layer or for quantising. Expert ids may be `I64` too.
+pub fn run_layer(
+    executor: &dyn Executor,
+    expression: &LayerExpression,
+    file: &[u8],
+) -> Result<Vec<u8>, TensorError> {
+    let (file, names) = (SafeTensors::deserialize(file)?, expression.operands());
+    let views: Vec<_> = names.iter().map(|name| find(&file, name)).collect::<Result<_, _>>()?;
+    let arrays = names.iter().zip(&views).map(|(name, view)| match *view.shape() {
+        [tokens, choices]
+            if view.dtype() == Dtype::I64 && expression.expert_ids() == Some(name) =>
+        {
+            Ok(Array::dense(DataType::I32, [tokens as u64, choices as u64, 2]))
+        }
+        _ => array(name, view),
+    });
+    let arrays: Vec<_> = arrays.collect::<Result<_, _>>()?;
+    let layer = Layer::new(expression, &Vec::from_iter(names.into_iter().zip(&arrays)))?;
+    let results = expression.results().iter().copied().zip(layer.results());
+    compute(&views, results.collect(), |inputs, results| layer.run(executor, inputs, results))
+}
+
+/// A file with the results that `run` computes from the tensors.
+fn compute(
+    views: &[TensorView<'_>],
+    results: Vec<(&str, &Array)>,
+    run: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<(), Error>,
+) -> Result<Vec<u8>, TensorError> {
+    let buffers = results.iter().map(|(_, array)| zeroed(array.span()));
+    let mut buffers: Vec<_> = buffers.collect::<Result<_, _>>()?;
+    let mut slices: Vec<_> = buffers.iter_mut().map(Vec::as_mut_slice).collect();
+    run(&Vec::from_iter(views.iter().map(TensorView::data)), &mut slices)?;
 
     let mut named = Vec::new();
-    for ((output, array), bytes) in expression.results().iter().zip(call.results()).zip(&results) {
+    for ((name, array), bytes) in results.into_iter().zip(&buffers) {
         let dtype = TYPES.into_iter().find(|&(_, known)| known == array.element());
         let shape = array.shape().iter().map(|&size| size as usize).collect();
         let view = TensorView::new(dtype.map_or(Dtype::F32, |(dtype, _)| dtype), shape, bytes)?;
-        named.push((&output.name, view));
+        named.push((name, view));
     }
     Ok(safetensors::serialize(named, None)?)
 }

@@ -1,6 +1,6 @@
 //! Rust's errors as Python's exceptions.
 
-use kernkit_gemm::{ParseError, ProblemError, call::CallError};
+use kernkit_gemm::{ParseError, ProblemError, call::CallError, layer::LayerError};
 use pyo3::{
     PyErr,
     exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError},
@@ -41,6 +41,16 @@ impl From<CallError> for Raised {
             }
             _ => PyValueError::new_err(error.to_string()),
         })
+    }
+}
+
+impl From<LayerError> for Raised {
+    fn from(error: LayerError) -> Self {
+        match error {
+            LayerError::Call(error) => error.into(),
+            LayerError::Element { .. } => Self(PyTypeError::new_err(error.to_string())),
+            _ => Self(PyValueError::new_err(error.to_string())),
+        }
     }
 }
 

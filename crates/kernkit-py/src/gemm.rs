@@ -124,13 +124,7 @@ impl Ready {
         let (inputs, place) = (Vec::from_iter(operands.iter().map(Held::bytes)), first.place);
         // SAFETY: the caller vouches that they are new.
         let mut outputs = Vec::from_iter(results.iter_mut().map(|it| unsafe { it.bytes_mut() }));
-        without_gil(py, || {
-            let executor: &dyn Executor = match card(place)? {
-                Some(card) => &card.gemm,
-                None => &*SIMULATOR,
-            };
-            Ok(self.call.run(executor, &inputs, &mut outputs)?)
-        })
+        without_gil(py, || Ok(self.call.run(executor(place)?, &inputs, &mut outputs)?))
     }
 }
 
@@ -146,7 +140,12 @@ pub(crate) fn card(place: Place) -> Result<Option<&'static Card>> {
     }
 }
 
-fn addresses(operands: &[Held<'_>], results: &[Held<'_>]) -> SmallVec<[u64; 16]> {
+/// What works on host arrays in a place.
+pub(crate) fn executor(place: Place) -> Result<&'static dyn Executor> {
+    Ok(card(place)?.map_or(&*SIMULATOR as _, |card| &card.gemm as _))
+}
+
+pub(crate) fn addresses(operands: &[Held<'_>], results: &[Held<'_>]) -> SmallVec<[u64; 16]> {
     operands.iter().chain(results).map(|held| held.address).collect()
 }
 

@@ -5,6 +5,7 @@ mod error;
 mod framework;
 mod gemm;
 mod gradient;
+mod layer;
 mod process;
 mod request;
 
@@ -16,6 +17,7 @@ mod _native {
         framework::Framework,
         gemm::{gemm, product_operands, results, warm},
         gradient::gradient,
+        layer::layer,
         process::{after_fork_in_child, after_fork_in_parent, before_fork},
     };
 

@@ -392,3 +392,23 @@ def test_reduce_overhead(calls: list[str]) -> None:
         assert_near(run(x, *weights), function(*widened((x, *weights))), 2e-2)
     # One run to warm up and one to record; the others are replays.
     assert len(calls) == 4
+
+
+def test_grouped_and_scaled_products_are_taken_over(calls: list[str]) -> None:
+    def products(x: Tensor, w: Tensor, ends: Tensor, a: Tensor, b: Tensor, *rest: Tensor) -> Any:
+        whole, rows, columns, bias = rest
+        return (
+            torch._grouped_mm(x, w.mT, ends),
+            torch._scaled_mm(a, b.T, whole, whole, bias, out_dtype=torch.bfloat16),
+            torch._scaled_mm(a, b.T, rows, columns, out_dtype=torch.bfloat16),
+        )
+
+    x, w, bias = normal(48, 64), normal(3, 32, 64), normal(32)
+    ends = torch.tensor([5, 5, 48], dtype=torch.int32, device=DEVICE)
+    a, b = x.to(torch.float8_e4m3fn), w[0].to(torch.float8_e4m3fn)
+    whole, rows, columns = (normal(*it, dtype=torch.float32) for it in [(), (48, 1), (1, 32)])
+    sums = a.double() @ b.double().T
+    grouped = torch.cat([x[:5].double() @ w[0].double().T, x[5:].double() @ w[2].double().T])
+    actual = compiled(products)(x, w, ends, a, b, whole, rows, columns, bias)
+    assert_near(actual, (grouped, sums * whole * whole + bias, sums * rows * columns))
+    assert sorted(calls) == ["a@b * sa * sb + bias[n]", "a@b * sa[m] * sb[n]", "grouped(a, ends)@b"]

@@ -40,6 +40,17 @@ impl Written {
         self.ranges().map(|range| range.len()).sum()
     }
 
+    /// The bytes that are in either set.
+    pub fn union(&self, other: &Self) -> Self {
+        let (mut ranges, mut all) = ([&self.0[..], &other.0].concat(), Self::default());
+        ranges.sort_by_key(|range| range.start);
+        for range in ranges {
+            let start = all.0.last().map_or(range.start, |last| last.end.max(range.start));
+            all.push(start..range.end.max(start));
+        }
+        all
+    }
+
     /// Adds bytes that lie after all others.
     pub(crate) fn push(&mut self, bytes: Range<usize>) {
         match self.0.last_mut() {

@@ -182,6 +182,11 @@ impl<'k> Tile<'k> {
         &self.distribution
     }
 
+    /// This thread's own values, row by row.
+    pub fn values(&self) -> &[Value<'k>] {
+        &self.values
+    }
+
     /// The type of its values.
     pub fn ty(&self) -> Type {
         self.values[0].ty()

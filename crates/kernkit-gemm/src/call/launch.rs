@@ -153,6 +153,6 @@ fn misalignments_of(addresses: &[u64]) -> Misalignments {
     addresses.iter().map(|address| (address % VECTOR_BYTES) as u8).collect()
 }
 
-fn check_count(expected: usize, given: usize) -> Result<(), Error> {
+pub(crate) fn check_count(expected: usize, given: usize) -> Result<(), Error> {
     if given == expected { Ok(()) } else { Err(Error::TensorCount { expected, given }) }
 }

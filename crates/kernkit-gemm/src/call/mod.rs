@@ -27,6 +27,7 @@ mod warm;
 
 use core_types::DataType;
 
+pub(crate) use self::launch::check_count;
 pub use self::{array::Array, error::CallError, launch::PreparedCall, warm::for_rows};
 use self::{
     batch::{BatchAxis, Launches},
@@ -238,7 +239,11 @@ fn product_type(uses: &[Use<'_>]) -> Result<DataType, CallError> {
 }
 
 /// The array that was given for a result, if it can stand for the row-major one.
-fn checked_result(name: &str, dense: Array, given: Option<&Array>) -> Result<Array, CallError> {
+pub(crate) fn checked_result(
+    name: &str,
+    dense: Array,
+    given: Option<&Array>,
+) -> Result<Array, CallError> {
     check_span(name, given.unwrap_or(&dense))?;
     let Some(given) = given else { return Ok(dense) };
     let name = || name.to_owned();

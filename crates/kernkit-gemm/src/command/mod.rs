@@ -2,6 +2,7 @@
 //! along columns.
 
 mod encoding;
+mod groups;
 mod packing;
 mod rounded;
 mod split;
@@ -136,9 +137,11 @@ impl Command {
         [0].into_iter().chain(ends)
     }
 
-    /// The rows, columns and matrices that a configuration's tiles must cover, and the k.
+    /// The rows, columns and matrices that a configuration's tiles must cover, and the k. Of a grouped
+    /// product they are only [expected](Self::expected_sizes).
     pub(crate) fn extents(&self, config: &Config) -> ([u64; 3], u64) {
-        let (mut sizes, mut k) = (self.sizes, self.k);
+        let expected = self.grouped_axis().map(|axis| self.expected_sizes(axis, config));
+        let (mut sizes, mut k) = (expected.unwrap_or(self.sizes), self.k);
         if let Some(Concatenation { axis, .. }) = self.concatenation {
             *if axis == K_AXIS { &mut k } else { &mut sizes[axis] } =
                 self.piece_starts(config).last().unwrap_or(0);

@@ -65,9 +65,15 @@ impl Command {
                     continue;
                 }
                 let first = self.operands[side][index % each_piece].major();
+                let is_grouped = self.grouped_axis() == Some(side);
                 let operand = &mut self.operands[side][index];
                 // Later pieces pass through the same stages as the first, so they lie as it does.
                 let major = match index < each_piece {
+                    // A group may start at any row, which runs along the rows cannot.
+                    true if is_grouped => {
+                        let is_copied = copy_as(side, operand).is_some();
+                        (is_copied || operand.major() != Some(Major::K)).then_some(Major::K)
+                    }
                     true => copy_as(side, operand),
                     false => first.filter(|&it| !operand.is_aligned(it as usize, VECTOR_BYTES)),
                 };

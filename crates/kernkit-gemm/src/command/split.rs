@@ -19,7 +19,7 @@ pub(crate) struct Split {
     pub(crate) decodes: Vec<Decode>,
     /// The results that reduce no elements, and so are their operation's identity.
     pub(crate) empty_reductions: Vec<(Arithmetic, View)>,
-    /// The last has the most work of those that give results.
+    /// The last has the most work of those that give results, unless it reduces a grouped one's.
     pub(crate) commands: Vec<Command>,
 }
 
@@ -40,6 +40,8 @@ struct Splitter<'s> {
     views: Vec<View>,
     allocator: Allocator,
     split: Split,
+    /// The commands that reduce what grouped ones have stored.
+    reductions: Vec<Command>,
 }
 
 impl Split {
@@ -49,15 +51,13 @@ impl Split {
         problem: &Problem,
         misalignments: &[u8],
     ) -> Result<Self, Error> {
-        if problem.expression.ends.is_some() {
-            return Err(Error::UnsupportedForm("grouped"));
-        }
         let mut splitter = Splitter {
             selector,
             problem: Rc::new(problem.clone()),
             views: View::all_of(problem, misalignments),
             allocator: Allocator::new(),
             split: Self::default(),
+            reductions: Vec::new(),
         };
         let mut commands = Vec::<Command>::new();
         for n in (0..=problem.other_n.len()).map(Axis::N) {
@@ -68,9 +68,10 @@ impl Split {
             }
         }
         commands.sort_by_key(|it| it.operands[1].iter().map(View::dense_bytes).sum::<u64>());
-        let Splitter { mut split, allocator, .. } = splitter;
+        let Splitter { mut split, allocator, reductions, .. } = splitter;
         let complete = |it| Command { allocator: allocator.clone(), ..it }.normalised();
-        split.commands = split.commands.into_iter().chain(commands).map(complete).collect();
+        split.commands =
+            split.commands.into_iter().chain(commands).chain(reductions).map(complete).collect();
         Ok(split)
     }
 }
@@ -155,9 +156,32 @@ impl Splitter<'_> {
                 _ => leaf,
             });
             let reduction = result.reduction.map(|op| (op, result.role.varies().map(|it| !it)));
+            let (reduction, to) = match reduction {
+                Some(reduction) if command.ends.is_some() => {
+                    (None, self.reduced_later(reduction, sizes, to)?)
+                }
+                _ => (reduction, to),
+            };
             command.outputs.push((Output { formula, piece: 0, reduction }, to));
         }
         Ok(Some(command))
+    }
+
+    /// Where a grouped product stores a matrix that a later launch reduces. Its own waves' partial
+    /// results would straddle the groups.
+    fn reduced_later(
+        &mut self,
+        reduction: (Arithmetic, [bool; 2]),
+        sizes: [u64; 3],
+        to: View,
+    ) -> Result<View, Error> {
+        let matrix = View::in_scratch(&mut self.allocator, DataType::F32, sizes)?;
+        let (mut command, mut formula) =
+            (Command { ends: None, ..self.command(sizes, 0) }, Formula::default());
+        formula.push(command.epilogue_operand([true; 2], matrix));
+        command.outputs.push((Output { formula, piece: 0, reduction: Some(reduction) }, to));
+        self.reductions.push(command);
+        Ok(matrix)
     }
 
     /// With no products or outputs yet.

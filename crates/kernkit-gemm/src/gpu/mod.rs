@@ -14,10 +14,11 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::loaded::Loaded;
+pub(crate) use self::prepared::Launches;
 pub use self::prepared::Prepared;
-use self::{loaded::Loaded, prepared::Launches};
 use crate::{
-    Error, Executor, Hardware, Plan, Problem, Selector,
+    Error, Executor, Hardware, Plan, Problem, Selector, Step,
     command::VECTOR_BYTES,
     verify::{Checked, GUARD_BYTES, Operands, POISON, zeroed},
 };
@@ -196,6 +197,13 @@ impl Gpu {
         Launches::new(plan, |step| self.kernels.get(&self.device, step))
     }
 
+    /// For a step that needs no scratch memory, and of whose tensors so many are inputs.
+    pub(crate) fn bind_step(&self, step: &Step, inputs: usize) -> Result<Launches, Error> {
+        let mut plan = Plan::default();
+        plan.steps.push(step.clone());
+        Ok(Launches { inputs, ..self.bind(&plan)? })
+    }
+
     /// With scratch memory of our own. `tensors` are the inputs and then the results.
     ///
     /// # Safety
@@ -211,7 +219,7 @@ impl Gpu {
         self.workspaces.lend(stream, launches.scratch_bytes, enqueue)
     }
 
-    fn stream(&self) -> Result<Stream<'_>, Error> {
+    pub(crate) fn stream(&self) -> Result<Stream<'_>, Error> {
         Ok(match self.stream.get() {
             Some(stream) => stream.get(),
             None => self.device.stream().map(|stream| self.stream.get_or_init(|| stream).get())?,
@@ -263,6 +271,10 @@ fn misalignment(address: u64) -> u8 {
 impl Executor for Gpu {
     fn selector(&self) -> &Selector {
         &self.selector
+    }
+
+    fn gpu(&self) -> Option<&Gpu> {
+        Some(self)
     }
 
     fn run_all(

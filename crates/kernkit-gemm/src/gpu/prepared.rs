@@ -35,9 +35,9 @@ pub struct Prepared {
 
 /// A plan's launches, bound to all their arguments but the pointers.
 pub(crate) struct Launches {
-    launches: Vec<(Launch, Vec<Source>)>,
+    pub(super) launches: Vec<(Launch, Vec<Source>)>,
     /// How many of the tensors are inputs.
-    inputs: usize,
+    pub(super) inputs: usize,
     pub(super) scratch_bytes: [u64; 2],
 }
 
@@ -113,7 +113,7 @@ impl Launches {
     /// # Safety
     /// The tensors, which are the inputs and then the results, and both kinds of scratch memory
     /// are as the plan has them.
-    pub(super) unsafe fn enqueue(
+    pub(crate) unsafe fn enqueue(
         &self,
         tensors: &[u64],
         [scratch, zeroed]: [u64; 2],

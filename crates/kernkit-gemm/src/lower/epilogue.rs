@@ -96,7 +96,7 @@ impl<'a, 'k> Epilogue<'a, 'k> {
                 for load in loads {
                     let slot = Slot::EpilogueOperand(load.operand);
                     let access = &self.spec.epilogue_operands[load.operand];
-                    let tensor = self.global(slot, access, position);
+                    let tensor = access.global(self.declared, self.spec, slot, position);
                     // One matrix may serve the whole batch.
                     let matrix = position.batch.min(tensor.shape[0] - 1);
                     let [row, column] = access.stored([row, column + load.columns.start]);
@@ -111,7 +111,8 @@ impl<'a, 'k> Epilogue<'a, 'k> {
     pub(super) fn start(&self, position: Position<'k>) -> Started<'_, 'k> {
         let (k, mut vectors) = (self.declared.k, Vec::new());
         let source = |(index, access): (usize, &Access)| {
-            let tile = self.tile(Slot::EpilogueOperand(index), access, position);
+            let tile =
+                access.tile(self.declared, self.spec, Slot::EpilogueOperand(index), position);
             match access.varies {
                 [false, false] => Source::Scalar(tile.load_one([k.value(0); 2], true)),
                 [true, true] => Source::Matrix(tile),
@@ -146,13 +147,16 @@ impl<'a, 'k> Epilogue<'a, 'k> {
                     let Some((op, reduces)) = output.reduction else {
                         return self.staging.store_fused(
                             part,
-                            &self.tile(slot, access, position),
+                            &access.tile(self.declared, self.spec, slot, position),
                             &fused,
                         );
                     };
                     let shape = [2, 0, 1].map(|axis| declared.size(slot, axis));
                     let partials = Partials {
-                        to: Global { shape, ..self.global(slot, access, position) },
+                        to: Global {
+                            shape,
+                            ..access.global(self.declared, self.spec, slot, position)
+                        },
                         reduces,
                         matrix: position.batch,
                         origin: position.origin,
@@ -186,52 +190,76 @@ impl<'a, 'k> Epilogue<'a, 'k> {
     fn loaded(&self, load: &EpilogueLoad, stage: Stage<'k>) -> Shared<'k> {
         self.declared.k.shared_tile_at(stage.place() + load.offset, self.layout(load))
     }
+}
 
-    fn tile(&self, slot: Slot, access: &Access, position: Position<'k>) -> GlobalTile<'k> {
-        let [row, column] = [0, 1].map(|axis| {
-            if access.varies[axis] { position.origin[axis] } else { self.declared.k.value(0) }
-        });
-        let [row, column] = access.stored([row, column]);
-        let tile = self.global(slot, access, position).at([position.batch, row, column]);
-        if access.is_aligned_transposed { tile.t() } else { tile }
+impl Access {
+    /// Of an operand or a result. A result's ends with its group.
+    pub(super) fn tile<'k>(
+        &self,
+        declared: &Declarations<'k>,
+        spec: &GemmSpec,
+        slot: Slot,
+        position: Position<'k>,
+    ) -> GlobalTile<'k> {
+        let [row, column] =
+            [0, 1].map(
+                |axis| {
+                    if self.varies[axis] { position.origin[axis] } else { declared.k.value(0) }
+                },
+            );
+        let [row, column] = self.stored([row, column]);
+        let tensor = self.global(declared, spec, slot, position);
+        let last = spec.grouped_axis.map(|_| tensor.shape[0] - 1);
+        let tile =
+            tensor.at([last.map_or(position.batch, |last| position.batch.min(last)), row, column]);
+        let tile = if self.is_aligned_transposed { tile.t() } else { tile };
+        match (slot, spec.grouped_axis.zip(position.group_end)) {
+            (Slot::Output(_), Some((axis, end))) => tile.clipped(axis, end),
+            _ => tile,
+        }
     }
 
     /// An operand or a result as it is stored, with a size of 1 along an axis that it does not vary along.
-    fn global(&self, slot: Slot, access: &Access, position: Position<'k>) -> Global<'k, 3> {
-        let (declared, k) = (self.declared, self.declared.k);
-        let [rows, columns] = [0, 1].map(|axis| match access.varies[axis] {
+    fn global<'k>(
+        &self,
+        declared: &Declarations<'k>,
+        spec: &GemmSpec,
+        slot: Slot,
+        position: Position<'k>,
+    ) -> Global<'k, 3> {
+        let k = declared.k;
+        let [rows, columns] = [0, 1].map(|axis| match self.varies[axis] {
             false => k.value(1),
-            true if self.spec.pieces_along(axis).is_some() => declared.size(slot, axis),
+            true if spec.pieces_along(axis).is_some() => declared.size(slot, axis),
             true => position.extent[axis],
         });
-        let [down, across] = [0, 1].map(|axis| match access.varies[axis] {
+        let [down, across] = [0, 1].map(|axis| match self.varies[axis] {
             false => k.value(0).wide(),
-            true if [access.is_aligned_transposed, access.is_contiguous][axis] => {
-                k.value(access.element.bytes()).wide()
+            true if [self.is_aligned_transposed, self.is_contiguous][axis] => {
+                k.value(self.element.bytes()).wide()
             }
             true => declared.stride(slot, axis),
         });
-        let is_aligned = access.is_aligned || access.is_aligned_transposed;
+        let is_aligned = self.is_aligned || self.is_aligned_transposed;
         let ([rows, columns], [down, across]) =
-            (access.stored([rows, columns]), access.stored([down, across]));
+            (self.stored([rows, columns]), self.stored([down, across]));
         let misalignment =
             if is_aligned { k.value(0) } else { declared.argument(Argument::Misalignment(slot)) };
         // Only TMA needs the count of matrices.
-        let matrices = if is_aligned { declared.size(slot, 2) } else { declared.extent(2) };
+        let matrices =
+            if is_aligned { declared.size(slot, 2) } else { declared.matrices(spec, slot) };
         Global {
             k,
             place: declared.buffer(slot) + misalignment,
             // Outside a product, all 32 bits count.
-            element: if access.element == DataType::Tf32 { DataType::F32 } else { access.element },
+            element: if self.element == DataType::Tf32 { DataType::F32 } else { self.element },
             shape: [matrices, rows, columns],
             strides: [declared.stride(slot, 2), down, across],
-            alignment: Alignment { rows: is_aligned, vector: if access.is_paired { 2 } else { 1 } },
+            alignment: Alignment { rows: is_aligned, vector: if self.is_paired { 2 } else { 1 } },
             prefetches_maps: true,
         }
     }
-}
 
-impl Access {
     /// Values for its rows and its columns, in the order in which it is stored.
     fn stored<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
         if self.is_aligned_transposed { [columns, rows] } else { [rows, columns] }

@@ -48,7 +48,7 @@ pub(super) fn reduce<'b>(op: Arithmetic, a: Value<'b>, b: Value<'b>) -> Value<'b
     }
 }
 
-fn apply(function: Function, x: Value<'_>) -> Value<'_> {
+pub(super) fn apply(function: Function, x: Value<'_>) -> Value<'_> {
     match function {
         Function::Neg => -x,
         Function::Abs => x.unary(Unary::Abs),
@@ -127,7 +127,7 @@ fn power<'b>(base: Value<'b>, exponent: Value<'b>) -> Value<'b> {
 }
 
 /// Within one unit in the last place, over all of `f32`. `Binary::Div` would branch at each element.
-fn divide<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
+pub(super) fn divide<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
     // The hardware's reciprocal neither takes nor gives a subnormal.
     let (size, power) = (b.unary(Unary::Abs), |exponent| 2f32.powi(exponent));
     let scale = size.lt(power(-64)).select(power(64), size.le(power(64)).select(1.0, power(-64)));

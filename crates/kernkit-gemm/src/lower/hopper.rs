@@ -82,8 +82,7 @@ pub(super) fn lower(
 
     // While the previous launch drains, memory is idle: the first tiles can start towards the cache.
     let prefetch = || {
-        let work = schedule.first();
-        let position = tiles.locate(work);
+        let Some((work, position)) = tiles.first() else { return };
         let end =
             (work.first_block + declared.argument(Argument::PrefetchSteps)).min(work.end_block);
         k.for_range(work.first_block, end, 1, |step| {

@@ -5,6 +5,7 @@ use std::{cell::RefCell, fmt};
 use kgraph::{Place, Type, Value, signature::Usage};
 use ktile::Kernel;
 
+use super::GemmSpec;
 use crate::{MAX_SIZE, MAX_TENSOR_BYTES, command::VECTOR_BYTES};
 
 /// The most tiles that a launch may deal by steps.
@@ -21,6 +22,8 @@ pub(crate) enum Slot {
     GroupIndex(usize, usize),
     /// Where each expert's rows end.
     Ends,
+    /// The table of a grouped product's tiles.
+    Tiles,
     EpilogueOperand(usize),
     /// A result, or the partial results of a reduction.
     Output(usize),
@@ -114,6 +117,11 @@ impl<'k> Declarations<'k> {
         self.argument(Argument::Extent(axis))
     }
 
+    /// How many matrices a tensor has, or can stand for with a stride of 0.
+    pub(super) fn matrices(&self, spec: &GemmSpec, slot: Slot) -> Value<'k> {
+        if spec.grouped_axis.is_some() { self.size(slot, 2) } else { self.extent(2) }
+    }
+
     /// The piece that has an index along a concatenation of so many.
     pub(super) fn piece_of(&self, index: Value<'k>, pieces: u32) -> Value<'k> {
         let later = |piece, next| self.piece_start(next).le(index).select(next, piece);
@@ -133,6 +141,7 @@ impl<'k> Declarations<'k> {
             Slot::Operand(..) | Slot::EpilogueOperand(_) | Slot::Unpacked(_) => Usage::Input,
             Slot::Scales(..) | Slot::Zeros(..) | Slot::GroupIndex(..) | Slot::Ends => Usage::Input,
             Slot::Output(_) | Slot::Packed(_) => Usage::Output,
+            Slot::Tiles => Usage::Input,
             Slot::Partials => Usage::Scratch,
             Slot::Counters => Usage::ZeroedScratch,
         };
@@ -170,6 +179,7 @@ impl fmt::Display for Slot {
             Self::Output(index) => write!(f, "d{}", index + 1),
             Self::Unpacked(index) => write!(f, "unpacked{index}"),
             Self::Packed(index) => write!(f, "packed{index}"),
+            Self::Tiles => f.write_str("tiles"),
             Self::Partials => f.write_str("partials"),
             Self::Counters => f.write_str("counters"),
         }

@@ -3,6 +3,7 @@
 mod decode;
 mod epilogue;
 mod formula;
+pub(crate) mod groups;
 mod hopper;
 mod interface;
 mod interleave;
@@ -13,6 +14,8 @@ mod parts;
 mod portable;
 mod reduce;
 mod resources;
+pub(crate) mod route;
+pub(crate) mod rows;
 mod schedule;
 mod spec;
 mod tiles;
@@ -31,6 +34,12 @@ use crate::{Error, Kernel, Target};
 
 /// The checked kernel.
 pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
+    let plain = |target, workgroup, body: &dyn Fn(&Declarations<'_>)| {
+        build(&spec.name(), target, workgroup, |declared| {
+            body(declared);
+            Passes::new()
+        })
+    };
     match spec {
         Spec::Pack(target, packs) => {
             build(&spec.name(), *target, pack::workgroup(target, packs), |declared| {
@@ -54,6 +63,14 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
                 Passes::new()
             })
         }
+        Spec::Groups(gemm, tile) => {
+            plain(gemm.target, groups::WORKGROUP, &|it| groups::lower(it, gemm, *tile))
+        }
+        Spec::Route(target, id_words) => {
+            plain(*target, route::WORKGROUP, &|it| route::lower(it, *id_words))
+        }
+        Spec::Convert(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::convert(it, own)),
+        Spec::Combine(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::combine(it, own)),
         Spec::Gemm(gemm, config) => {
             let resources = Resources::new(gemm, config);
             build(&spec.name(), gemm.target, resources.workgroup, |declared| {

@@ -51,7 +51,7 @@ pub(super) fn lower<'k>(
                 for operand in operands.iter().flatten() {
                     let [row, column] =
                         operand.stored(position.origin[operand.side], block * resources.step);
-                    let tensor = operand.global(declared, declared.extent(2));
+                    let tensor = operand.global(declared, declared.matrices(spec, operand.slot));
                     operand.tile(k, stage, 0).copy(&tensor.at([position.batch, row, column]));
                 }
                 if !spec.is_fma() {

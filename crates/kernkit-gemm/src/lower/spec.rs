@@ -5,7 +5,10 @@ use std::hash::BuildHasher;
 use core_types::DataType;
 use kgraph::{Feature, Target};
 
-use super::{K_BLOCK_BYTES, PARTS};
+use super::{
+    K_BLOCK_BYTES, PARTS,
+    rows::{CombineSpec, ConvertSpec},
+};
 use crate::{
     Config, Format,
     command::{Command, Encoding, Major, Output, VECTOR_BYTES, View, WHOLE_AXIS},
@@ -13,7 +16,6 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[expect(clippy::large_enum_variant, reason = "most are products")]
 pub(crate) enum Spec {
     /// Copies operands that the tensor cores cannot read where they lie.
     Pack(Target, Vec<Pack>),
@@ -22,6 +24,12 @@ pub(crate) enum Spec {
     Decode(Target, DecodeSpec),
     /// Completes a reduction from the partial results of a product's waves.
     Reduce(Target, ReduceSpec),
+    /// Precedes a grouped product whose clusters have this tile, with the grouped axis first.
+    Groups(GemmSpec, [u32; 2]),
+    /// Sorts tokens by their experts, whose ids have so many words.
+    Route(Target, u32),
+    Convert(Target, ConvertSpec),
+    Combine(Target, CombineSpec),
 }
 
 /// The values of a quantised operand, written out.
@@ -120,6 +128,10 @@ impl Spec {
             Self::Pack(..) => format!("pack_{}", digest(self)),
             Self::Norm(..) => format!("rmsnorm_{}", digest(self)),
             Self::Decode(..) => format!("decode_{}", digest(self)),
+            Self::Groups(..) => format!("groups_{}", digest(self)),
+            Self::Route(..) => format!("route_{}", digest(self)),
+            Self::Convert(..) => format!("convert_{}", digest(self)),
+            Self::Combine(..) => format!("combine_{}", digest(self)),
             Self::Reduce(..) => format!("reduce_{}", digest(self)),
             Self::Gemm(spec, config) => {
                 let element = if spec.is_split { DataType::F32 } else { spec.element() };
@@ -137,22 +149,24 @@ impl GemmSpec {
             let views = views[..views.len() / command.pieces(side)].iter();
             views.map(|view| (view.element, view.major().unwrap_or(Major::K))).collect()
         });
+        let access =
+            |varies, view: &View| Access::new(varies, view).grouped_along(command.grouped_axis());
         let output = |(output, view): &(Output, View)| match output.reduction {
-            None => (output.clone(), Access::new([true; 2], view)),
+            None => (output.clone(), access([true; 2], view)),
             // What a wave reduces depends on its tile, and so would the order of the whole sum.
             Some((op, axes)) => {
                 let reduction = Some((op, axes.map(|it| it && command.may_split_k)));
                 (Output { reduction, ..output.clone() }, Access::PARTIALS)
             }
         };
-        let stored = command.matrices().map(|view| Access::new([true; 2], view));
+        let stored = command.matrices().map(|view| access([true; 2], view));
         Self {
             target: command.hardware.target,
             encodings: [0, 1].map(|side| {
                 let encodings = command.encodings[side].iter().map(EncodingSpec::new);
                 encodings.take(operands[side].len()).collect()
             }),
-            grouped_axis: command.ends.map(|_| command.is_transposed.into()),
+            grouped_axis: command.grouped_axis(),
             operands,
             pieces: command.concatenation.as_ref().map(|it| (it.axis, it.lengths.len() as u32)),
             is_split: command.is_split,
@@ -161,7 +175,7 @@ impl GemmSpec {
             epilogue_operands: command
                 .epilogue_operands
                 .iter()
-                .map(|(varies, view)| Access::new(*varies, view))
+                .map(|(varies, view)| access(*varies, view))
                 .collect(),
             outputs: command.outputs.iter().map(output).collect(),
             output: stored.reduce(Access::common).unwrap_or(Access::UNUSED),
@@ -244,6 +258,15 @@ impl Access {
         is_aligned: true,
         is_aligned_transposed: true,
     };
+
+    /// A group's tiles start anywhere along its axis, so no alignment holds there.
+    fn grouped_along(self, axis: Option<usize>) -> Self {
+        match axis {
+            None => self,
+            Some(0) => Self { is_aligned_transposed: false, ..self },
+            Some(_) => Self { is_paired: false, is_aligned: false, ..self },
+        }
+    }
 
     fn common(self, other: Self) -> Self {
         Self {

@@ -1,9 +1,9 @@
 //! The result's tiles: their schedule, and where each lies.
 
 use kgraph::coordinates::DimensionKind;
-use ktile::{Kernel, Schedule, Split, Value, Work, rasterize};
+use ktile::{GroupTile, Kernel, Schedule, Split, TileTable, Value, Work, rasterize};
 
-use super::{Argument, Declarations, GemmSpec, Resources, interleave};
+use super::{Argument, Declarations, GemmSpec, Resources, Slot, interleave};
 use crate::{Cluster, Config, command::K_AXIS};
 
 pub(super) struct Tiles<'d, 'k> {
@@ -11,6 +11,8 @@ pub(super) struct Tiles<'d, 'k> {
     config: Config,
     /// The axis and the count of pieces that lie side by side.
     pieces: Option<(usize, u32)>,
+    /// The grouped axis, and the table that then has the tiles.
+    groups: Option<(usize, TileTable<'k>)>,
     pub(super) schedule: Schedule<'k>,
     /// Clusters' tiles down, across and through the batch.
     counts: [Value<'k>; 3],
@@ -19,6 +21,7 @@ pub(super) struct Tiles<'d, 'k> {
 /// Where a workgroup's tile lies.
 #[derive(Clone, Copy)]
 pub(super) struct Position<'k> {
+    /// Or its expert. A tensor with one matrix has that for all.
     pub(super) batch: Value<'k>,
     /// Of those side by side, and the row and column at which that starts.
     pub(super) piece: Value<'k>,
@@ -27,6 +30,8 @@ pub(super) struct Position<'k> {
     pub(super) origin: [Value<'k>; 2],
     /// The rows and columns of its matrix.
     pub(super) extent: [Value<'k>; 2],
+    /// Where its group ends, along the grouped axis. Its origin there may be any number.
+    pub(super) group_end: Option<Value<'k>>,
 }
 
 impl<'d, 'k> Tiles<'d, 'k> {
@@ -54,16 +59,31 @@ impl<'d, 'k> Tiles<'d, 'k> {
             }
             _ => (Split::None, workers()),
         };
+        let groups = spec.grouped_axis.map(|axis| (axis, TileTable(declared.buffer(Slot::Tiles))));
+        let schedule = match groups {
+            Some((_, table)) => k.grouped(table, k_blocks, workers),
+            None => k.schedule(tiles, k_blocks, workers, split),
+        };
         Self {
             declared,
+            groups,
             config: *config,
             pieces: spec.pieces.filter(|&(axis, _)| axis != K_AXIS),
-            schedule: k.schedule(tiles, k_blocks, workers, split),
+            schedule,
             counts: [down, across, batches],
         }
     }
 
+    /// The worker's first work, if that is known before the previous launch has ended.
+    pub(super) fn first(&self) -> Option<(Work<'k>, Position<'k>)> {
+        let work = self.groups.is_none().then(|| self.schedule.first())?;
+        Some((work, self.locate(work)))
+    }
+
     pub(super) fn locate(&self, work: Work<'k>) -> Position<'k> {
+        if let Some((axis, table)) = self.groups {
+            return self.locate_in_group(axis, table.locate(work));
+        }
         let (Self { declared, config, .. }, [down, across, batches]) = (self, self.counts);
         let k: &Kernel = declared.k;
         let axes =
@@ -82,7 +102,14 @@ impl<'d, 'k> Tiles<'d, 'k> {
             declared.extent(0)
         };
         let (zero, extent) = (k.value(0), [rows, declared.extent(1)]);
-        let mut position = Position { batch, piece: zero, piece_origin: [zero; 2], origin, extent };
+        let mut position = Position {
+            batch,
+            piece: zero,
+            piece_origin: [zero; 2],
+            origin,
+            extent,
+            group_end: None,
+        };
         if let Some((axis, count)) = self.pieces {
             let piece = k.keep("piece", declared.piece_of(origin[axis], count));
             let own = |of: &dyn Fn(u32) -> Value<'k>| {
@@ -95,5 +122,21 @@ impl<'d, 'k> Tiles<'d, 'k> {
             position.extent[axis] = own(&|index| declared.argument(Argument::PieceLength(index)));
         }
         position
+    }
+
+    /// Nothing is kept, so that consumers wait for the table's entry only where they use it.
+    fn locate_in_group(&self, axis: usize, mut tile: GroupTile<'k>) -> Position<'k> {
+        let (Self { declared, config, .. }, zero) = (self, self.declared.k.value(0));
+        tile.origin.swap(0, axis);
+        let own =
+            |axis: usize| declared.k.rank() % config.cluster.tiles()[axis] * config.tile[axis];
+        Position {
+            batch: tile.group,
+            piece: zero,
+            piece_origin: [zero; 2],
+            origin: [0, 1].map(|axis| tile.origin[axis] + own(axis)),
+            extent: [0, 1].map(|axis| declared.extent(axis)),
+            group_end: Some(tile.end_row),
+        }
     }
 }

@@ -29,6 +29,7 @@ impl Grid {
     ) -> Self {
         let (sizes, k) = command.extents(config);
         let ([down, across], tiles) = (config.tile_counts(sizes), config.tiles(sizes));
+        let tiles = command.most_tiles(config).unwrap_or(tiles);
         let (steps, size) = (resources.steps(k), config.cluster.size());
         let slots = u64::from(hardware.slots(size, 1));
         let (workers, streamed) = match config.cluster {
@@ -56,7 +57,12 @@ impl Grid {
         let [rows, cols] =
             [0, 1].map(|axis| u64::from(config.tile[axis] * config.cluster.tiles()[axis]));
         let square = (workers * u64::from(config.ping_pong_consumers) * cols / rows).isqrt().max(1);
-        let raster_group = down.div_ceil(down.div_ceil(square.max(workers / across)));
+        let raster_group = match command.grouped_axis() {
+            None => down.div_ceil(down.div_ceil(square.max(workers / across))),
+            // It runs along the grouped axis, and the table evens it out in each group.
+            Some(0) => square.max(workers / across),
+            Some(_) => (square * rows / cols).max(workers / down).max(1),
+        };
         let in_flight = workers * u64::from(size) * u64::from(resources.stage_bytes);
         Self {
             workers: workers as u32,

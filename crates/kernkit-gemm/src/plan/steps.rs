@@ -1,5 +1,6 @@
 //! The step of each kind of kernel.
 
+use ktile::TileTable;
 use scratch::{Allocator, ScratchPolicy};
 
 use super::{Grid, Step};
@@ -10,13 +11,13 @@ use crate::{
     },
     expression::Arithmetic,
     lower::{
-        Argument, DecodeSpec, EncodingSpec, MOST_FOR_ONE_WAVE, NormSpec, Pack, ReduceSpec,
-        Resources, Slot, Spec,
+        Argument, DecodeSpec, EncodingSpec, GemmSpec, MOST_FOR_ONE_WAVE, NormSpec, Pack,
+        ReduceSpec, Resources, Slot, Spec, groups,
     },
 };
 
 impl Step {
-    fn new(spec: Spec, views: impl IntoIterator<Item = (Slot, View)>) -> Self {
+    pub(crate) fn new(spec: Spec, views: impl IntoIterator<Item = (Slot, View)>) -> Self {
         Self {
             spec,
             grid: Grid::default(),
@@ -115,7 +116,12 @@ impl Step {
             views.extend(slots.map(|(slot, source)| (slot, View { source, ..views[0].1 })));
         }
 
-        let (sizes, k) = command.extents(&config);
+        let (mut sizes, k) = command.extents(&config);
+        if let Some(tiles) = command.most_tiles(&config) {
+            let table = allocate(allocator, ScratchPolicy::None, TileTable::bytes(tiles) as i64)?;
+            views.push((Slot::Tiles, View { source: Source::Scratch(table), ..views[0].1 }));
+            sizes = command.sizes;
+        }
         let mut arguments = vec![(Argument::K, k), (Argument::AllRows, command.all_rows)];
         arguments.extend([0, 1, 2].map(|axis| (Argument::Extent(axis), sizes[axis])));
         let lengths = command.concatenation.iter().flat_map(|it| &it.lengths);
@@ -130,7 +136,21 @@ impl Step {
             .extend(parameters.map(|(index, &bits)| (Argument::Parameter(index), bits.into())));
         let grid = Grid::new(hardware, &config, &resources, command);
         ends.insert(0, Self { spec: Spec::Gemm(spec.clone(), config), grid, arguments, views });
+        if spec.grouped_axis.is_some() {
+            ends.insert(0, ends[0].groups(spec, &config, hardware.multiprocessors));
+        }
         Ok(ends)
+    }
+
+    /// What precedes this grouped product.
+    fn groups(&self, spec: &GemmSpec, config: &Config, workers: u32) -> Self {
+        let table = (groups::TABLE, *self.view(Slot::Tiles));
+        Self {
+            spec: Spec::Groups(spec.clone(), spec.grouped_first(config.cluster_tile())),
+            grid: Grid { workers, ..self.grid },
+            arguments: self.arguments.clone(),
+            views: self.views.iter().copied().chain([table]).collect(),
+        }
     }
 }
 

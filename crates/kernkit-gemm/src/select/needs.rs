@@ -81,7 +81,9 @@ impl Predicate for Need {
         match kind {
             Kind::Orientation => command.is_oriented_for(config),
             Kind::WellFormed => config.is_well_formed(spec.is_asynchronous()),
-            Kind::FreeSumOrder => command.may_split_k && !command.products.is_empty(),
+            Kind::FreeSumOrder => {
+                command.may_split_k && command.ends.is_none() && !command.products.is_empty()
+            }
             Kind::ContiguousResult => spec.output.is_contiguous,
             Kind::WholeVectors => command.matrices().all(|output| {
                 (u64::from(config.tile[1]) * output.element_bytes()).is_multiple_of(VECTOR_BYTES)
@@ -105,7 +107,7 @@ impl Predicate for Need {
                     // An interleaved tile may take one step more.
                     u64::from(command.hardware.multiprocessors) * 2 * (k.div_ceil(step) + 1)
                 };
-                config.tiles(sizes) <= MOST_INDICES
+                command.most_tiles(config).unwrap_or(config.tiles(sizes)) <= MOST_INDICES
                     && (!config.stream || streamed() <= MOST_INDICES)
             }
         }

@@ -75,7 +75,8 @@ impl Simulator {
             }
             for (source, bytes) in step.sources(kernel).into_iter().zip(report.written) {
                 if let Source::Output(index) = source {
-                    written[index] = (bytes, !is_sampled);
+                    // Two launches write a grouped product's rows.
+                    written[index] = (written[index].0.union(&bytes), !is_sampled);
                 }
             }
         }
@@ -118,6 +119,17 @@ impl Executor for Simulator {
             operands,
         )
     }
+}
+
+/// Runs a step that needs no scratch memory.
+pub(crate) fn run_step(
+    step: &Step,
+    inputs: &[&[u8]],
+    results: &mut [&mut [u8]],
+) -> Result<(), Error> {
+    let mut memories =
+        Memories::new([0; 2], inputs.to_vec(), results.iter_mut().map(|it| &mut **it))?;
+    memories.simulate(step, &Kernel::new(step)?, None, 1).map(drop)
 }
 
 impl<'m> Memories<'m> {

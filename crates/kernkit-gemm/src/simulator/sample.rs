@@ -30,6 +30,8 @@ pub(super) fn sample(step: &Step) -> (Step, Option<Vec<Pick>>) {
     // What a later launch reads must be there whole. The host can complete only a copy of inputs.
     let is_result = |index| matches!(step.view(Slot::Output(index)).source, Source::Output(_));
     let (spec, config) = match &step.spec {
+        // Only the device knows a grouped product's tiles.
+        Spec::Gemm(spec, _) if spec.grouped_axis.is_some() => return (step, None),
         Spec::Gemm(spec, config) if (0..spec.outputs.len()).all(is_result) => (spec, *config),
         Spec::Pack(..)
             if step.copies().all(|(from, _)| matches!(from.source, Source::Input(_))) =>

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod calls;
+mod experts;
 mod formats;
 mod fusion;
 mod random;
@@ -57,4 +58,23 @@ fn random_problems_match_the_reference() {
             .collect();
         assert!(failures.is_empty(), "{}", failures.join("\n"));
     }
+}
+
+#[test]
+fn grouped_products_take_any_ends() {
+    for target in [Target::SM_90A, Target::SM_80] {
+        experts::any_ends_are_safe(&Simulator::new(small(target)));
+    }
+}
+
+#[test]
+fn grouped_layers_match_the_reference() {
+    for target in [Target::SM_90A, Target::SM_80] {
+        experts::layers_match_the_reference(&Simulator::new(small(target)));
+    }
+}
+
+#[test]
+fn quantising_rounds_to_the_nearest_code() {
+    experts::quantising_rounds_to_the_nearest_code(&Simulator::new(small(Target::SM_90A)));
 }

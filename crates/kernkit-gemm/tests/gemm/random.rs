@@ -78,8 +78,8 @@ const QUANTISED_EXPRESSIONS: [&str; 8] = [
 /// Checks one case. The error describes it.
 pub(crate) fn check(executor: &dyn Executor, seed: u64, largest: u64) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
-    let (problem, is_tidy) = match seed % 4 {
-        3 => quantised_case(&mut random, executor.selector(), largest),
+    let (problem, is_tidy) = match seed % 8 {
+        2 | 3 | 7 => encoded_case(&mut random, executor.selector(), largest, seed % 8 == 2),
         _ => case(&mut random, executor.selector(), largest),
     };
     let (problem, misalignments) = laid_out(&mut random, problem, is_tidy);
@@ -142,18 +142,28 @@ fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, bool) 
     (builder.build().unwrap(), is_tidy)
 }
 
-fn quantised_case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, bool) {
+/// Quantised, or grouped, or both.
+fn encoded_case(
+    random: &mut Rng,
+    selector: &Selector,
+    largest: u64,
+    is_grouped: bool,
+) -> (Problem, bool) {
     use DataType::*;
-    let (left, right) = random.choice(QUANTISED_SIDES).unwrap();
+    let is_plain = is_grouped && random.u8(..3) > 0;
+    let (left, right) =
+        if is_plain { ("x", "w#") } else { random.choice(QUANTISED_SIDES).unwrap() };
     let has_float8 = selector.hardware.target.has(kgraph::Feature::Float8);
     let byte = if has_float8 { random.choice([E4m3, E4m3, E5m2, I8]).unwrap() } else { I8 };
     let wide = random.choice([Bf16, F16]).unwrap();
     let element = match left {
+        "x" if is_plain && random.u8(..6) == 0 => F32,
         "x" => wide,
         "a" => I8,
         _ => byte,
     };
     let text = random.choice(QUANTISED_EXPRESSIONS).unwrap();
+    let text = if is_grouped { text.replace('L', "grouped(L, ends)") } else { text.into() };
     let text = text.replace('L', left).replace('R', &right.replace('#', "1"));
     let expression: Expression = text.replace('S', &right.replace('#', "2")).parse().unwrap();
     let is_tidy = random.u8(..4) > 0;
@@ -162,17 +172,18 @@ fn quantised_case(random: &mut Rng, selector: &Selector, largest: u64) -> (Probl
         size = [size[0], size[1].next_multiple_of(8), size[2].next_multiple_of(32)];
     }
     let mut builder = Problem::builder(size, element)
-        .weights(if left == "a" { I8 } else { byte })
+        .weights(if left == "a" || is_plain { element } else { byte })
         .expression(expression.clone())
-        .batch([1, 1, 1, 2][random.usize(..4)]);
+        .batch(if is_grouped { 1 } else { [1, 1, 1, 2][random.usize(..4)] });
     for &axis in expression.further_axes() {
         let sides: &[u64] = match axis {
+            Axis::Experts => &[1, 2, 3, 5, 9, 20],
             Axis::Groups(_) => &[1, 3, 7],
             Axis::BlockRows(_) if right.starts_with("scaled") => &[1, 1, 4, 32, 64, 128, 128, 1024],
             _ => &[16, 32, 64, 128, 128, 128, 128, 256, 1 << 20],
         };
         // The usual blocks are the builder's.
-        if random.u8(..3) == 0 {
+        if axis == Axis::Experts || random.u8(..3) == 0 {
             builder = builder.extent(axis, *random.choice(sides).unwrap());
         }
     }

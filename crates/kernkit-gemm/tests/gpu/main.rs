@@ -6,7 +6,10 @@
 mod arithmetic;
 mod captures;
 mod case;
+#[path = "../gemm/experts.rs"]
+mod experts;
 mod expressions;
+mod groups;
 mod job;
 mod matrices;
 mod operations;

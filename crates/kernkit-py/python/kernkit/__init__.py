@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kernkit import _native
+from kernkit import _layers, _native
 
 if TYPE_CHECKING:
     import numpy.typing
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     _Array = TypeVar("_Array", torch.Tensor, numpy.typing.NDArray[Any])
 
-__all__ = ["attention", "gemm", "warm"]
+__all__ = ["attention", "gemm", "moe", "quantize", "warm"]
 __version__ = _native.VERSION
 
 _MOST_WARMED = 1 << 18
@@ -73,6 +73,48 @@ def attention(
     """
     result: _Array = _framework((q, k, v)).attention(q, k, v, causal, scale)
     return result
+
+
+def moe(x: _Array, gate_up: Any, down: Any, experts: _Array, weights: _Array) -> _Array:
+    """Computes a SwiGLU expert layer, with the same bits on every run. It has no gradient.
+
+    Each token gets the weighted sum of ``(silu(x @ gate.T) * (x @ up.T)) @ down.T`` over its experts.
+
+    Args:
+        x: The tokens, ``[tokens, k]``, in bfloat16, float16 or float32.
+        gate_up: ``[E, 2n, k]``, with the gate's rows first. Block-scaled weights are a pair
+            ``(codes, scales)``, and other formats a tuple such as ``("gptq", q, z, s)``, or what
+            `prepack` gives.
+        down: ``[E, k, n]``, or quantised as `gate_up` may be.
+        experts: Each token's chosen experts, ``[tokens, topk]``, in int32 or int64. An id that is
+            negative, or E or more, is skipped.
+        weights: The weight of each of those.
+
+    Returns:
+        A contiguous array with the shape and type of `x`.
+    """
+    stored = _layers.stored(gate_up), _layers.stored(down)
+    result: _Array = _framework((x, experts, weights)).moe(x, *stored, experts, weights)
+    return result
+
+
+def quantize(x: Any, /, *, block: int = 128, **operands: Any) -> tuple[Any, Any]:
+    """Rounds activations to float8_e4m3fn, with a float32 scale for each block of a row.
+
+    Args:
+        x: An array, or an expression of `operands` as `gemm` takes it.
+        block: The columns that share a scale: a power of two, and at least 8.
+        **operands: As in `gemm`.
+
+    Returns:
+        The codes and the scales, as ``scaled(codes, scales)`` takes them. They have no gradient.
+    """
+    if isinstance(x, str):
+        x = gemm(x, out_dtype=_framework(operands.values()).FLOAT32, **operands)
+    elif operands:
+        raise TypeError(f"`{next(iter(operands))}` was given, but `x` is no expression")
+    codes, scales = _framework((x,)).quantize(x, block)
+    return codes, scales
 
 
 def warm(expr: str, m: Iterable[int], /, *, out_dtype: Any = None, **operands: Any) -> int:

@@ -25,6 +25,28 @@ def attention(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
         return torch.ops.kernkit.attention.default(q, k, v, *rest)
 
 
+def moe(
+    x: Tensor,
+    gate_up_format: str,
+    gate_up: list[Tensor],
+    down_format: str,
+    down: list[Tensor],
+    experts: Tensor,
+    weights: Tensor,
+) -> Any:
+    arguments = x, gate_up_format, gate_up, down_format, down, experts, weights
+    tensors = x, *gate_up, *down, weights
+    needs_gradient = _needs_gradient("moe", tensors)
+    with torch._C._AutoDispatchBelowAutograd():
+        result = torch.ops.kernkit.moe.default(*arguments)
+    return _Moe.apply([result], *tensors) if needs_gradient else result
+
+
+def quantize(x: Tensor, block: int) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return torch.ops.kernkit.quantize.default(x, block)
+
+
 def _needs_gradient(operator: str, tensors: Sequence[Tensor]) -> bool:
     # PyTorch would take a missing tangent for zero.
     if forward_ad._current_level >= 0 and any(
@@ -53,6 +75,18 @@ class _Gemm(torch.autograd.Function):
         wanted = list(compress(operands, ctx.needs_input_grad[1:]))
         named = zip(number_names.split(","), numbers, strict=False)
         return None, *backward(expr, operands, named, tf32, wanted, cotangents)
+
+
+class _Moe(torch.autograd.Function):
+    """Ties a result to its operands, so that asking for their gradients is an error and not 0."""
+
+    @staticmethod
+    def forward(ctx: Any, result: list[Tensor], *operands: Tensor) -> Tensor:
+        return result[0]
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> NoReturn:
+        raise NotImplementedError("kernkit.moe has no gradient")
 
 
 class _Attention(torch.autograd.Function):

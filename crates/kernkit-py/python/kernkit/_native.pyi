@@ -11,6 +11,7 @@ __all__ = [
     "before_fork",
     "gemm",
     "gradient",
+    "layer",
     "product_operands",
     "results",
     "warm",
@@ -66,6 +67,7 @@ def gemm(
     out_dtype: Any,
     tf32: bool,
 ) -> list[Any]: ...
+def layer(framework: Framework, expr: str, operands: dict[str, Any]) -> list[Any]: ...
 def warm(
     framework: Framework,
     expr: str,

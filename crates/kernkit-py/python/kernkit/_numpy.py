@@ -1,14 +1,17 @@
 """Calls on NumPy's arrays."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from kernkit import _native
+from kernkit._layers import Weights, moe_call
 
 _NUMPY = _native.Framework.numpy(np)
+FLOAT32 = np.float32
 
 
 def gemm(
@@ -36,6 +39,25 @@ def attention(q: Any, k: Any, v: Any, causal: bool, scale: float | None) -> Any:
     out = np.zeros_like(q, subok=False)
     _native.attention(_NUMPY, q, k, v, out, causal, scale)
     return out
+
+
+def moe(x: Any, gate_up: Weights, down: Weights, experts: Any, weights: Any) -> Any:
+    experts = _addressable("experts", experts)
+    if experts.dtype == np.int64:
+        # As its low and high words.
+        experts = experts[..., None].view(np.int32)
+    return _layer(*moe_call(x, gate_up, down, experts, weights))[0]
+
+
+def quantize(x: Any, block: int) -> Sequence[Any]:
+    # It gives NumPy the type of the codes.
+    import_module("ml_dtypes")
+    return _layer(f"quantize(x, {block:d})", {"x": x})
+
+
+def _layer(expr: str, operands: dict[str, Any]) -> Sequence[Any]:
+    arrays = {name: _addressable(name, array) for name, array in operands.items()}
+    return _native.layer(_NUMPY, expr, arrays)
 
 
 def _dtype(dtype: Any) -> Any:

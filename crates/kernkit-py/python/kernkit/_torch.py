@@ -10,11 +10,13 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from kernkit import _native
-from kernkit.ops import FRAMEWORK, _attention
+from kernkit._layers import Weights
+from kernkit.ops import FRAMEWORK, _attention, _moe, _quantize
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _NUMBERS = (float, int)
 _C = torch._C
+FLOAT32 = torch.float32
 
 
 def gemm(
@@ -56,6 +58,23 @@ def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None
     for name, value in (("q", q), ("k", k), ("v", v)):
         _check_is_tensor(name, value)
     return torch.ops.kernkit.attention.default(q, k, v, causal, scale)
+
+
+def moe(x: Tensor, gate_up: Weights, down: Weights, experts: Tensor, weights: Tensor) -> Any:
+    tensors = (x, *gate_up[1], *down[1], experts, weights)
+    if not is_dynamo_compiling() and _is_unwatched() and _are_plain(tensors, numbers=()):
+        return _moe(x, *gate_up, *down, experts, weights)
+    named = {"x": [x], "gate_up": gate_up[1], "down": down[1], "experts": [experts]}
+    for name, values in (named | {"weights": [weights]}).items():
+        for value in values:
+            _check_is_tensor(name, value)
+    return torch.ops.kernkit.moe.default(x, *gate_up, *down, experts, weights)
+
+
+def quantize(x: Tensor, block: int) -> Any:
+    if not is_dynamo_compiling() and _is_unwatched() and _are_plain((x,), numbers=()):
+        return _quantize(x, block)
+    return torch.ops.kernkit.quantize.default(x.detach(), block)
 
 
 def _is_tf32() -> bool:

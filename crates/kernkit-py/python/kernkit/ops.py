@@ -1,4 +1,4 @@
-"""Registers the operators ``torch.ops.kernkit.gemm`` and ``torch.ops.kernkit.attention``.
+"""Registers ``torch.ops.kernkit``: ``gemm``, ``attention``, ``moe`` and ``quantize``.
 
 The first call on a tensor imports this. Import it yourself before loading an exported program.
 """
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from kernkit import _autograd, _native
+from kernkit._layers import moe_call
 
 FRAMEWORK = _native.Framework.torch(torch, getattr(torch._C, "_cuda_getCurrentRawStream", None))
 
@@ -26,6 +27,14 @@ _LIBRARY.define(
 _LIBRARY.define(
     "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag,),
+)
+_LIBRARY.define(
+    "moe(Tensor x, str gate_up_format, Tensor[] gate_up, str down_format, Tensor[] down,"
+    " Tensor experts, Tensor weights) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_LIBRARY.define(
+    "quantize(Tensor x, int block) -> (Tensor, Tensor)", tags=(torch.Tag.pt2_compliant_tag,)
 )
 
 
@@ -88,6 +97,38 @@ def _fake_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float 
     return torch.empty_like(q)
 
 
+def _moe(
+    x: Tensor,
+    gate_up_format: str,
+    gate_up: Sequence[Tensor],
+    down_format: str,
+    down: Sequence[Tensor],
+    experts: Tensor,
+    weights: Tensor,
+) -> Tensor:
+    if experts.dtype == torch.int64:
+        # As its low and high words.
+        experts = experts.unsqueeze(-1).view(torch.int32)
+    call = moe_call(x, (gate_up_format, gate_up), (down_format, down), experts, weights)
+    result: Tensor = _native.layer(FRAMEWORK, *call)[0]
+    return result
+
+
+def _fake_moe(x: Tensor, *rest: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _quantize(x: Tensor, block: int) -> tuple[Tensor, Tensor]:
+    codes, scales = _native.layer(FRAMEWORK, f"quantize(x, {block:d})", {"x": x})
+    return codes, scales
+
+
+def _fake_quantize(x: Tensor, block: int) -> tuple[Tensor, Tensor]:
+    blocks = (x.shape[-1] + block - 1) // block
+    scales = x.new_empty([*x.shape[:-1], blocks], dtype=torch.float32)
+    return x.new_empty(x.shape, dtype=torch.float8_e4m3fn), scales
+
+
 def _register_autocast(device: str, key: str) -> None:
     """Casts what is multiplied. The other operands are read as they are, which loses nothing."""
 
@@ -112,9 +153,15 @@ def _register_autocast(device: str, key: str) -> None:
 
 _LIBRARY.impl("gemm", _gemm, "CompositeExplicitAutograd")
 _LIBRARY.impl("attention", _attention, "CompositeExplicitAutograd")
+_LIBRARY.impl("moe", _moe, "CompositeExplicitAutograd")
+_LIBRARY.impl("quantize", _quantize, "CompositeExplicitAutograd")
 _register_autocast("cpu", "AutocastCPU")
 _register_autocast("cuda", "AutocastCUDA")
 torch.library.register_fake("kernkit::gemm", _fake_gemm, lib=_LIBRARY)
 torch.library.register_fake("kernkit::attention", _fake_attention, lib=_LIBRARY)
+torch.library.register_fake("kernkit::moe", _fake_moe, lib=_LIBRARY)
+torch.library.register_fake("kernkit::quantize", _fake_quantize, lib=_LIBRARY)
+_LIBRARY.impl("moe", _autograd.moe, "Autograd")
+_LIBRARY.impl("quantize", _autograd.quantize, "Autograd")
 _LIBRARY.impl("gemm", _autograd.gemm, "Autograd")
 _LIBRARY.impl("attention", _autograd.attention, "Autograd")

@@ -31,6 +31,7 @@ from .nodes import (
 )
 from .norms import Norm
 from .products import Product
+from .quantised import rewrite_grouped_or_scaled
 from .regions import Surroundings
 from .reshaping import halves, multiply_elements
 
@@ -86,6 +87,8 @@ class Rewrite(CustomGraphPass):
             ):
                 # Inductor would compute a rotary embedding's table again for each head.
                 node.meta["inductor_realize_to_strides"] = True
+            elif self._serves(node):
+                rewrite_grouped_or_scaled(node)
 
     def _serves(self, node: Node) -> bool:
         return is_tensor(node) and is_served(value(node).device, self.simulate)

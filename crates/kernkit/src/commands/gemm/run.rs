@@ -3,11 +3,13 @@
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
 use anyhow::{Result, bail};
 use kernkit_gemm::{
     DataType, Expression,
+    layer::{LayerError, LayerExpression},
     tensors::{self, TensorError},
     verify::Operands,
 };
@@ -29,9 +31,9 @@ pub(crate) struct Run {
     /// A CSV list with columns m, n, k and more, or a log of cuBLASLt, TunableOp, hipBLASLt or rocBLAS
     #[arg(required_unless_present = "expr", conflicts_with = "expr")]
     problems: Option<PathBuf>,
-    /// What to compute from --inputs, such as `gelu(x@w.T + bias[n])`
+    /// What to compute from --inputs, such as `gelu(x@w.T + bias[n])`, `moe(x, gate_up, down, ids, p)` or `quantize(x)`
     #[arg(long, requires_all = ["inputs", "output"], allow_hyphen_values = true)]
-    expr: Option<Expression>,
+    expr: Option<Computed>,
     /// A safetensors file with the expression's tensors
     #[arg(long, requires = "expr", value_name = "IN.safetensors")]
     inputs: Option<PathBuf>,
@@ -49,6 +51,23 @@ pub(crate) struct Run {
     device: DeviceChoice,
     #[command(flatten)]
     selection: Selection,
+}
+
+#[derive(Clone)]
+enum Computed {
+    Products(Box<Expression>),
+    Layer(LayerExpression),
+}
+
+impl FromStr for Computed {
+    type Err = LayerError;
+
+    fn from_str(text: &str) -> Result<Self, LayerError> {
+        Ok(match LayerExpression::is_meant(text) {
+            true => Self::Layer(text.parse()?),
+            false => Self::Products(Box::new(text.parse()?)),
+        })
+    }
 }
 
 impl Run {
@@ -112,13 +131,20 @@ impl Run {
         batch.verdict(&outcomes)
     }
 
-    fn compute(&self, expression: &Expression, inputs: &Path, output: &Path) -> Result<Verdict> {
+    fn compute(&self, expression: &Computed, inputs: &Path, output: &Path) -> Result<Verdict> {
         files::output_format(output, &["safetensors"])?;
         let file = std::fs::read(inputs).in_file(inputs)?;
         let (executor, _) = self.selection.executor(self.device)?;
         let types = tensors::Types { output: self.out_dtype, tf32: self.tf32 };
         let _spinner = progress::spinner("computing");
-        match tensors::run_with(&*executor, expression, &file, types) {
+        let result = match expression {
+            Computed::Products(it) => tensors::run_with(&*executor, it, &file, types),
+            Computed::Layer(_) if types != tensors::Types::default() => {
+                bail!("`moe` and `quantize` take neither --out-dtype nor --tf32")
+            }
+            Computed::Layer(it) => tensors::run_layer(&*executor, it, &file),
+        };
+        match result {
             Err(TensorError::Run(error)) if error.is_failed_check() => {
                 progress::note(format_args!("error: {error}"));
                 Ok(Verdict::Failed)

@@ -1,0 +1,196 @@
+//! The stages of an expert layer: sort, scatter the tokens, two grouped products, and combine.
+
+use super::{
+    LayerError,
+    notation::{DEFAULT_BLOCK, Moe, Weights},
+    stages::{LayerKernel, Placed, Stages, check_size, shape_error},
+};
+use crate::{DataType, call::Array};
+
+/// Each expert's workgroup reads all the ids.
+const MOST_EXPERTS: u64 = 1 << 16;
+
+/// What both products share.
+struct Routing {
+    ends: Placed,
+    /// With axes (token, choice).
+    sorted_rows: Placed,
+    pairs: u64,
+    /// That of the activations.
+    element: DataType,
+    /// No operand's name starts with it.
+    prefix: String,
+}
+
+impl Stages<'_> {
+    pub(super) fn moe(&mut self, moe: &Moe) -> Result<(), LayerError> {
+        let (x, weights) = (self.float_operand(&moe.x)?, self.float_operand(&moe.weights)?);
+        let &[tokens, width @ (1..)] = x.array.shape() else {
+            return Err(shape_error(&moe.x, &x.array, "[tokens, k], with k above 0"));
+        };
+        let routing = self.route(moe, tokens, x.array.element())?;
+        if weights.array.shape() != routing.sorted_rows.array.shape() {
+            let needed = format!("{:?}, as `{}`", routing.sorted_rows.array.shape(), moe.experts);
+            return Err(shape_error(&moe.weights, &weights.array, needed));
+        }
+        let sorted_rows = routing.sorted_rows.clone();
+        let activations =
+            self.activations(&routing, &moe.gate_up, vec![x, sorted_rows.clone()], width, false)?;
+        let hidden = self.gate(&routing, moe, activations)?;
+        let sorted = self.product(&routing, hidden, &moe.down)?;
+        if sorted.array.shape() != [routing.pairs, width] {
+            let name = &moe.down.tensors[0];
+            let needed = format!("one that gives each token {width} columns, as `{}` has", moe.x);
+            return Err(shape_error(name, &self.operand(name)?.array, needed));
+        }
+        let result = self.result(routing.element, &[tokens, width])?;
+        self.kernel(LayerKernel::Combine, vec![sorted, sorted_rows, weights], vec![result]);
+        if tokens == 0 {
+            self.layer.stages.clear();
+        }
+        Ok(())
+    }
+
+    fn route(&mut self, moe: &Moe, tokens: u64, element: DataType) -> Result<Routing, LayerError> {
+        let (ids, first) = (self.operand(&moe.experts)?, &moe.gate_up.tensors[0]);
+        if ids.array.element() != DataType::I32 {
+            let (name, found) = (moe.experts.clone(), ids.array.element());
+            return Err(LayerError::Element { name, found, needed: "i32 or i64" });
+        }
+        let choices = match *ids.array.shape() {
+            [own, choices] | [own, choices, 2] if own == tokens && choices > 0 => choices,
+            _ => {
+                let needed = format!("[{tokens}, topk] to match `{}`, with topk above 0", moe.x);
+                return Err(shape_error(&moe.experts, &ids.array, needed));
+            }
+        };
+        let experts = self.operand(first)?.array.shape().first().copied().unwrap_or(0);
+        for matrices in [&moe.gate_up, &moe.down] {
+            let (name, rank) = (
+                &matrices.tensors[0],
+                3 + usize::from(matrices.format.as_deref() == Some("mxfp4")),
+            );
+            let array = self.operand(name)?.array;
+            let is_stack =
+                array.shape().len() == rank && array.shape()[0] == experts && array.span() > 0;
+            if !is_stack || experts > MOST_EXPERTS {
+                let needed = format!(
+                    "{rank} axes above 0, of which the first is that of the experts: at most {MOST_EXPERTS}, and as many as `{first}` has"
+                );
+                return Err(shape_error(name, &array, needed));
+            }
+        }
+        let pairs = tokens.saturating_mul(choices);
+        check_size(&moe.experts, [pairs, 1])?;
+        let ends = self.scratch(Array::dense(DataType::I32, [experts]));
+        let sorted_rows = self.scratch(Array::dense(DataType::I32, [tokens, choices]));
+        self.kernel(LayerKernel::Route, vec![ids], vec![ends.clone(), sorted_rows.clone()]);
+        let mut prefix = "sorted_".to_owned();
+        while self.layer.arrays.iter().any(|(name, _)| name.starts_with(&prefix)) {
+            prefix.push('_');
+        }
+        Ok(Routing { ends, sorted_rows, pairs, element, prefix })
+    }
+
+    /// The activations of `down`, from those of `gate_up`.
+    fn gate(
+        &mut self,
+        routing: &Routing,
+        moe: &Moe,
+        from: Vec<Placed>,
+    ) -> Result<Vec<Placed>, LayerError> {
+        let (name, prefix) = (&moe.gate_up.tensors[0], &routing.prefix);
+        let both = self.operand(name)?;
+        let odd = |needed| shape_error(name, &both.array, needed);
+        if moe.gate_up.format.is_some() || both.array.element() != routing.element {
+            let sums = self.product(routing, from, &moe.gate_up)?;
+            let &[_, columns] = sums.array.shape() else {
+                return Err(odd("one axis of experts".into()));
+            };
+            if !columns.is_multiple_of(2) {
+                return Err(odd("as many rows for the gate as after it".into()));
+            }
+            return self.activations(routing, &moe.down, vec![sums], columns / 2, true);
+        }
+
+        // Plain halves are two operands, and SwiGLU is their epilogue.
+        let (shape, strides, width) =
+            (both.array.shape(), both.array.strides(), from[0].array.shape()[1]);
+        if !shape[1].is_multiple_of(2) || shape[2] != width {
+            return Err(odd(format!("[experts, 2n, {width}] to match `{}`", moe.x)));
+        }
+        let n = shape[1] / 2;
+        let half = |index: u64| Placed {
+            offset: index * n * strides[1] * u64::from(routing.element.bytes()),
+            array: Array::strided(
+                routing.element,
+                [shape[0], n, width].into_iter().zip(strides.iter().copied()),
+            ),
+            ..both.clone()
+        };
+        let [rows, ends, gate, up] =
+            ["rows", "ends", "gate", "up"].map(|name| format!("{prefix}{name}"));
+        let left = format!("grouped({rows}, {ends})");
+        let expression = format!("silu({left} @ {gate}.T) * ({left} @ {up}.T)").parse()?;
+        let tensors = [from[0].clone(), routing.ends.clone(), half(0), half(1)];
+        let named = [&rows, &ends, &gate, &up].map(String::as_str).into_iter().zip(tensors);
+        let hidden = self.call(&expression, named.collect(), routing.element)?;
+        match self.takes_fp8(&moe.down)? {
+            true => self.activations(routing, &moe.down, vec![hidden], n, false),
+            false => Ok(vec![hidden]),
+        }
+    }
+
+    /// Sorted rows of this width as `weights` take them: alone, or as fp8 with their scales. `from`
+    /// has a matrix, and each pair's sorted row if that is the tokens'.
+    fn activations(
+        &mut self,
+        routing: &Routing,
+        weights: &Weights,
+        from: Vec<Placed>,
+        width: u64,
+        is_gated: bool,
+    ) -> Result<Vec<Placed>, LayerError> {
+        let (pairs, block) = (routing.pairs, self.takes_fp8(weights)?.then_some(DEFAULT_BLOCK));
+        check_size(&weights.tensors[0], [pairs, width])?;
+        let element = if block.is_some() { DataType::E4m3 } else { routing.element };
+        let mut to =
+            vec![self.scratch(Array::strided(
+                element,
+                [(pairs, width.next_multiple_of(16)), (width, 1)],
+            ))];
+        if let Some(block) = block {
+            // A product reads the scales of neighbouring rows together.
+            let axes = [(pairs, 1), (width.div_ceil(block.into()), pairs.next_multiple_of(4))];
+            to.push(self.scratch(Array::strided(DataType::F32, axes)));
+        }
+        let kernel = LayerKernel::Convert { is_gated, block, is_scattered: from.len() > 1 };
+        self.kernel(kernel, from, to.clone());
+        Ok(to)
+    }
+
+    /// Whether they are block-scaled fp8, which the tensor cores multiply only with the like.
+    fn takes_fp8(&self, weights: &Weights) -> Result<bool, LayerError> {
+        let is_fp8 = self.operand(&weights.tensors[0])?.array.element().is_float8();
+        Ok(is_fp8 && weights.format.as_deref() == Some("scaled"))
+    }
+
+    /// Each sorted row times its expert's matrix.
+    fn product(
+        &mut self,
+        routing: &Routing,
+        from: Vec<Placed>,
+        weights: &Weights,
+    ) -> Result<Placed, LayerError> {
+        let [rows, scales, ends] =
+            ["rows", "scales", "ends"].map(|name| format!("{}{name}", routing.prefix));
+        let left = if from.len() > 1 { format!("scaled({rows}, {scales})") } else { rows.clone() };
+        let expression = format!("grouped({left}, {ends}) @ {}", weights.right_side()).parse()?;
+        let mut named: Vec<_> = [rows.as_str(), &scales].into_iter().zip(from).collect();
+        named.push((&ends, routing.ends.clone()));
+        for name in &weights.tensors {
+            named.push((name, self.operand(name)?));
+        }
+        Ok(self.call(&expression, named, routing.element)?)
+    }
+}

@@ -1,0 +1,85 @@
+//! The launch before a grouped product. It writes the table of the product's tiles, and itself stores
+//! the rows from the last end on, whose products are 0.
+
+use ktile::{Alignment, DataType, Distribution, Global, Groups, TileTable, Type, Value, Workgroup};
+
+use super::{
+    Argument, Declarations, GemmSpec, Slot, formula, rows::await_previous_launch, tiles::Position,
+};
+use crate::expression::Node;
+
+const WAVES: u32 = 4;
+/// The columns of a row that a wave stores at a time.
+const WIDTH: u32 = 128;
+
+pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 2, ..Workgroup::new(WAVES) };
+
+/// What that launch writes, and the product reads as [`Slot::Tiles`].
+pub(crate) const TABLE: Slot = Slot::Packed(0);
+
+/// `tile` is a cluster's, with the grouped axis first.
+pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &GemmSpec, tile: [u32; 2]) {
+    let (k, zero, axis) = (declared.k, declared.k.value(0), spec.grouped_axis.unwrap_or(0));
+    let (workers, extent) =
+        (declared.argument(Argument::Workers), [0, 1].map(|it| declared.extent(it)));
+    k.set_workgroups(workers);
+    await_previous_launch(k);
+    let ends = Global {
+        k,
+        place: declared.buffer(Slot::Ends) + declared.argument(Argument::Misalignment(Slot::Ends)),
+        element: DataType::I32,
+        shape: [declared.size(Slot::Ends, 1)],
+        strides: [declared.stride(Slot::Ends, 1)],
+        alignment: Alignment { rows: false, vector: 1 },
+        prefetches_maps: false,
+    };
+    let [rows, columns] = spec.grouped_first(extent);
+    let last_end = Groups { ends, extent: [rows, columns], tile }.write_tiles(
+        TileTable(declared.buffer(TABLE)),
+        declared.argument(Argument::RasterGroup),
+        [k.workgroup() * WAVES + k.wave(), workers * WAVES],
+    );
+
+    let spread = Distribution::rows(k, [WAVES, WIDTH], 2);
+    let store = |origin: [Value<'k>; 2]| {
+        let (origin, batch) = (spec.grouped_first(origin), ends.shape[0] - 1);
+        let position = Position {
+            batch,
+            piece: zero,
+            piece_origin: [zero; 2],
+            origin,
+            extent,
+            group_end: None,
+        };
+        let leaf = |node: &Node, at: [Value<'k>; 2]| match *node {
+            Node::Product(_) => Some(k.value(0.0)),
+            Node::Parameter(index) => Some(declared.argument(Argument::Parameter(index))),
+            Node::EpilogueOperand(index) => {
+                let (access, at) = (&spec.epilogue_operands[index], spec.grouped_first(at));
+                let from = access.tile(declared, spec, Slot::EpilogueOperand(index), position);
+                let at = [0, 1].map(|axis| if access.varies[axis] { at[axis] } else { zero });
+                Some(from.load_one(at, true).cast(Type::F32))
+            }
+            _ => None,
+        };
+        for (index, (output, access)) in spec.outputs.iter().enumerate() {
+            let values = spread.combine(&[spread.row_indices(), spread.column_indices()], |at| {
+                let leaves =
+                    output.formula.nodes().iter().filter_map(|it| leaf(it, [at[0], at[1]]));
+                formula::evaluate(k, &output.formula, &leaves.collect::<Vec<_>>())
+            });
+            let to = access.tile(declared, spec, Slot::Output(index), position);
+            values.store(&if axis == 0 { to } else { to.t() });
+        }
+    };
+    k.for_range(last_end.wide() + k.workgroup() * WAVES, rows.wide(), workers * WAVES, |row| {
+        k.for_range(0, columns, WIDTH, |column| store([row.cast(Type::I32), column]));
+    });
+}
+
+impl GemmSpec {
+    /// Values for rows and columns, with that of the grouped axis first; or the other way.
+    pub(crate) fn grouped_first<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
+        if self.grouped_axis == Some(1) { [columns, rows] } else { [rows, columns] }
+    }
+}

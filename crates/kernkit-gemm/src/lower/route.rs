@@ -1,0 +1,84 @@
+//! Sorts the pairs of a token and a chosen expert by expert: a counting sort without atomics.
+//!
+//! Each expert's workgroup reads all the ids twice, first to count and then to hand out rows. So no
+//! workgroup waits for another, and the order is the same on every run.
+
+use std::ops::Add;
+
+use kgraph::{Place, Type};
+use ktile::{Value, Workgroup};
+
+use super::{Argument, Declarations, Slot, rows::await_previous_launch};
+
+const WAVES: u32 = 32;
+/// The ids that a thread has in flight.
+const IN_FLIGHT: u32 = 8;
+/// The row of a pair whose id is out of range.
+const SKIPPED: i32 = -1;
+
+pub(super) const WORKGROUP: Workgroup = Workgroup::new(WAVES);
+
+/// `I32` ids, with axes (token, choice, word). An id of 64 bits has two words.
+pub(crate) const IDS: Slot = Slot::Unpacked(0);
+/// Dense `I32` results: the row after each expert's last, and each pair's row.
+pub(crate) const ENDS: Slot = Slot::Packed(0);
+pub(crate) const ROWS: Slot = Slot::Packed(1);
+
+pub(super) fn lower<'k>(declared: &Declarations<'k>, id_words: u32) {
+    let (k, lanes) = (declared.k, declared.k.target().lanes);
+    let (choices, experts) = (declared.size(IDS, 1), declared.size(ENDS, 1));
+    let (pairs, threads) = (declared.size(IDS, 0) * choices, WAVES * lanes);
+    // One more workgroup takes the ids that are out of range.
+    k.set_workgroups(experts + 1);
+    let own = k.workgroup();
+    await_previous_launch(k);
+
+    // `visit` gets each of this thread's pairs with its expert, which is after all others past the end.
+    let for_each_pair = |visit: &dyn Fn(Value<'k>, Value<'k>)| {
+        k.for_range(k.thread(), pairs, threads * IN_FLIGHT, |first| {
+            let load = |ahead: u32| {
+                let pair = first + ahead * threads;
+                let exists = pair.lt(pairs);
+                let place = declared.buffer(IDS)
+                    + declared.argument(Argument::Misalignment(IDS))
+                    + declared.stride(IDS, 0) * (pair / choices)
+                    + declared.stride(IDS, 1) * (pair % choices);
+                let word = |place: Place<'k>| k.value(place.load_if(exists, Type::I32, 4).first);
+                let id = word(place);
+                let is_short = id_words == 1;
+                let high =
+                    if is_short { k.value(0) } else { word(place + declared.stride(IDS, 2)) };
+                let is_known = high.equals(0) & k.value(0).le(id) & id.lt(experts);
+                (pair, exists.select(is_known.select(id, experts), experts + 1))
+            };
+            let loaded: Vec<_> = (0..IN_FLIGHT).map(load).collect();
+            loaded.into_iter().for_each(|(pair, expert)| visit(pair, expert));
+        });
+    };
+    let count = |counter, holds: Value<'k>| k.set(counter, k.value(counter) + holds.select(1, 0));
+
+    let (earlier, mine) = (k.var("earlier", 0), k.var("mine", 0));
+    for_each_pair(&|_, expert| {
+        count(earlier, expert.lt(own));
+        count(mine, expert.equals(own));
+    });
+    let through_lane = k.scan_lanes(k.value(mine), Add::add);
+    let of_wave = [k.reduce_lanes(k.value(earlier), Add::add), through_lane];
+    let counts = k.shared("counts", 8 * WAVES, 8);
+    (counts + k.wave() * 8).store_if(k.lane().equals(lanes - 1), &of_wave, 8);
+    k.barrier();
+    let of_waves =
+        k.values((counts + k.lane() % WAVES * 8).load_if(k.lane().lt(WAVES), Type::I32, 8));
+    let before_wave = |wave: Value<'k>| {
+        k.reduce_lanes(of_waves[0] + k.lane().lt(wave).select(of_waves[1], 0), Add::add)
+    };
+    let (end, is_expert) = (before_wave(k.value(WAVES)), own.lt(experts));
+    (declared.buffer(ENDS) + own.wide() * 4).store_if(is_expert & k.thread().equals(0), &[end], 4);
+
+    let row = k.var("row", before_wave(k.wave()) + through_lane - mine);
+    for_each_pair(&|pair, expert| {
+        let place = declared.buffer(ROWS) + pair.wide() * 4;
+        place.store_if(expert.equals(own), &[is_expert.select(row, SKIPPED)], 4);
+        count(row, expert.equals(own));
+    });
+}

@@ -1,0 +1,260 @@
+//! Grouped products, expert layers and quantising, against plain loops in `f64`. The GPU's tests run
+//! these too.
+
+use fastrand::Rng;
+use kernkit_gemm::{
+    DataType::{self, Bf16, E4m3, F16, F32, I32, U8},
+    Executor,
+    call::{Array, Call, Options},
+    layer::{Layer, LayerExpression},
+};
+use kgraph::{Feature, number};
+
+/// A row-major tensor, with the values of its elements.
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(crate) array: Array,
+    pub(crate) bytes: Vec<u8>,
+    values: Vec<f64>,
+}
+
+type Named = Vec<(String, Stored)>;
+
+impl Stored {
+    pub(crate) fn new(element: DataType, shape: &[usize], value: impl FnMut(usize) -> f64) -> Self {
+        let encode = |value: f64| match element {
+            I32 => value as i64 as u32,
+            _ => number::encode(element, value as f32),
+        };
+        let words = (0..shape.iter().product()).map(value).map(encode);
+        let bytes =
+            words.flat_map(|it| it.to_le_bytes().into_iter().take(element.bytes() as usize));
+        Self::of_bytes(Array::dense(element, shape.iter().map(|&it| it as u64)), bytes.collect())
+    }
+
+    fn of_bytes(array: Array, bytes: Vec<u8>) -> Self {
+        let decode = |bytes: &[u8]| {
+            let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u32::from(byte));
+            match array.element() {
+                I32 => f64::from(bits as i32),
+                element => number::decode(element, bits).into(),
+            }
+        };
+        let values = bytes.chunks(array.element().bytes() as usize).map(decode).collect();
+        Self { array, bytes, values }
+    }
+
+    /// Evenly between `-size` and `size`.
+    pub(crate) fn random(random: &mut Rng, element: DataType, shape: &[usize], size: f64) -> Self {
+        Self::new(element, shape, |_| size * (2.0 * random.f64() - 1.0))
+    }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn run_layer(executor: &dyn Executor, text: &str, operands: &Named) -> Vec<Stored> {
+    let arrays: Vec<_> = operands.iter().map(|(name, it)| (name.as_str(), &it.array)).collect();
+    let layer = Layer::new(&text.parse::<LayerExpression>().unwrap(), &arrays).unwrap();
+    let mut results: Vec<_> = layer.results().map(|it| vec![0xff; it.span() as usize]).collect();
+    let inputs: Vec<_> = operands.iter().map(|(_, it)| &it.bytes[..]).collect();
+    layer
+        .run(executor, &inputs, &mut Vec::from_iter(results.iter_mut().map(|it| &mut it[..])))
+        .unwrap();
+    layer
+        .results()
+        .cloned()
+        .zip(results)
+        .map(|(array, bytes)| Stored::of_bytes(array, bytes))
+        .collect()
+}
+
+/// Rows that no expert has hold NaNs, which must not reach the result.
+pub(crate) fn any_ends_are_safe(executor: &dyn Executor) {
+    let (random, [m, n, k]) = (&mut Rng::with_seed(0), [150, 40, 32]);
+    let many: Vec<_> = (0..600).map(|expert| expert / 70 * 17).collect();
+    for ends in [&[0, 0, 0][..], &[70, 3, 75, -1, 75], &[i32::MIN, 9, i32::MAX, 20], &[151], &many]
+    {
+        let expert_of = |row: usize| ends.iter().position(|&end| (row as i32) < end);
+        let mut small = |_| f64::from(random.i32(-2..3));
+        let w = Stored::new(Bf16, &[ends.len(), n, k], &mut small);
+        let bias = Stored::new(Bf16, &[ends.len(), 1, n], &mut small);
+        let x = Stored::new(Bf16, &[m, k], |at| expert_of(at / k).map_or(f64::NAN, &mut small));
+        let stored_ends = Stored::new(I32, &[ends.len()], |at| ends[at].into());
+        let expected = Stored::new(Bf16, &[m, n], |at| {
+            let (row, column, expert) = (at / n, at % n, expert_of(at / n));
+            let sum = |it| dot(&x.values[row * k..][..k], &w.values[(it * n + column) * k..]);
+            expert.map_or(0.0, sum) + bias.values[expert.unwrap_or(ends.len() - 1) * n + column]
+        });
+        let operands = [("x", &x), ("ends", &stored_ends), ("w", &w), ("bias", &bias)];
+        let expression = "grouped(x, ends) @ w.T + bias[n]".parse().unwrap();
+        let arrays = operands.map(|(name, it)| (name, &it.array));
+        let (call, mut d) =
+            (Call::new(&expression, &arrays, Options::default()).unwrap(), vec![0xff; 2 * m * n]);
+        call.run(executor, &operands.map(|(_, it)| &it.bytes[..]), &mut [&mut d]).unwrap();
+        assert!(Stored::of_bytes(expected.array, d).values == expected.values, "{ends:?}");
+    }
+}
+
+/// A stack of n x k matrices in a format: its text, its tensors and its values.
+fn experts(
+    random: &mut Rng,
+    name: &str,
+    (format, element): (&str, DataType),
+    shape @ [e, n, k]: [usize; 3],
+) -> (String, Named, Vec<f64>) {
+    let (size, indices) =
+        ((k as f64).powf(-0.5), (0..e * n * k).map(|at| (at / k / n, at / k % n, at % k)));
+    let (tensors, values): (Vec<_>, Vec<_>) = match format {
+        "scaled" => {
+            let (blocks, codes) =
+                ([e, n.div_ceil(128), k.div_ceil(128)], Stored::random(random, E4m3, &shape, 8.0));
+            let scales = Stored::random(random, F32, &blocks, size / 2.0);
+            let scale = |(e, i, j): (usize, usize, usize)| {
+                scales.values[(e * blocks[1] + i / 128) * blocks[2] + j / 128]
+            };
+            let values = indices.zip(&codes.values).map(|(at, code)| code * scale(at)).collect();
+            (vec![codes, scales], values)
+        }
+        "gptq" => {
+            let mut words = |shape: [usize; 3]| Stored::new(I32, &shape, |_| random.i32(..).into());
+            let (codes, zeros) = (words([e, k / 8, n]), words([e, k / 32, n / 8]));
+            let scales = Stored::random(random, element, &[e, k / 32, n], size / 3.0);
+            let nibble = |of: &Stored, word: usize, at: usize| {
+                f64::from((of.values[word] as i32 >> (at % 8 * 4)) & 15)
+            };
+            let values = indices.map(|(e, i, j)| {
+                let group = (e * k + j) / 32 * n + i;
+                (nibble(&codes, (e * k + j) / 8 * n + i, j) - nibble(&zeros, group / 8, i) - 1.0)
+                    * scales.values[group]
+            });
+            let values = values.collect();
+            (vec![codes, zeros, scales], values)
+        }
+        "mxfp4" => {
+            let codes = Stored::new(U8, &[e, n, k / 32, 16], |_| random.u8(..).into());
+            let scales = Stored::new(U8, &[e, n, k / 32], |_| random.u8(121..124).into());
+            let values = (0..e * n * k).map(|at| {
+                let code = usize::from(codes.bytes[at / 2] >> (at % 2 * 4));
+                let magnitude = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][code % 8];
+                magnitude * [1.0, -1.0][code / 8 % 2] * (scales.values[at / 32] - 127.0).exp2()
+            });
+            let values = values.collect();
+            (vec![codes, scales], values)
+        }
+        _ => {
+            let plain = Stored::random(random, element, &shape, 2.0 * size);
+            (vec![plain.clone()], plain.values)
+        }
+    };
+    let names: Vec<_> = (0..tensors.len()).map(|at| format!("{name}{at}")).collect();
+    let text =
+        if format.is_empty() { names.concat() } else { format!("{format}({})", names.join(", ")) };
+    (text, names.into_iter().zip(tensors).collect(), values)
+}
+
+/// Each pair of a format and a type of the tokens has its own sizes and its own error.
+pub(crate) fn layers_match_the_reference(executor: &dyn Executor) {
+    let cases = [
+        (("", Bf16), [37, 3, 6, 72, 264], 6e-3),
+        (("", F16), [1, 9, 40, 13, 21], 1e-3),
+        (("", F32), [1100, 1, 2, 8, 8], 1e-5),
+        (("scaled", Bf16), [20, 2, 3, 128, 256], 6e-2),
+        (("gptq", F16), [20, 2, 3, 64, 128], 2e-3),
+        (("mxfp4", Bf16), [20, 2, 3, 64, 96], 8e-3),
+    ];
+    let has_float8 = executor.selector().hardware.target.has(Feature::Float8);
+    for (seed, (format @ (_, element), [tokens, topk, e, n, k], allowed)) in (0..).zip(cases) {
+        if format.0 == "scaled" && !has_float8 {
+            continue;
+        }
+        let random = &mut Rng::with_seed(seed);
+        let x = Stored::random(random, element, &[tokens, k], 2.0);
+        let ids = Vec::from_iter((0..tokens * topk).map(|at| match at % 11 {
+            3 => random.choice([-1, e as i64, i32::MIN.into(), i32::MAX.into()]).unwrap(),
+            7 if seed % 2 == 0 => 1 << 32,
+            _ => random.i64(0..e as i64),
+        }));
+        // Even seeds have ids of 64 bits.
+        let stored_ids = match seed % 2 {
+            0 => Stored::new(I32, &[tokens, topk, 2], |at| {
+                f64::from((ids[at / 2] >> (at % 2 * 32)) as i32)
+            }),
+            _ => Stored::new(I32, &[tokens, topk], |at| ids[at] as f64),
+        };
+        let known = |at: usize| usize::try_from(ids[at]).ok().filter(|&id| id < e);
+        let weights = Stored::new(element, &[tokens, topk], |at| {
+            known(at).map_or(f64::NAN, |_| random.f64())
+        });
+        let (first, mut operands, gate_up) = experts(random, "w", format, [e, 2 * n, k]);
+        let (second, more, down) = experts(random, "v", format, [e, k, n]);
+
+        let mut expected = vec![0.0; tokens * k];
+        for (at, id) in (0..ids.len()).filter_map(|at| Some((at, known(at)?))) {
+            let sum = |row: usize| {
+                dot(&x.values[at / topk * k..][..k], &gate_up[(id * 2 * n + row) * k..])
+            };
+            let hidden = Vec::from_iter(
+                (0..n).map(|row| sum(row) / (1.0 + (-sum(row)).exp()) * sum(n + row)),
+            );
+            for (row, to) in expected[at / topk * k..][..k].iter_mut().enumerate() {
+                *to += weights.values[at] * dot(&hidden, &down[(id * k + row) * n..]);
+            }
+        }
+        operands.extend(more);
+        operands.extend(
+            [("x", x), ("ids", stored_ids), ("p", weights)].map(|(name, it)| (name.into(), it)),
+        );
+        let text = format!("moe(x, {first}, {second}, ids, p)");
+        let found = run_layer(executor, &text, &operands).remove(0);
+        let errors = Vec::from_iter(found.values.iter().zip(&expected).map(|(a, b)| a - b));
+        let error = (dot(&errors, &errors) / dot(&expected, &expected)).sqrt();
+        assert!(error < allowed, "{text} of {element}: {error}");
+        assert!(seed > 0 || run_layer(executor, &text, &operands)[0].bytes == found.bytes);
+    }
+}
+
+pub(crate) fn quantising_rounds_to_the_nearest_code(executor: &dyn Executor) {
+    let random = &mut Rng::with_seed(1);
+    let cases = [
+        (Bf16, [19, 640], 128),
+        (F16, [3, 203], 8),
+        (F32, [2, 1400], 512),
+        (Bf16, [9, 1040], 1 << 30),
+    ];
+    for (element, shape @ [_, n], block) in cases {
+        let x =
+            Stored::new(element, &shape, |at| (random.f64() - 0.5) * (at / 150 % 4 * 50) as f64);
+        let identity = Stored::new(element, &[n, n], |at| f64::from(at / n == at % n));
+        let mut operands = vec![("x".to_owned(), x.clone())];
+        let results = run_layer(executor, &format!("quantize(x, {block})"), &operands);
+        let blocks = |of: &Stored| {
+            Vec::from_iter(of.values.chunks(n).flat_map(|row| row.chunks(block)).map(Vec::from))
+        };
+        assert_eq!(results[1].values.len(), blocks(&x).len());
+        for ((values, codes), scale) in
+            blocks(&x).iter().zip(blocks(&results[0])).zip(&results[1].values)
+        {
+            let largest = values.iter().fold(1e-30, |most, it| it.abs().max(most));
+            assert!((scale * 448.0 / largest - 1.0).abs() < 3e-7, "{scale} for {largest}");
+            for (value, code) in values.iter().zip(codes) {
+                let nearest = |by: f64| {
+                    f64::from(number::decode(
+                        E4m3,
+                        number::encode(E4m3, (value / scale * by) as f32),
+                    ))
+                };
+                assert!(
+                    [nearest(1.0 - 1e-6), nearest(1.0 + 1e-6)].contains(&code),
+                    "{value} is {code} x {scale}"
+                );
+            }
+        }
+        if block == 128 {
+            operands.push(("w".into(), identity));
+            let of_product = run_layer(executor, "quantize(x@w)", &operands);
+            assert!(of_product.iter().zip(&results).all(|(a, b)| a.values == b.values));
+        }
+    }
+}
