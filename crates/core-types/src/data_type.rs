@@ -24,6 +24,12 @@ pub enum DataType {
     U8,
     /// Signed 32-bit integer.
     I32,
+    /// AMD's 8-bit float with 4 exponent bits: a bias of 8, no infinity, and NaN in place of -0.
+    E4m3Fnuz,
+    /// The same with 5 exponent bits and a bias of 16.
+    E5m2Fnuz,
+    /// OCP 4-bit float with 2 exponent bits, the element of MXFP4.
+    E2m1,
 }
 
 /// A name that no [`DataType`] goes by.
@@ -33,9 +39,9 @@ pub struct UnknownDataType(pub String);
 
 impl DataType {
     /// Every type.
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 13] = {
         use DataType::*;
-        [F64, F32, Tf32, F16, Bf16, E4m3, E5m2, I8, U8, I32]
+        [F64, F32, Tf32, F16, Bf16, E4m3, E5m2, I8, U8, I32, E4m3Fnuz, E5m2Fnuz, E2m1]
     };
 
     /// The width of one element.
@@ -44,7 +50,9 @@ impl DataType {
             Self::F64 => 64,
             Self::F32 | Self::Tf32 | Self::I32 => 32,
             Self::F16 | Self::Bf16 => 16,
-            Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 => 8,
+            Self::E4m3 | Self::E5m2 | Self::E4m3Fnuz | Self::E5m2Fnuz => 8,
+            Self::I8 | Self::U8 => 8,
+            Self::E2m1 => 4,
         }
     }
 
@@ -60,7 +68,7 @@ impl DataType {
 
     /// Whether it is one of the 8-bit floats.
     pub const fn is_float8(self) -> bool {
-        matches!(self, Self::E4m3 | Self::E5m2)
+        matches!(self, Self::E4m3 | Self::E5m2 | Self::E4m3Fnuz | Self::E5m2Fnuz)
     }
 
     /// The short name, such as `bf16`.
@@ -81,6 +89,9 @@ impl DataType {
             Self::I8 => &["i8", "s8", "int8"],
             Self::U8 => &["u8", "uint8"],
             Self::I32 => &["i32", "s32", "int32"],
+            Self::E4m3Fnuz => &["e4m3fnuz", "e4m3_fnuz", "f8_e4m3fnuz", "float8_e4m3fnuz"],
+            Self::E5m2Fnuz => &["e5m2fnuz", "e5m2_fnuz", "f8_e5m2fnuz", "float8_e5m2fnuz"],
+            Self::E2m1 => &["e2m1", "fp4_e2m1", "float4_e2m1fn"],
         }
     }
 }

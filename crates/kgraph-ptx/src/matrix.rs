@@ -3,7 +3,7 @@
 use kgraph::{
     DataType, ExprId, MatrixShape, Type,
     expr::{Scalar, Vars},
-    op::{Address, MatrixOperand, SharedMatrix},
+    op::{Address, MatrixOperand, ScaledFragment, SharedMatrix},
     signature::Memory,
 };
 
@@ -28,7 +28,10 @@ impl Printer<'_> {
         let (sum, shape) = (signed(ty), format!("m{m}n{n}k{k}"));
         let [a, b] = operands.map(|operand| match operand {
             MatrixOperand::Shared(matrix) => self.descriptor(matrix).to_string(),
-            MatrixOperand::Registers(vars, _) => format!("{{{}}}", self.read_all(vars)),
+            MatrixOperand::Registers(vars, _)
+            | MatrixOperand::Scaled(ScaledFragment { vars, .. }) => {
+                format!("{{{}}}", self.read_all(vars))
+            }
         });
         if let MatrixOperand::Registers(..) = operands[1] {
             let addend = self.addend(acc, ty, accumulate);

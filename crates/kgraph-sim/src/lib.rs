@@ -28,6 +28,7 @@ mod fault;
 mod globals;
 mod lanes;
 mod machine;
+mod mfma;
 mod order;
 mod product;
 mod program;

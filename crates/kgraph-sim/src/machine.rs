@@ -11,7 +11,7 @@ use crate::{
     cluster::{Cluster, Status},
     fault::MAX_SITES,
     globals::Tracked,
-    lanes,
+    lanes, mfma,
     order::Shadow,
     product::Product,
     program::Program,
@@ -34,6 +34,7 @@ pub(crate) struct Machine<'a, const LANES: usize> {
     /// Counts the changes to global memory.
     pub memory_version: u64,
     pub product: Product,
+    pub mfma: mfma::Product,
     /// Kept from one operand to the next for its memory.
     pub blocks: Vec<Block>,
     /// The waves that can run, but for the one that does.
@@ -81,6 +82,7 @@ fn run_waves_of<const LANES: usize>(
         globals: Tracked::all(program, globals)?,
         memory_version: 0,
         product: Product::default(),
+        mfma: mfma::Product::default(),
         blocks: Vec::new(),
         ready: Vec::new(),
         polling: Vec::new(),

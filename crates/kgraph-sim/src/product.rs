@@ -1,10 +1,10 @@
-//! The arithmetic of matrix instructions, done in the layout of their accumulators.
+//! The arithmetic of NVIDIA's matrix instructions, done in the layout of their accumulators.
 //!
 //! Register `4j + 2h + c` of lane `l` holds row `8h + l / 4` and column `8j + 2(l % 4) + c` of a
 //! wave's 16 rows. Each output sums its products in the order of `k`, from zero, and is then added
 //! to its accumulator, so its value depends on nothing but its two vectors.
 
-use std::{array::from_fn, sync::LazyLock};
+use std::{array::from_fn, sync::OnceLock};
 
 use kgraph::{DataType, number};
 use multiversion::multiversion;
@@ -38,21 +38,9 @@ impl Operand {
     /// Makes room for `blocks` times 8 rows.
     #[inline(always)]
     pub(crate) fn start(&mut self, element: DataType, blocks: usize) {
-        static F16: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::F16));
-        static E4M3: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E4m3));
-        static E5M2: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::E5m2));
-        static I8: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::I8));
-        static U8: LazyLock<Vec<f32>> = LazyLock::new(|| table(DataType::U8));
         if element != self.element {
             (self.element, self.k_size) = (element, (8 * K_BYTES / element.bits()) as usize);
-            self.table = match element {
-                DataType::F16 => &F16,
-                DataType::E4m3 => &E4M3,
-                DataType::E5m2 => &E5M2,
-                DataType::I8 => &I8,
-                DataType::U8 => &U8,
-                _ => &[],
-            };
+            self.table = values(element);
         }
         self.octets.resize(blocks * self.k_size, [0.0; 8]);
     }
@@ -82,8 +70,12 @@ impl Operand {
     }
 }
 
-fn table(element: DataType) -> Vec<f32> {
-    (0..1 << element.bits()).map(|bits| number::decode(element, bits)).collect()
+/// The value of each code of a type of up to 16 bits, and none of a wider one.
+pub(crate) fn values(element: DataType) -> &'static [f32] {
+    static TABLES: [OnceLock<Vec<f32>>; DataType::ALL.len()] = [const { OnceLock::new() }; _];
+    let codes = if element.bits() <= 16 { 1 << element.bits() } else { 0 };
+    let table = || (0..codes).map(|bits| number::decode(element, bits)).collect();
+    TABLES[element as usize].get_or_init(table)
 }
 
 /// The operands of one product, in buffers that are used again and again.

@@ -48,13 +48,17 @@ pub struct MatrixInstruction {
     pub acc: Storage,
     /// Whether shared operands may be MN-major as well as K-major.
     pub mn_major: bool,
+    /// If given, A and B are [scaled](MatrixOperand::Scaled), with a scale for so many along k.
+    pub scale_block: Option<u32>,
 }
 
 impl MatrixInstruction {
     /// Whether one of the family has this shape and takes these operands, into registers of `acc`.
     pub fn accepts(&self, shape: MatrixShape, acc: Type, [a, b]: [MatrixOperand; 2]) -> bool {
         let takes = |places: &[Storage], operand: MatrixOperand| {
-            places.contains(&operand.storage()) && self.elements.contains(&operand.element())
+            places.contains(&operand.storage())
+                && self.elements.contains(&operand.element())
+                && matches!(operand, MatrixOperand::Scaled(_)) == self.scale_block.is_some()
         };
         (shape.m, shape.k) == (self.shape.m, self.shape.k)
             && (self.shape.n..=self.max_n).contains(&shape.n)
@@ -87,7 +91,19 @@ impl MatrixInstruction {
             b: &[Storage::Registers],
             acc: Storage::Registers,
             mn_major: false,
+            scale_block: None,
         }
+    }
+
+    /// AMD's MFMA, with a result of `side` x `side`.
+    const fn mfma(elements: &'static [DataType], side: u32, k: u32) -> Self {
+        let shape = MatrixShape { m: side, n: side, k };
+        Self { shape, n_step: side, max_n: side, ..Self::mma(elements) }
+    }
+
+    /// AMD's MFMA of microscaled operands.
+    const fn scaled_mfma(side: u32, k: u32) -> Self {
+        Self { scale_block: Some(32), ..Self::mfma(&[E2m1, E4m3, E5m2], side, k) }
     }
 
     /// NVIDIA's `wgmma`, for n from `least` to `max_n` in steps of `n_step`.
@@ -120,4 +136,40 @@ pub(crate) const HOPPER: &[MatrixInstruction] = &[
     MatrixInstruction::wgmma(&[E4m3, E5m2], [8, 256, 8]),
     MatrixInstruction::wgmma(&[I8, U8], [8, 24, 8]),
     MatrixInstruction::wgmma(&[I8, U8], [32, 256, 16]),
+];
+
+pub(crate) const CDNA3: &[MatrixInstruction] = &[
+    MatrixInstruction::mfma(&[Bf16], 16, 16),
+    MatrixInstruction::mfma(&[F16], 16, 16),
+    MatrixInstruction::mfma(&[E4m3Fnuz, E5m2Fnuz], 16, 32),
+    MatrixInstruction::mfma(&[I8], 16, 32),
+    MatrixInstruction::mfma(&[F32], 16, 4),
+    MatrixInstruction::mfma(&[Tf32], 16, 8),
+    MatrixInstruction::mfma(&[Bf16], 32, 8),
+    MatrixInstruction::mfma(&[F16], 32, 8),
+    MatrixInstruction::mfma(&[E4m3Fnuz, E5m2Fnuz], 32, 16),
+    MatrixInstruction::mfma(&[I8], 32, 16),
+    MatrixInstruction::mfma(&[F32], 32, 2),
+    MatrixInstruction::mfma(&[Tf32], 32, 4),
+];
+
+pub(crate) const CDNA4: &[MatrixInstruction] = &[
+    MatrixInstruction::mfma(&[Bf16], 16, 32),
+    MatrixInstruction::mfma(&[F16], 16, 32),
+    MatrixInstruction::mfma(&[E4m3, E5m2], 16, 32),
+    MatrixInstruction::mfma(&[I8], 16, 64),
+    MatrixInstruction::mfma(&[F32], 16, 4),
+    MatrixInstruction::mfma(&[Bf16], 16, 16),
+    MatrixInstruction::mfma(&[F16], 16, 16),
+    MatrixInstruction::mfma(&[I8], 16, 32),
+    MatrixInstruction::mfma(&[Bf16], 32, 16),
+    MatrixInstruction::mfma(&[F16], 32, 16),
+    MatrixInstruction::mfma(&[E4m3, E5m2], 32, 16),
+    MatrixInstruction::mfma(&[I8], 32, 32),
+    MatrixInstruction::mfma(&[F32], 32, 2),
+    MatrixInstruction::mfma(&[Bf16], 32, 8),
+    MatrixInstruction::mfma(&[F16], 32, 8),
+    MatrixInstruction::mfma(&[I8], 32, 16),
+    MatrixInstruction::scaled_mfma(16, 128),
+    MatrixInstruction::scaled_mfma(32, 64),
 ];

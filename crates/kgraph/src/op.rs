@@ -85,13 +85,14 @@ pub enum Op {
         lane: ExprId,
     },
     /// `acc = a * b (+ acc)`, by a [`MatrixInstruction`](crate::MatrixInstruction) of the target:
-    /// NVIDIA's `mma.sync` or `wgmma`. All waves of that instruction run it, whole. Integer sums wrap.
+    /// NVIDIA's `mma.sync` or `wgmma`, or AMD's MFMA. All waves of that instruction run it, whole.
+    /// Integer sums wrap.
     ///
     /// With an operand in shared memory it is asynchronous: it reads that through the asynchronous
     /// proxy, and owns its registers until a [`Wait`](Self::Wait) on [`Queue::Matrix`] covers it.
     /// Products on the same `acc` may follow each other without a wait. A [`Fence::Matrix`] must
     /// stand between any other access to its registers, or the kernel's start, and this.
-    #[doc(alias("mma", "wgmma"))]
+    #[doc(alias("mma", "wgmma", "mfma"))]
     Matrix {
         /// One of the instruction's shapes.
         shape: MatrixShape,
@@ -153,7 +154,7 @@ pub enum Op {
     },
     /// NVIDIA's `ldmatrix`.
     ///
-    /// Whole wave: reads 1, 2 or 4 shared 8x8 matrices of 16-bit elements. Lane `8i + r` addresses
+    /// Whole wave of 32: reads 1, 2 or 4 shared 8x8 matrices of 16-bit elements. Lane `8i + r` addresses
     /// the 16 bytes of row `r` of matrix `i`; lane `l` gets elements `2(l % 4)` and the next of row
     /// `l / 4` in register `i`.
     #[doc(alias = "ldmatrix")]
@@ -349,28 +350,59 @@ pub enum MatrixOperand {
     Shared(SharedMatrix),
     /// A fragment: elements of this type, packed into each lane's `I32` registers.
     Registers(Vars, DataType),
+    /// A fragment whose blocks along k each have a scale.
+    Scaled(ScaledFragment),
+}
+
+/// A microscaled (MX) operand of [`Op::Matrix`]. Each lane gives the scale of one block of its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScaledFragment {
+    /// The `I32` registers of its elements.
+    pub vars: Vars,
+    /// The element type.
+    pub element: DataType,
+    /// An `I32` register of four [scales](crate::number::block_scale).
+    pub scales: VarId,
+    /// Which of the four is used, counted from the lowest.
+    pub byte: u32,
 }
 
 impl MatrixOperand {
     /// The type of its elements.
     pub fn element(self) -> DataType {
         match self {
-            Self::Shared(SharedMatrix { element, .. }) | Self::Registers(_, element) => element,
+            Self::Shared(SharedMatrix { element, .. })
+            | Self::Registers(_, element)
+            | Self::Scaled(ScaledFragment { element, .. }) => element,
         }
     }
 
     pub(crate) fn storage(self) -> Storage {
         match self {
             Self::Shared(_) => Storage::Shared,
-            Self::Registers(..) => Storage::Registers,
+            Self::Registers(..) | Self::Scaled(_) => Storage::Registers,
         }
     }
 
-    pub(crate) fn registers(self) -> Option<Vars> {
+    /// The registers of its elements, if it is a fragment.
+    pub fn registers(self) -> Option<Vars> {
         match self {
             Self::Shared(_) => None,
-            Self::Registers(vars, _) => Some(vars),
+            Self::Registers(vars, _) | Self::Scaled(ScaledFragment { vars, .. }) => Some(vars),
         }
+    }
+
+    pub(crate) fn scales(self) -> Option<Vars> {
+        match self {
+            Self::Scaled(fragment) => Some(fragment.scales.into()),
+            _ => None,
+        }
+    }
+}
+
+impl From<ScaledFragment> for MatrixOperand {
+    fn from(fragment: ScaledFragment) -> Self {
+        Self::Scaled(fragment)
     }
 }
 

@@ -174,8 +174,10 @@ impl Op {
     /// The registers that it reads other than through expressions.
     pub fn fragments(&self) -> impl Iterator<Item = Vars> + use<> {
         let fragments = match *self {
-            Self::Matrix { acc, a, b, .. } => [Some(acc), a.registers(), b.registers()],
-            _ => [None; 3],
+            Self::Matrix { acc, a, b, .. } => {
+                [Some(acc), a.registers(), b.registers(), a.scales(), b.scales()]
+            }
+            _ => [None; 5],
         };
         fragments.into_iter().flatten()
     }

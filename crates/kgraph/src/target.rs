@@ -20,7 +20,7 @@ pub struct Target {
     pub shared_bytes: u32,
     /// Four-byte banks of shared memory.
     pub banks: u32,
-    /// How many ids [`Op::Barrier`](crate::Op::Barrier) has.
+    /// How many ids [`Op::Barrier`](crate::Op::Barrier) has. If only one, all waves meet at it.
     pub barriers: u32,
     /// Registers in a compute unit.
     pub registers: u32,
@@ -53,8 +53,10 @@ pub enum Feature {
     /// PDL: starting before the previous launch has ended.
     #[doc(alias = "PDL")]
     EarlyLaunch,
-    /// Conversions from and to 8-bit floats.
+    /// Conversions from and to OCP's 8-bit floats.
     Float8,
+    /// Conversions from and to AMD's `fnuz` 8-bit floats.
+    Float8Fnuz,
 }
 
 impl Target {
@@ -95,12 +97,43 @@ impl Target {
         features: &[],
     };
 
-    /// The built-in targets.
+    /// AMD CDNA 3: the MI300 and MI325.
+    pub const GFX942: Self = Self {
+        name: "gfx942",
+        lanes: 64,
+        max_threads: 1024,
+        max_cluster: 1,
+        shared_bytes: 64 << 10,
+        banks: 32,
+        barriers: 1,
+        registers: 128 << 10,
+        warpgroup_waves: 4,
+        matrix_instructions: matrix::CDNA3,
+        features: &[Feature::Float8Fnuz],
+    };
+
+    /// AMD CDNA 4: the MI350 and MI355.
+    pub const GFX950: Self = Self {
+        name: "gfx950",
+        shared_bytes: 160 << 10,
+        banks: 64,
+        matrix_instructions: matrix::CDNA4,
+        features: &[Feature::Float8],
+        ..Self::GFX942
+    };
+
+    /// All of NVIDIA's targets.
     pub const ALL: [Self; 2] = [Self::SM_90A, Self::SM_80];
+
+    /// AMD's targets.
+    pub const AMD: [Self; 2] = [Self::GFX942, Self::GFX950];
+
+    /// The targets of both vendors.
+    pub const BUILT_IN: [Self; 4] = [Self::SM_90A, Self::SM_80, Self::GFX942, Self::GFX950];
 
     /// The built-in target of this name, in any case.
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|target| target.name.eq_ignore_ascii_case(name))
+        Self::BUILT_IN.into_iter().find(|target| target.name.eq_ignore_ascii_case(name))
     }
 
     /// Whether its sizes are such that products of a few of them cannot overflow.
@@ -139,6 +172,16 @@ impl Target {
     pub fn wave_tile(&self) -> [u32; 2] {
         let rows = self.matrix_instructions.iter();
         rows.map(|row| [row.shape.m / row.waves.max(1), row.shape.n]).min().unwrap_or_default()
+    }
+
+    /// Whether it can pack `F32`s into this narrower float, and unpack them.
+    pub fn converts(&self, element: DataType) -> bool {
+        match element {
+            DataType::F16 | DataType::Bf16 => true,
+            DataType::E4m3 | DataType::E5m2 => self.has(Feature::Float8),
+            DataType::E4m3Fnuz | DataType::E5m2Fnuz => self.has(Feature::Float8Fnuz),
+            _ => false,
+        }
     }
 
     /// Whether the target has `feature`.

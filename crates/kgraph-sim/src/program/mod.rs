@@ -82,8 +82,7 @@ impl<'g> Program<'g> {
         let schedule = (graph.control.schedule())
             .map_err(|error| malformed_at(graph, &error.nodes(), &error.to_string()))?;
         if let Some((node, _)) = graph.control.nodes().find(|(_, op)| !knows_fragments(graph, op)) {
-            let cause =
-                "the simulator knows only NVIDIA's matrix instructions, on waves of 32 lanes";
+            let cause = "the simulator knows only the matrix instructions of the built-in targets";
             return Err(malformed_at(graph, &[node], cause));
         }
         let values = launch::values(graph, arguments)?;
@@ -133,20 +132,13 @@ impl Instruction<'_> {
 
 /// Whether the simulator knows which lane holds which element, if `op` has fragments.
 fn knows_fragments(graph: &KernelGraph, op: &Op) -> bool {
-    let (known, target) = (&Target::SM_90A, &graph.target);
-    let is_known = match *op {
-        Op::Matrix { shape, acc, a, b, .. } => {
-            let instruction = |target: &Target| {
-                let mut rows = target.matrix_instructions.iter();
-                let row = rows.find(|row| row.accepts(shape, graph.vars[acc.first].ty, [a, b]))?;
-                Some((row.waves, row.accumulator, row.mn_major))
-            };
-            instruction(target) == instruction(known)
-        }
-        Op::LoadMatrix { .. } | Op::StoreMatrix { .. } => true,
-        _ => return true,
+    let Op::Matrix { shape, acc, a, b, .. } = *op else { return true };
+    let instruction = |target: &Target| {
+        let mut rows = target.matrix_instructions.iter();
+        let row = rows.find(|row| row.accepts(shape, graph.vars[acc.first].ty, [a, b]))?;
+        Some((target.lanes, row.waves, row.accumulator, row.mn_major, row.scale_block))
     };
-    is_known && target.lanes == known.lanes
+    Target::BUILT_IN.iter().any(|known| instruction(known) == instruction(&graph.target))
 }
 
 fn malformed_at(graph: &KernelGraph, nodes: &[ControlTag], cause: &str) -> Fault {

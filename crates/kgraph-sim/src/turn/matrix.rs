@@ -5,7 +5,7 @@ use std::{array::from_fn, mem, ops::Range};
 use kgraph::{
     DataType, ExprId, Id, MatrixShape,
     expr::Vars,
-    op::{MatrixOperand, Queue, SharedMatrix},
+    op::{MatrixOperand, Queue, ScaledFragment, SharedMatrix},
 };
 use multiversion::multiversion;
 
@@ -14,6 +14,7 @@ use crate::{
     Fault, FaultKind,
     cluster::{Operands, Status},
     lanes::{Row, WARPGROUP},
+    mfma,
     order::{Class, PIECE, Stamp, Strand},
     product::{self, K_BYTES, Operand, WARP},
     registers::{Registers, Slot},
@@ -29,12 +30,36 @@ impl<const LANES: usize> Turn<'_, '_, LANES> {
     ) -> Outcome {
         let keep = self.agreed(accumulate, "whether to accumulate")? != 0;
         match operands {
+            _ if LANES == mfma::LANES => self.mfma(shape, acc, operands.map(|it| *it), keep),
             [a, MatrixOperand::Shared(b)] => self.warpgroup_product(shape, acc, a, b, keep),
             [&MatrixOperand::Registers(a, left), &MatrixOperand::Registers(b, right)] => {
                 self.wave_product(acc, [a, b], [left, right], keep)
             }
             _ => Err(self.fault(FaultKind::Malformed, "no product has only A in shared memory")),
         }
+    }
+
+    fn mfma(
+        &mut self,
+        shape: MatrixShape,
+        acc: Vars,
+        operands: [MatrixOperand; 2],
+        keep: bool,
+    ) -> Outcome {
+        let mut read = self.program.code[self.pc].op.fragments().skip(usize::from(!keep));
+        read.try_for_each(|vars| self.check_defined(vars))?;
+        let (registers, product) = (&mut self.machine.registers, &mut self.machine.mfma);
+        for (side, operand) in product.sides.iter_mut().zip(operands) {
+            side.decode(shape, operand, |var| {
+                let row = registers.row(var.index() as Slot);
+                from_fn(|lane| row[lane])
+            });
+        }
+        let start = registers.spread(acc.first.index() as Slot, acc.len);
+        let sums = &mut registers.words().as_chunks_mut().0[start..][..acc.len as usize];
+        mfma::multiply(product, sums, keep);
+        self.cluster.work += 32;
+        Ok(())
     }
 
     fn wave_product(
@@ -105,7 +130,8 @@ impl<const LANES: usize> Turn<'_, '_, LANES> {
             MatrixOperand::Shared(a) => {
                 self.read_operand(a, operands.offsets[0], shape.m, stamp, group.clone(), 0)?
             }
-            &MatrixOperand::Registers(a, element) => {
+            &MatrixOperand::Registers(a, element)
+            | &MatrixOperand::Scaled(ScaledFragment { vars: a, element, .. }) => {
                 let registers = &mut self.machine.registers;
                 let blocks: [_; WARPGROUP] = from_fn(|wave| {
                     registers.select(self.first + group.start + wave);

@@ -10,6 +10,7 @@ mod integer_products;
 mod kernels;
 mod launches;
 mod memory;
+mod mfma;
 mod mutation;
 mod oracle;
 mod phases;

@@ -12,7 +12,7 @@ use crate::{
     Access, ControlEdge, ControlTag, ExprId, Feature, KernelGraph, MatrixShape, Op,
     Type::{self, Bool, F32, I32, I64},
     expr::{Range, Vars},
-    op::{Address, Fence, MatrixOperand, Queue, SharedMatrix, Swizzle, Tile},
+    op::{Address, Fence, MatrixOperand, Queue, ScaledFragment, SharedMatrix, Swizzle, Tile},
     signature::{BufferId, Memory, TensorMapId, Usage},
 };
 
@@ -90,6 +90,10 @@ impl Typed<'_> {
             }
         }
         feature(op).map_or(Ok(()), |feature| self.feature(feature))?;
+        if matches!(op, Op::LoadMatrix { .. } | Op::StoreMatrix { .. }) {
+            let (name, lanes) = (self.graph.target.name, self.graph.target.lanes);
+            require!(lanes == 32, "8x8 matrices need waves of 32 lanes, and {name} has {lanes}");
+        }
         self.operands(op)?;
         let mut outcome = Ok(());
         op.for_each_address(|at, access| {
@@ -184,6 +188,11 @@ impl Typed<'_> {
             Op::PrefetchMap(map) => self.map(map).map(drop),
             Op::Barrier { id, waves } => {
                 require!((1..=all_waves).contains(&waves), "{waves} of {all_waves} waves meet");
+                require!(
+                    waves == all_waves || target.barriers > 1,
+                    "{} has no barrier for only {waves} of the {all_waves} waves",
+                    target.name
+                );
                 self.index("the barrier's id", id, target.barriers)
             }
             Op::PhaseInit { barrier, arrivals } => {
@@ -284,7 +293,10 @@ impl Typed<'_> {
         let ty = self.vars("the accumulator", acc, acc.len, WORD)?;
         let found = target.matrix_instructions.iter().find(|row| row.accepts(shape, ty, [a, b]));
         let instruction = found.ok_or_else(|| {
-            let [a, b] = [a, b].map(|it| format!("{} in {:?}", it.element(), it.storage()));
+            let [a, b] = [a, b].map(|it| {
+                let scaled = it.scales().map_or("", |_| "scaled ");
+                format!("{scaled}{} in {:?}", it.element(), it.storage())
+            });
             format!("{} has no such {m}x{n}x{k} product of {a} and {b} into {ty:?}", target.name)
         })?;
         let threads = instruction.waves * target.lanes;
@@ -294,6 +306,11 @@ impl Typed<'_> {
             |(what, operand, rows)| match operand {
                 MatrixOperand::Shared(matrix) => self.shared_matrix(&matrix, instruction.mn_major),
                 MatrixOperand::Registers(vars, element) => {
+                    self.vars(what, vars, words(rows * k, element), &[I32]).map(drop)
+                }
+                MatrixOperand::Scaled(ScaledFragment { vars, element, scales, byte }) => {
+                    require!(byte < 4, "the scales of {what} have no byte {byte}");
+                    self.vars("the scales", scales.into(), 1, &[I32])?;
                     self.vars(what, vars, words(rows * k, element), &[I32]).map(drop)
                 }
             },

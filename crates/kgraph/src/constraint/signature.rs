@@ -69,6 +69,7 @@ impl Typed<'_> {
             matches!(memory, Some(Memory::Global { align: 16.., .. })),
             "it needs a global buffer that is aligned to 16 bytes"
         );
+        require!(map.element.bits() >= 8, "its elements are smaller than a byte");
         let rank = map.sizes.len();
         require!(
             (1..=5).contains(&rank) && map.tile.len() == rank && map.strides.len() + 1 == rank,

@@ -1,7 +1,5 @@
 //! Which expressions are well typed, and what the rest of a graph may ask of its operands.
 
-use core_types::DataType;
-
 use super::{Outcome, require};
 use crate::{
     ExprId, Feature, IdVec, KernelGraph, Type,
@@ -60,10 +58,6 @@ pub(super) fn one_of(what: &str, ty: Type, types: &[Type]) -> Outcome {
 fn own_fault(graph: &KernelGraph, id: ExprId) -> Option<&'static str> {
     let KernelGraph { exprs, signature, target, .. } = graph;
     let (ty, range) = (exprs.ty(id), exprs.range(id));
-    let converts = |element| match element {
-        DataType::F16 | DataType::Bf16 => true,
-        _ => element.is_float8() && target.has(Feature::Float8),
-    };
     let unless = |holds: bool, fault| (!holds).then_some(fault);
     match exprs[id] {
         Expr::Constant(_) => None,
@@ -80,7 +74,7 @@ fn own_fault(graph: &KernelGraph, id: ExprId) -> Option<&'static str> {
             unless(range.covers(all), "assumes fewer threads or workgroups than there are")
         }
         Expr::Unary(Unary::Unpack(element), _) | Expr::Binary(Binary::Pack(element), ..)
-            if !converts(element) =>
+            if !target.converts(element) =>
         {
             Some("converts a type that the target cannot")
         }

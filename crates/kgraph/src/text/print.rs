@@ -73,7 +73,9 @@ fn version(graph: &KernelGraph) -> u32 {
     let is_in_place =
         |buffer: &Buffer| matches!(buffer.memory, Memory::Global { usage: Usage::InPlace, .. });
     let matrices = |target: Target| (target.warpgroup_waves, target.matrix_instructions);
-    let is_new = Target::named(target.name).map(matrices) != Some(matrices(*target))
+    let known = Target::ALL.into_iter().find(|known| known.name.eq_ignore_ascii_case(target.name));
+    let is_new = known.map(matrices) != Some(matrices(*target))
+        || target.has(crate::Feature::Float8Fnuz)
         || signature.buffers.values().iter().any(is_in_place)
         || exprs.ids().any(is_new_expr)
         || control.nodes().any(is_new_node);

@@ -7,7 +7,7 @@ use crate::{
         Affine, Argument, Connection, Dimension, DimensionKind, Element, Flow, IndexRole,
         Piecewise, Transform,
     },
-    op::{Fence, Queue, SharedMatrix, Swizzle, Tile},
+    op::{Fence, Queue, ScaledFragment, SharedMatrix, Swizzle, Tile},
     signature::{Memory, TensorMap, Usage},
 };
 
@@ -135,7 +135,7 @@ enums! {
     Type [Bool I32 I64 F32]
     Memory [Global { usage align } Shared { offset bytes }]
     Usage [Input Output InPlace Scratch ZeroedScratch]
-    Feature [AsyncMatrix TensorCopy PhaseBarrier Cluster StoreMatrix RegisterBudget EarlyLaunch Float8]
+    Feature [AsyncMatrix TensorCopy PhaseBarrier Cluster StoreMatrix RegisterBudget EarlyLaunch Float8 Float8Fnuz]
     Element [Dimension(dimension) Edge { inputs outputs transform }]
     DimensionKind [
         User SubDimension Linear Adhoc MacroTile MacroTileNumber MacroTileIndex WaveTile
@@ -153,7 +153,8 @@ enums! {
 }
 
 records! {
-    MatrixInstruction { waves shape n_step max_n elements accumulator a b acc mn_major }
+    MatrixInstruction { waves shape n_step max_n elements accumulator a b acc mn_major scale_block }
+    ScaledFragment { vars element scales byte }
     Tile { map origin }
     SharedMatrix { at element swizzle group_stride panel_stride }
     TensorMap { buffer element sizes strides tile swizzle }

@@ -59,12 +59,17 @@ text! {
     }, |input| Self { file: input.line.string()?.into(), line: input.after(":")? };
     MatrixOperand: |operand, out| match operand {
         Self::Shared(matrix) => matrix.print(out),
+        Self::Scaled(fragment) => {
+            out.put("scaled ");
+            fragment.print(out);
+        }
         Self::Registers(vars, element) => {
             out.show(format_args!("{element} "));
             vars.print(out);
         }
     }, |input| match input.line.peek() {
         Some(b'(') => Self::Shared(Text::parse(input)?),
+        _ if input.line.eat_word("scaled") => Self::Scaled(Text::parse(input)?),
         _ => {
             let element = Text::parse(input)?;
             Self::Registers(Text::parse(input)?, element)
