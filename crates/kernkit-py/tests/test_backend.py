@@ -328,7 +328,7 @@ def test_caches_keep_the_back_ends_apart(calls: list[str]) -> None:
 def test_options_are_inductors(calls: list[str]) -> None:
     seen, x = [], normal(16, 16)
     options = {"post_grad_custom_post_pass": seen.append, "emulate_precision_casts": True}
-    check(lambda x: (x @ x).relu(), x, options=options)
+    check(lambda x: (rms_norm(x, x[0]) @ x).relu(), x, options=options)
     assert (len(seen), calls) == (1, ["a0@b1"])
     with pytest.raises(Exception, match="no_such_option"):
         compiled(lambda x: x @ x.T, options={"no_such_option": 1})(x)

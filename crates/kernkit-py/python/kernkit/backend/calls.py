@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
+from torch._inductor import config
 from torch.fx import Node
 
 from .lowering import Argument, Gemm, replace
@@ -57,7 +58,7 @@ class Call:
         self.gemm = Gemm(text, list(arguments.values()), dtype, tf32)
 
     def _norm(self, product: Product) -> Norm | None:
-        norm = Norm.before(product)
+        norm = None if config.emulate_precision_casts else Norm.before(product)
         # If Inductor computes x, its kernel does the norm too.
         if (
             norm
