@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const RULES: [(&str, &[&str]); 10] = [
+const RULES: [(&str, &[&str]); 11] = [
     ("core-types", &[]),
     ("layout", &["core-types"]),
     ("scratch", &["core-types"]),
@@ -13,6 +13,7 @@ const RULES: [(&str, &[&str]); 10] = [
     ("ccl-topo", &["core-types"]),
     ("kgraph-sim", &["kgraph"]),
     ("kgraph-ptx", &["kgraph"]),
+    ("kgraph-amdgpu", &["kgraph"]),
     ("kgraph-cuda", &["kgraph", "kgraph-ptx"]),
     ("ktile", &["kgraph", "kgraph-cuda", "kgraph-ptx", "kgraph-sim", "layout", "scratch"]),
 ];
