@@ -2,6 +2,8 @@
 
 mod fma;
 
+use std::ops::Range;
+
 use kgraph::{
     DataType, Feature, MatrixInstruction, MatrixShape, Op, Operand, Storage, Type, Value,
     expr::{Unary, Vars},
@@ -200,6 +202,19 @@ impl Kernel {
     /// and 8-bit integers, signed or not, are summed in [`integer_registers`](Distribution::integer_registers).
     #[track_caller]
     pub fn multiply<'k>(&'k self, products: &[Product<'_, 'k>], accumulate: impl Operand<'k>) {
+        let depth = products.first().map_or(0, |first| first.b.shape()[0]);
+        self.multiply_along(products, 0..depth, accumulate);
+    }
+
+    /// As [`multiply`](Self::multiply), over a part of k. The rest of a left operand's registers may
+    /// be set meanwhile.
+    #[track_caller]
+    pub fn multiply_along<'k>(
+        &'k self,
+        products: &[Product<'_, 'k>],
+        along: Range<u32>,
+        accumulate: impl Operand<'k>,
+    ) {
         let (Some(first), accumulate) = (products.first(), self.value(accumulate)) else { return };
         for product in products {
             if !product.fits(first) {
@@ -208,6 +223,13 @@ impl Kernel {
         }
         let (element, depth) = (first.b.layout.element, first.b.shape()[0]);
         let (step, is_async) = (first.step(), first.is_async());
+        let is_part = along.start < along.end
+            && along.end <= depth
+            && [along.start, along.end].iter().all(|end| end.is_multiple_of(step))
+            && (element != DataType::F32 || along == (0..depth));
+        if !self.require(is_part, || format!("a product of {element} has no part {along:?} of k")) {
+            return;
+        }
         self.has_lane_reads.set(self.has_lane_reads.get() || !is_async);
         if !is_async && accumulate.as_int() != Some(1) {
             for Product { sums, .. } in products {
@@ -217,9 +239,11 @@ impl Kernel {
         if element == DataType::F32 {
             return fma::multiply(self, products);
         }
-        for from in (0..depth).step_by(step as usize) {
+        for from in along.clone().step_by(step as usize) {
             match is_async {
-                true => self.by_warpgroups(products, [from, step], accumulate | (from > 0)),
+                true => {
+                    self.by_warpgroups(products, [from, step], accumulate | (from > along.start))
+                }
                 false => self.by_waves(products, [from, step]),
             }
         }

@@ -1,10 +1,13 @@
 //! How an A or B operand's stored elements become its values.
 
 use super::View;
-use crate::{DataType, Format, Problem, Target};
+use crate::{DataType, Format, MAX_INT8_K, Problem, Target};
 
 /// The side of a block that spans its axis, however long that is.
 pub(crate) const WHOLE_AXIS: u64 = 1 << 31;
+
+/// The k of a matrix instruction on 8 bits.
+const LEAST_SCALED_STEP: u64 = 32;
 
 /// Axes are the operand's: (row or column, k, batch or expert). Views count stored elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +26,9 @@ pub(crate) struct Encoding {
 
 /// An A or B operand.
 pub(crate) type Factor = (View, Encoding);
+
+/// Scales as an epilogue operand: whether they vary along rows and columns, and their view.
+pub(super) type OuterScales = ([bool; 2], View);
 
 /// An operand's values, written out into scratch memory.
 #[derive(Clone, Copy, Debug)]
@@ -79,12 +85,34 @@ pub(super) fn factor(problem: &Problem, views: &[View], position: usize, side: u
     (view(position), encoding)
 }
 
+/// Takes away scales that do not vary along k, where the epilogue can apply them to the finished sums.
+pub(super) fn take_outer_scales(factors: &mut [Factor; 2]) -> Vec<OuterScales> {
+    let mut taken = Vec::new();
+    let are_integers = factors.iter().all(|(view, _)| view.element == DataType::I8);
+    for (side, (codes, encoding)) in factors.iter_mut().enumerate() {
+        if let (Format::Scaled, [outer @ (1 | WHOLE_AXIS), along_k], Some(scales)) =
+            (encoding.format, encoding.block, encoding.scales)
+            && along_k >= codes.sizes[1]
+            && !(are_integers && codes.sizes[1] > MAX_INT8_K)
+        {
+            let varies = [0, 1].map(|axis| axis == side && outer == 1);
+            taken.push((varies, if side == 0 { scales } else { scales.transposed() }));
+            *encoding = Encoding::PLAIN;
+        }
+    }
+    taken
+}
+
 /// Whether a main loop takes a product's left and right operands as they are stored. Otherwise those
 /// that are quantised are decoded first.
 pub(super) fn is_multiplied_in_place(_target: Target, factors: [Factor; 2]) -> bool {
     let [left, right] = factors.map(|(view, _)| view.element);
-    let are_plain = factors.iter().all(|(_, it)| it.format == Format::Plain);
-    are_plain && (left == right && left != DataType::I8 || left.is_float8() && right.is_float8())
+    let is_taken = |(_, it): &Factor| match it.format {
+        Format::Plain => true,
+        Format::Scaled => it.block[1] >= LEAST_SCALED_STEP,
+        _ => false,
+    };
+    factors.iter().all(is_taken) && (left == right || left.is_float8() && right.is_float8())
 }
 
 /// The type into which they are decoded: that of a side which is not quantised, or else one with the

@@ -5,7 +5,10 @@ use std::{cell::OnceCell, rc::Rc};
 use kgraph::Feature;
 use scratch::Allocator;
 
-use super::{Command, Concatenation, Decode, Encoding, Factor, K_AXIS, Output, View, encoding};
+use super::{
+    Command, Concatenation, Decode, Encoding, Factor, K_AXIS, Output, View,
+    encoding::{self, OuterScales},
+};
 use crate::{
     Axis, DataType, Error, MAX_INT8_K, MAX_SIZE, Problem, Selector,
     expression::{Arithmetic, Formula, Node, Product, RmsNorm, position_or_push},
@@ -110,7 +113,7 @@ impl Splitter<'_> {
                 && used.iter().all(|&it| formula.products().any(|own| own == it))
         };
         let factors = used.iter().map(|&it| self.factors(problem.expression.products[it]));
-        let factors: Vec<_> = factors.collect::<Result<_, _>>()?;
+        let (factors, outer_scales): (Vec<_>, Vec<_>) = factors.collect::<Result<_, _>>()?;
         // One main loop takes only products whose operands are stored alike.
         let kind =
             |pair: &[Factor; 2]| pair.map(|(view, it)| (view.element, EncodingSpec::new(&it)));
@@ -121,6 +124,7 @@ impl Splitter<'_> {
         let most_k = if is_exact { MAX_INT8_K } else { MAX_SIZE / 2 };
         let is_concatenated = used.len() > 1
             && command.may_concatenate()
+            && outer_scales.iter().all(Vec::is_empty)
             && factors.iter().all(|pair| is_plain(pair) && kind(pair) == kind(&factors[0]))
             && used.iter().map(|&product| k_of(product)).sum::<u64>() <= most_k
             && results.iter().all(|(it, _)| adds_all(&it.formula));
@@ -147,14 +151,22 @@ impl Splitter<'_> {
         }
 
         for (result, to) in results {
-            let formula = result.formula.rewrite(result.formula.root(), |leaf| match leaf {
-                Node::Product(index) => leaves[index],
-                Node::EpilogueOperand(at) => command.epilogue_operand(
-                    problem.expression.operands()[at].role.varies(),
-                    self.views[at],
-                ),
-                _ => leaf,
-            });
+            let formula =
+                result.formula.expand(result.formula.root(), |leaf, formula| match leaf {
+                    Node::Product(index) => {
+                        let own = used.iter().zip(&outer_scales).filter(|(it, _)| **it == index);
+                        own.flat_map(|(_, it)| it).fold(leaves[index], |sums, &(varies, view)| {
+                            let [sums, scale] = [sums, command.epilogue_operand(varies, view)]
+                                .map(|it| formula.push(it));
+                            Node::Arithmetic(Arithmetic::Mul, sums, scale)
+                        })
+                    }
+                    Node::EpilogueOperand(at) => command.epilogue_operand(
+                        problem.expression.operands()[at].role.varies(),
+                        self.views[at],
+                    ),
+                    _ => leaf,
+                });
             let reduction = result.reduction.map(|op| (op, result.role.varies().map(|it| !it)));
             let (reduction, to) = match reduction {
                 Some(reduction) if command.ends.is_some() => {
@@ -210,21 +222,29 @@ impl Splitter<'_> {
         }
     }
 
-    /// A product's A and B, as a main loop takes them.
-    fn factors(&mut self, Product { operands, norm }: Product) -> Result<[Factor; 2], Error> {
+    /// A product's A and B, as a main loop takes them, and any scales that are left to the epilogue.
+    fn factors(
+        &mut self,
+        Product { operands, norm }: Product,
+    ) -> Result<([Factor; 2], Vec<OuterScales>), Error> {
         let mut pair =
             [0, 1].map(|side| encoding::factor(&self.problem, &self.views, operands[side], side));
         if let Some(norm) = norm {
             pair[0].0 = self.normalised(pair[0].0, norm)?;
         }
+        // Rows outside all groups give zeros, whatever their scales are.
+        let outer_scales = match self.problem.expression.ends {
+            None => encoding::take_outer_scales(&mut pair),
+            Some(_) => Vec::new(),
+        };
         if encoding::is_multiplied_in_place(self.selector.hardware.target, pair) {
-            return Ok(pair);
+            return Ok((pair, outer_scales));
         }
         let element = encoding::decoded_element(pair);
         for factor in pair.iter_mut().filter(|(view, _)| view.element != element) {
             *factor = (self.decoded(*factor, element)?, Encoding::PLAIN);
         }
-        Ok(pair)
+        Ok((pair, outer_scales))
     }
 
     fn decoded(
@@ -259,8 +279,11 @@ impl Splitter<'_> {
     /// Computes a product of another k or kind in an earlier launch, and gives where its sums are.
     fn ahead(&mut self, factors: [Factor; 2], sizes: [u64; 3], k: u64) -> Result<View, Error> {
         let mut command = self.command(sizes, k);
+        let is_exact =
+            factors.iter().all(|(view, it)| view.element == DataType::I8 && it.scales.is_none());
+        let element = if is_exact { DataType::I32 } else { DataType::F32 };
         let (to, mut formula) =
-            (View::in_scratch(&mut self.allocator, DataType::F32, sizes)?, Formula::default());
+            (View::in_scratch(&mut self.allocator, element, sizes)?, Formula::default());
         formula.push(command.product(factors));
         command.outputs.push((Output { formula, piece: 0, reduction: None }, to));
         self.split.commands.push(command);

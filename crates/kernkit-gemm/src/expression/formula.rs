@@ -184,6 +184,15 @@ impl Formula {
     /// The part of this that `root` needs, with each product and epilogue operand replaced by `leaf`.
     /// Nothing is folded: a product that becomes 0 is no literal, so `0 * NaN` stays NaN.
     pub(crate) fn rewrite(&self, root: NodeId, mut leaf: impl FnMut(Node) -> Node) -> Self {
+        self.expand(root, |node, _| leaf(node))
+    }
+
+    /// As [`rewrite`](Self::rewrite), where `leaf` may first push the operands of what it gives.
+    pub(crate) fn expand(
+        &self,
+        root: NodeId,
+        mut leaf: impl FnMut(Node, &mut Self) -> Node,
+    ) -> Self {
         let mut needed = vec![false; root.index() + 1];
         needed[root.index()] = true;
         for index in (0..needed.len()).rev() {
@@ -204,7 +213,7 @@ impl Formula {
                     Node::Where(moved[a.index()], moved[b.index()], moved[c.index()])
                 }
                 Node::Number(_) | Node::Parameter(_) => node,
-                Node::Product(_) | Node::EpilogueOperand(_) => leaf(node),
+                Node::Product(_) | Node::EpilogueOperand(_) => leaf(node, &mut rewritten),
             };
             moved[index] = rewritten.intern(node);
         }

@@ -3,7 +3,7 @@
 use ktile::{
     Alignment, Axis, DataType, Distribution, Fetched, Global, GlobalTile, IntoTile, Multicast,
     Partials, Registers, Schedule, Shared, SharedLayout, SharedVectors, SplitK, Stage, Staging,
-    StreamKScratch, Tile, Value, Work, Writer,
+    StreamKScratch, Tile, Type, Value, Work, Writer,
 };
 
 use super::{
@@ -54,6 +54,8 @@ struct Fused<'a, 'k> {
     /// Those of the tile's epilogue loads, which the last output releases.
     stages: &'a [Stage<'k>],
     is_last: bool,
+    /// The result is integer sums as they are.
+    is_exact: bool,
 }
 
 impl<'a, 'k> Epilogue<'a, 'k> {
@@ -141,8 +143,15 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             for (index, (output, access)) in self.spec.outputs.iter().enumerate() {
                 let (slot, formula) = (Slot::Output(index), &output.formula);
                 let is_last = index + 1 == self.spec.outputs.len();
-                let fused =
-                    Fused { epilogue: self, formula, sources: &sources, products, stages, is_last };
+                let fused = Fused {
+                    epilogue: self,
+                    formula,
+                    sources: &sources,
+                    products,
+                    stages,
+                    is_last,
+                    is_exact: access.element == DataType::I32,
+                };
                 k.when(position.piece.equals(output.piece as u32), || {
                     let Some((op, reduces)) = output.reduction else {
                         return self.staging.store_fused(
@@ -306,6 +315,10 @@ impl<'k> ktile::Epilogue<'k> for Fused<'_, 'k> {
     fn result(&self, part: &Distribution<'k>) -> Tile<'k> {
         let leaves: Vec<_> =
             self.formula.nodes().iter().filter_map(|&node| self.leaf(node, part)).collect();
+        if let ([sums], true) = (&leaves[..], self.is_exact) {
+            return sums.clone();
+        }
+        let leaves: Vec<_> = leaves.iter().map(|leaf| leaf.cast(Type::F32)).collect();
         part.combine(&leaves, |values| {
             formula::evaluate(self.epilogue.declared.k, self.formula, values)
         })

@@ -1,5 +1,7 @@
 //! The warp-specialised kernel: one wave fills a pipeline by TMA, and warpgroups multiply from it.
 
+mod scaled;
+
 use std::ops::Range;
 
 use kgraph::{Op, Place, Region};
@@ -14,6 +16,7 @@ use super::{
     interleave,
     operands::{Operand, operands},
     parts,
+    scales::Scales,
     tiles::{Position, Tiles},
 };
 use crate::{
@@ -92,6 +95,7 @@ pub(super) fn lower(
                 })
             });
         });
+        Scales::prefetch(declared, (spec, config), position, work.first_block * resources.step);
     };
 
     let producer = || {
@@ -139,17 +143,22 @@ pub(super) fn lower(
         }
         schedule.every(config.ping_pong_consumers, own).for_each_work(|work| {
             let position = tiles.locate(work);
+            let first_k = work.first_block * resources.step;
+            let scales = Scales::start(declared, (spec, config), &spread, position, first_k);
             let started = epilogue.start(position);
             // The first instruction ignores these sums, but the assembler cannot know. Left unset, they
             // stay live through the previous epilogue, and CUDA 12 serialises the instructions (C7515).
-            registers.iter().for_each(|sums| sums.set(0.0));
+            registers.iter().for_each(|sums| sums.set(0));
             turn.inspect(|turn| turn.wait());
             k.when(work.first_block.equals(0) & config.interleave, || {
                 let a = gemm.operands[0][0].tile(k, reader.peek().place(), 0);
                 interleave::clear_lead(declared, config, position.batch, a);
             });
             let has_loads = resources.epilogue_stages > 0;
-            if spec.promotes() {
+            if spec.is_scaled() {
+                gemm.multiply_and_scale(&reader, work, &runs, &scales);
+                pass_turn(!has_loads);
+            } else if spec.promotes() {
                 gemm.multiply_and_promote(&reader, work, &runs);
                 pass_turn(!has_loads);
             } else {
@@ -243,7 +252,7 @@ impl<'k> Gemm<'_, 'k> {
                 config.waves,
                 MatrixScope::Warpgroup,
             );
-            Run { operands: products[0], count, sums: spread.registers("sums") }
+            Run { operands: products[0], count, sums: spec.total_registers(&spread) }
         };
         spec.products
             .chunk_by(are_neighbours)

@@ -16,6 +16,7 @@ mod reduce;
 mod resources;
 pub(crate) mod route;
 pub(crate) mod rows;
+mod scales;
 mod schedule;
 mod spec;
 mod tiles;

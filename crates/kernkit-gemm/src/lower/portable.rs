@@ -11,7 +11,8 @@ use kgraph::{
 use ktile::{Distribution, Lifetime, MatrixScope, Product, Registers, Tile};
 
 use super::{
-    Declarations, GemmSpec, Resources, epilogue::Epilogue, operands::operands, tiles::Tiles,
+    Declarations, GemmSpec, Resources, epilogue::Epilogue, operands::operands, scales::Scales,
+    tiles::Tiles,
 };
 use crate::Config;
 
@@ -32,21 +33,25 @@ pub(super) fn lower<'k>(
     );
     let spread = Distribution::accumulator_on(k, config.tile, config.waves, MatrixScope::Wave);
     let epilogue = Epilogue::new(declared, spec, config, resources, &spread, tiles.schedule);
-    let registers = |name| spec.products.iter().map(|_| spread.registers(name)).collect::<Vec<_>>();
-    let multiply = |sums: &[Registers<'k>], accumulate: bool| {
+    let partial =
+        || Vec::from_iter(spec.products.iter().map(|_| spec.sum_registers(&spread, "partial")));
+    let multiply = |sums: &[Registers<'k>], along, accumulate: bool| {
         let products = sums.iter().zip(&spec.products).map(|(sums, product)| {
             let [a, b] = [0, 1].map(|side| operands[side][product[side]].matrix(k, stage, 0));
             Product { sums, a: a.into(), b }
         });
-        k.multiply(&products.collect::<Vec<_>>(), accumulate);
+        k.multiply_along(&products.collect::<Vec<_>>(), along, accumulate);
     };
 
-    let (sums, mut passes) = (registers("sums"), Passes::new());
+    let sums: Vec<_> = spec.products.iter().map(|_| spec.total_registers(&spread)).collect();
+    let mut passes = Passes::new();
     tiles.schedule.for_each_work(|work| {
         let position = tiles.locate(work);
         let started = epilogue.start(position);
         if !sums.is_empty() {
-            sums.iter().for_each(|sums| sums.set(0.0));
+            sums.iter().for_each(|sums| sums.set(0));
+            let first_k = work.first_block * resources.step;
+            let scales = Scales::start(declared, (spec, config), &spread, position, first_k);
             let for_loop = k.for_range(work.first_block, work.end_block, 1, |block| {
                 for operand in operands.iter().flatten() {
                     let [row, column] =
@@ -54,13 +59,20 @@ pub(super) fn lower<'k>(
                     let tensor = operand.global(declared, declared.matrices(spec, operand.slot));
                     operand.tile(k, stage, 0).copy(&tensor.at([position.batch, row, column]));
                 }
-                if !spec.is_fma() {
-                    return multiply(&sums, true);
+                if !spec.is_fma() && !spec.is_scaled() {
+                    return multiply(&sums, 0..resources.step, true);
                 }
-                // A k-block is summed apart first, so that the error grows slowly with k.
-                let partial = registers("partial");
-                multiply(&partial, false);
-                sums.iter().zip(&partial).for_each(|(sums, partial)| sums.set(sums + partial));
+                // A step is summed apart first, to be scaled, or so that the error grows slowly with k.
+                let (partial, length) = (partial(), spec.scaled_step().min(resources.step));
+                for step in 0..resources.step / length {
+                    multiply(&partial, step * length..(step + 1) * length, false);
+                    let scales = scales.take(step, resources.step / length);
+                    for ((sums, partial), &operands) in
+                        sums.iter().zip(&partial).zip(&spec.products)
+                    {
+                        scales.promote(operands, partial, sums);
+                    }
+                }
             });
             passes = Passes::new()
                 .then(SoftwarePipeline { for_loop, stages: resources.stages })

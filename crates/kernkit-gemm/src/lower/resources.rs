@@ -13,6 +13,11 @@ pub(crate) const K_BLOCK_BYTES: u32 = 128;
 const WORKING_REGISTERS: u32 = 40;
 /// And for the pieces in flight of a matrix operand of the epilogue, or of Stream-K's partial sums.
 const OPERAND_REGISTERS: u32 = 12;
+/// For each scale that a thread needs in a step. Some of the working registers are free for them.
+const SCALE_REGISTERS: u32 = 3;
+const FREE_IN_MAIN_LOOP: u32 = 8;
+/// The most for the sums of scaled products that run together.
+const NARROW_PARTIAL_REGISTERS: u32 = 32;
 /// What a producer keeps under Stream-K's schedule, or beside three consumer warpgroups.
 const AMPLE_PRODUCER_REGISTERS: u32 = 40;
 
@@ -22,6 +27,8 @@ pub(crate) struct Resources {
     pub(crate) fits_registers: bool,
     /// Each thread's share of the tile, over all products.
     sums: u32,
+    /// The instructions' sums that are on their way to being scaled at once.
+    pub(super) partials: u32,
     /// Elements along k in one stage.
     pub(crate) step: u32,
     /// The most elements before k = 0 at which a tile starts.
@@ -79,6 +86,7 @@ impl Resources {
             workgroup,
             fits_registers,
             sums: each * products,
+            partials: partials(spec, config),
             step: config.k_blocks * K_BLOCK_BYTES / spec.element().bytes(),
             lead: if config.interleave { CLASSES - 1 } else { 0 },
             stage_bytes,
@@ -120,15 +128,21 @@ fn workgroup(
     let producers = spec.is_asynchronous().into();
     let plain = Workgroup { consumers, producers, registers: None, cluster, occupancy };
     let share = plain.launch_registers(target);
+    let [by_row, by_column] = spec.scales_per_thread(config);
+    let scales = (SCALE_REGISTERS * (by_row + by_column)).saturating_sub(FREE_IN_MAIN_LOOP);
     if !spec.is_asynchronous() {
-        let sums = if spec.is_fma() { 2 * accumulators + WORKING_REGISTERS } else { accumulators };
+        let sums = match spec.is_fma() {
+            true => 2 * accumulators + WORKING_REGISTERS,
+            false => accumulators * (1 + u32::from(spec.is_scaled())) + scales,
+        };
         return (plain, sums + 2 * WORKING_REGISTERS <= share);
     }
-    let partial_sums = if spec.promotes() { config.tile[1] / 2 } else { 0 };
+    let partial_sums =
+        if spec.promotes() { partials(spec, config) * config.tile[1] / 2 } else { 0 };
     let matrices =
         spec.epilogue_operands.iter().filter(|addend| addend.varies == [true; 2]).count() as u32;
     let in_flight = OPERAND_REGISTERS * (matrices.min(2) + u32::from(config.stream));
-    let needed = accumulators + partial_sums + WORKING_REGISTERS + in_flight;
+    let needed = accumulators + partial_sums + WORKING_REGISTERS + in_flight.max(scales);
     let workgroup = match (consumers / target.warpgroup_waves, occupancy) {
         _ if needed + WORKING_REGISTERS / 2 <= share => plain,
         (2, 1) if !config.stream => plain.with_trade(target, Workgroup::LEAST_PRODUCER_REGISTERS),
@@ -139,6 +153,11 @@ fn workgroup(
     let fits = needed <= workgroup.consumer_registers(target)
         && widest + 32 <= workgroup.launch_registers(target);
     (workgroup, fits)
+}
+
+fn partials(spec: &GemmSpec, config: &Config) -> u32 {
+    let most = if spec.is_scaled() { config.k_blocks } else { 1 };
+    (2 * NARROW_PARTIAL_REGISTERS / config.tile[1]).min(most).max(1)
 }
 
 pub(super) fn store_method(config: &Config) -> StoreMethod {

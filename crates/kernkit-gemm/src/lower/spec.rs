@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 
 use core_types::DataType;
 use kgraph::{Feature, Target};
+use ktile::{Distribution, Registers};
 
 use super::{
     K_BLOCK_BYTES, PARTS,
@@ -204,7 +205,20 @@ impl GemmSpec {
 
     /// Whether short sums leave the tensor cores, to be added up outside them.
     pub(crate) fn promotes(&self) -> bool {
-        self.is_split || self.element().bytes() == 1
+        self.is_split || self.element().is_float8() || self.is_scaled()
+    }
+
+    /// Registers for what matrix instructions sum: exactly, if those are integers.
+    pub(super) fn sum_registers<'k>(&self, spread: &Distribution<'k>, name: &str) -> Registers<'k> {
+        match self.element().is_integer() {
+            true => spread.integer_registers(name),
+            false => spread.registers(name),
+        }
+    }
+
+    /// Registers for the sums over all of k.
+    pub(super) fn total_registers<'k>(&self, spread: &Distribution<'k>) -> Registers<'k> {
+        if self.promotes() { spread.registers("sums") } else { self.sum_registers(spread, "sums") }
     }
 
     /// The tiles that each operand has in a k-block.

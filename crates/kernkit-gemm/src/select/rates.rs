@@ -36,6 +36,9 @@ pub(super) const NARROW_PANELS: f64 = 2.85;
 /// The extra share of matrix time for adding up 8-bit products outside the tensor cores, at 128 columns.
 pub(super) const PROMOTION: f64 = 0.155;
 
+/// What a shuffle of a scale costs, in multiply-adds. It is an estimate.
+pub(super) const SCALE_SHUFFLE: f64 = 4.0;
+
 /// Cycles of a step of plain `f32` multiply-adds: for each sum, and for each row that a wave loads.
 /// These and the next three are read off timings directly.
 pub(super) const FMA: f64 = 0.46;

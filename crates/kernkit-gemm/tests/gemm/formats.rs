@@ -176,6 +176,32 @@ fn plain_bytes_meet_16_bits() {
 }
 
 #[test]
+fn int8_sums_are_exact() {
+    let random = &mut Rng::with_seed(4);
+    // The sums pass 2^24, from where `f32` has only even numbers.
+    let (x, w) = (integers(random, [20, 1500], 100..128), integers(random, [1500, 70], -128..-100));
+    let (a, b, sums) = (store(I8, &x), store(I8, &w), product(&x, &w));
+    let (by_row, by_column) = (scales(random, [20, 1]), scales(random, [1, 70]));
+    let scaled = matrix([20, 70], |i, j| {
+        (sums[i][j] as f32 * by_row[i][0] as f32 * by_column[0][j] as f32).into()
+    });
+    let operands =
+        [("a", &a), ("b", &b), ("u", &store(F32, &by_row)), ("v", &store(F32, &by_column))];
+    for text in ["a@b * u[m] * v[n]", "scaled(a, u) @ scaled(b, v)"] {
+        assert_gives(text, &operands, &scaled);
+    }
+    for target in [Target::SM_90A, Target::SM_80] {
+        assert!(run(target, "a@b", I32, &operands[..2]) == sums.concat());
+    }
+}
+
+#[test]
+fn the_longest_int8_sum_fits() {
+    let a = store(I8, &matrix([1, kernkit_gemm::MAX_INT8_K as usize], |_, _| -128.0));
+    assert_eq!(run(Target::SM_90A, "a @ a.T", I32, &[("a", &a)]), [f64::from(i32::MAX) - 16383.0]);
+}
+
+#[test]
 fn misfits_name_the_tensor_and_its_shape() {
     type Given<'g> = &'g [(&'g str, DataType, &'g [u64])];
     let (a, q): (_, (_, _, &[u64])) = (("a", F16, &[4, 256][..]), ("q", I32, &[32, 64]));

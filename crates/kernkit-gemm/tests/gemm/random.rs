@@ -175,6 +175,9 @@ fn encoded_case(
         .weights(if left == "a" || is_plain { element } else { byte })
         .expression(expression.clone())
         .batch(if is_grouped { 1 } else { [1, 1, 1, 2][random.usize(..4)] });
+    if text == "a@w1" && random.bool() {
+        builder = builder.output(I32);
+    }
     for &axis in expression.further_axes() {
         let sides: &[u64] = match axis {
             Axis::Experts => &[1, 2, 3, 5, 9, 20],

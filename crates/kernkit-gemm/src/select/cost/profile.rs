@@ -48,7 +48,7 @@ impl Profile {
         let lone_warpgroup = if config.tile_waves() == 4 { 3.0 } else { 1.0 };
         let promotion = PROMOTION * 128.0 / f64::from(config.tile[1]) * lone_warpgroup;
         let elements = f64::from(config.tile[0] * config.tile[1]);
-        let promotion = if spec.promotes() { promotion } else { 0.0 };
+        let promotion = if spec.promotes() { promotion * scaling(spec, &config) } else { 0.0 };
         let unit_cycles @ [matrix, shared] = unit_cycles(spec, &config, sums);
         let multicast_cycles = multicast / MULTICAST_BYTES;
         let waiting_cycles = [STEP_CYCLES, LOAD_CYCLES / f64::from(resources.stages - 1)];
@@ -79,6 +79,18 @@ impl Profile {
         let cached = self.stage_bytes[0] / self.sharers[0] + self.stage_bytes[1] / self.sharers[1];
         matrix + SHARED_ENERGY * shared + CACHE_ENERGY * (cached / f64::from(K_BLOCK_BYTES))
     }
+}
+
+/// How many times as much work it is to scale sums while adding them up.
+fn scaling(spec: &GemmSpec, config: &Config) -> f64 {
+    if !spec.is_scaled() {
+        return 1.0;
+    }
+    let [by_row, by_column] = spec.scales_per_thread(config).map(f64::from);
+    let sums = config.tile[0] * config.tile[1] / (config.tile_waves() * spec.target.lanes);
+    let sums = f64::from(sums) * spec.products.len() as f64;
+    let more = SCALE_SHUFFLE * (by_row + by_column) + (by_row * by_column).min(sums);
+    (1.0 + more / sums) * f64::from(K_BLOCK_BYTES / spec.scaled_step())
 }
 
 fn unit_cycles(spec: &GemmSpec, config: &Config, sums: f64) -> [f64; 2] {

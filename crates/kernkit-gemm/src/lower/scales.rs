@@ -1,0 +1,118 @@
+//! The scales of `scaled` operands, by which each step's sums are multiplied as they are added up.
+
+use kgraph::Op;
+use ktile::{Axis, BlockScales, Distribution, Registers, ScaleBlocks, Tile, Value};
+use num_integer::gcd;
+
+use super::{Declarations, GemmSpec, K_BLOCK_BYTES, Slot, decode::block_of, tiles::Position};
+use crate::{Config, DataType, Format};
+
+/// Of all operands, for one tile.
+pub(super) struct Scales<'k>([Vec<Option<BlockScales<'k>>>; 2]);
+
+/// Those of one step.
+pub(super) struct StepScales<'k>([Vec<Option<Tile<'k>>>; 2]);
+
+impl GemmSpec {
+    /// Whether its operands have 8 bits, and some have scales.
+    pub(crate) fn is_scaled(&self) -> bool {
+        self.operands.iter().flatten().all(|(element, _)| element.bytes() == 1)
+            && self.encodings.iter().flatten().any(|it| it.format == Format::Scaled)
+    }
+
+    /// The elements along k that are summed before they are scaled: a k-block, or a shorter block.
+    pub(crate) fn scaled_step(&self) -> u32 {
+        let sides = self.encodings.iter().flatten().filter(|it| it.scales.is_some());
+        sides.map(|it| it.block[1]).fold(K_BLOCK_BYTES, gcd)
+    }
+
+    /// The scales that each thread needs in a step, by side and over all its operands.
+    pub(crate) fn scales_per_thread(&self, config: &Config) -> [u32; 2] {
+        [0, 1].map(|side| {
+            let own =
+                (0..self.encodings[side].len()).filter_map(|at| self.blocks(config, side, at));
+            own.map(|(blocks, _)| blocks.per_thread(config.tile[side] / config.waves[side])).sum()
+        })
+    }
+
+    /// An operand's, and the type of its scales.
+    fn blocks(&self, config: &Config, side: usize, at: usize) -> Option<(ScaleBlocks, DataType)> {
+        let encoding = self.encodings[side][at];
+        let alignment = match side {
+            // An expert's rows start anywhere.
+            _ if self.grouped_axis == Some(side) && encoding.block[0] > 0 => 1,
+            0 => self.target.wave_tile()[0],
+            _ => config.tile[1] / config.waves[1],
+        };
+        let blocks = ScaleBlocks {
+            axis: [Axis::Rows, Axis::Columns][side],
+            side: encoding.block[0],
+            steps: encoding.block[1] / self.scaled_step(),
+            alignment,
+        };
+        Some((blocks, encoding.scales?))
+    }
+}
+
+impl<'k> Scales<'k> {
+    /// Starts loading them, from an element along k on.
+    pub(super) fn start(
+        declared: &Declarations<'k>,
+        (spec, config): (&GemmSpec, &Config),
+        spread: &Distribution<'k>,
+        position: Position<'k>,
+        first_k: Value<'k>,
+    ) -> Self {
+        let zero = declared.k.value(0);
+        Self([0, 1].map(|side| {
+            let start = |at| {
+                let (blocks, element) = spec.blocks(config, side, at)?;
+                let all = declared.strided(Slot::Scales(side, at), element);
+                let origin = [position.origin[side], first_k / spec.scaled_step()];
+                Some(spread.block_scales(&all.at([position.batch, zero, zero]), blocks, origin))
+            };
+            (0..spec.encodings[side].len()).map(start).collect()
+        }))
+    }
+
+    /// One wave asks the cache for the first that a tile needs.
+    pub(super) fn prefetch(
+        declared: &Declarations<'k>,
+        (spec, config): (&GemmSpec, &Config),
+        position: Position<'k>,
+        first_k: Value<'k>,
+    ) {
+        let k = declared.k;
+        for (side, encodings) in spec.encodings.iter().enumerate() {
+            for (at, encoding) in encodings.iter().enumerate() {
+                let Some(element) = encoding.scales else { continue };
+                let (all, block) =
+                    (declared.strided(Slot::Scales(side, at), element), encoding.block);
+                // A cache line holds this many of a column.
+                let apart = if block[0] == 0 { u32::MAX } else { block[0].saturating_mul(32) };
+                for offset in (0..config.tile[side]).step_by(apart as usize) {
+                    let row = block_of(position.origin[side] + offset, block[0]);
+                    let wanted = [position.batch, row, block_of(first_k, block[1]) + k.lane()];
+                    let inside = [0, 1, 2].map(|axis| wanted[axis].min(all.shape[axis] - 1));
+                    k.push(Op::Prefetch(all.element(inside).address()));
+                }
+            }
+        }
+    }
+
+    /// Of the next step, which is number `phase` of the `period` in a trip of the main loop.
+    pub(super) fn take(&self, phase: u32, period: u32) -> StepScales<'k> {
+        let take = |scales: &Option<BlockScales<'k>>| Some(scales.as_ref()?.take(phase, period));
+        StepScales(self.0.each_ref().map(|side| side.iter().map(take).collect()))
+    }
+}
+
+impl<'k> StepScales<'k> {
+    /// Adds a step's sums, of these A and B operands, to some that are spread alike.
+    pub(super) fn promote(&self, operands: [usize; 2], partial: &Tile<'k>, sums: &Registers<'k>) {
+        let own = (0..2).filter_map(|side| self.0[side][operands[side]].as_ref());
+        let scale = own.map(|it| it.part(sums.distribution())).reduce(|a, b| a * b);
+        let partial = partial.cast(sums.ty());
+        sums.set(scale.map_or_else(|| sums + &partial, |scale| partial.fma(scale, sums)));
+    }
+}
