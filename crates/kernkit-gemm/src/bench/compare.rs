@@ -5,7 +5,10 @@ use std::time::Instant;
 use kgraph_cuda::Recording;
 
 use super::{Bench, Effort, cublas::CublasLt};
-use crate::{Error, Executor, Gpu, Problem, verify::Checked};
+use crate::{
+    Error, Executor, Gpu, Problem,
+    verify::{Checked, Operands},
+};
 
 /// Our kernel beside cuBLASLt's on one problem.
 #[derive(Clone, Debug)]
@@ -24,12 +27,18 @@ pub struct Comparison {
 
 /// Compiles and checks the problem's kernel, then times it and cuBLASLt alternately.
 pub fn compare(gpu: &Gpu, problem: &Problem) -> Result<Comparison, Error> {
+    compare_on(gpu, Operands::random(problem, &[], 0)?)
+}
+
+/// As [`compare`], on these operands.
+pub fn compare_on(gpu: &Gpu, operands: Operands) -> Result<Comparison, Error> {
+    let problem = &operands.problem().clone();
     let start = Instant::now();
     let plan = gpu.selector().plan(problem, &[])?;
     gpu.compile(&plan)?;
     let compile_ms = start.elapsed().as_secs_f64() * 1e3;
 
-    let bench = Bench::new(gpu, problem)?;
+    let bench = Bench::of(gpu, operands)?;
     let checked = bench.check(&plan)?;
     let peer = CublasLt::new(gpu, problem)?;
     let mut recordings = vec![bench.record_plan(&plan, Effort::FULL)?];

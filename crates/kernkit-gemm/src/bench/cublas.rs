@@ -51,6 +51,9 @@ impl CublasLt {
             return Ok(None);
         }
         let commands = gpu.selector().split(problem, &[])?.commands;
+        if !commands.iter().all(|it| it.is_plain()) || problem.element().is_integer() {
+            return Ok(None);
+        }
         let workspace = device.allocate(WORKSPACE_BYTES as u64)?;
         device.with_context(|| {
             let Ok(handle) = lt::create_handle() else { return Ok(None) };

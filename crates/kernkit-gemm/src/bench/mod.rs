@@ -13,11 +13,11 @@ mod tune;
 use std::time::Duration;
 
 #[cfg(feature = "cublaslt")]
-pub use compare::{Comparison, compare};
+pub use compare::{Comparison, compare, compare_on};
 #[cfg(feature = "cublaslt")]
 pub use cublas::has_cublas;
 use kgraph_cuda::{DeviceBuffer, OwnedStream, Recording};
-pub use tune::{Tuned, tune};
+pub use tune::{Tuned, tune, tune_on};
 
 use crate::{
     Error, Executor, Gpu, Plan, Problem,
@@ -62,7 +62,15 @@ pub struct Bench<'g> {
 impl<'g> Bench<'g> {
     /// Makes random operands and uploads them.
     pub fn new(gpu: &'g Gpu, problem: &Problem) -> Result<Self, Error> {
-        let operands = Operands::random(problem, &[], 0)?;
+        Self::of(gpu, Operands::random(problem, &[], 0)?)
+    }
+
+    /// Uploads these, which are aligned.
+    pub fn of(gpu: &'g Gpu, operands: Operands) -> Result<Self, Error> {
+        if operands.misalignments().iter().any(|&bytes| bytes > 0) {
+            return Err(Error::ForeignPlan);
+        }
+        let problem = operands.problem();
         let mut sets = vec![gpu.upload(operands.buffers())?];
         for bytes in problem.result_bytes() {
             sets[0].push(gpu.device().allocate(bytes)?);

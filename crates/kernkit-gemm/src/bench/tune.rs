@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::{Bench, Effort};
-use crate::{Config, Error, Executor, Gpu, Plan, Problem};
+use crate::{Config, Error, Executor, Gpu, Plan, Problem, verify::Operands};
 
 /// The fastest few of the quick round, and the cost model's choice, are timed again in full.
 const FINALISTS: usize = 3;
@@ -22,6 +22,12 @@ pub struct Tuned {
 /// Times the `candidates` configurations that the cost model ranks first. `None` for a problem that
 /// needs no kernel.
 pub fn tune(gpu: &Gpu, problem: &Problem, candidates: usize) -> Result<Option<Tuned>, Error> {
+    tune_on(gpu, Operands::random(problem, &[], 0)?, candidates)
+}
+
+/// As [`tune`], on these operands.
+pub fn tune_on(gpu: &Gpu, operands: Operands, candidates: usize) -> Result<Option<Tuned>, Error> {
+    let problem = operands.problem();
     let mut ranked = gpu.selector().explain(problem, &[])?.ranked;
     ranked.truncate(candidates.max(1));
     let compiled = ranked.par_iter().map(|candidate| {
@@ -33,7 +39,7 @@ pub fn tune(gpu: &Gpu, problem: &Problem, candidates: usize) -> Result<Option<Tu
         return Ok(None);
     }
 
-    let bench = Bench::new(gpu, problem)?;
+    let bench = Bench::of(gpu, operands)?;
     let mut sifted = Vec::new();
     for (rank, plan) in plans.iter().enumerate().skip(1) {
         sifted.push((bench.time(std::slice::from_ref(plan), Effort::QUICK)?[0], rank));

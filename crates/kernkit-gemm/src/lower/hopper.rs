@@ -243,7 +243,8 @@ impl<'k> Gemm<'_, 'k> {
         let are_neighbours = |one: &[usize; 2], next: &[usize; 2]| {
             *next == [one[0], one[1] + 1] && b[one[1]].major == b[next[1]].major
         };
-        let widest = if spec.promotes() { 1 } else { spec.max_matrix_columns() / columns };
+        let joins = |count: &u32| !spec.promotes() && spec.has_matrix_columns(count * columns);
+        let widest = (2..).take_while(joins).last().unwrap_or(1);
         let run = |products: &[[usize; 2]]| {
             let count = products.len() as u32;
             let spread = Distribution::accumulator_on(

@@ -203,6 +203,15 @@ impl GemmSpec {
         self.target.matrix_instructions.iter().map(|row| row.max_n).max().unwrap_or(0)
     }
 
+    /// Whether its warpgroups have an instruction of so many columns. Those for integers skip some.
+    pub(crate) fn has_matrix_columns(&self, columns: u32) -> bool {
+        let instructions = self.target.matrix_instructions.iter();
+        instructions.filter(|it| it.waves > 1 && it.elements.contains(&self.element())).any(|it| {
+            (it.shape.n..=it.max_n).contains(&columns)
+                && (columns - it.shape.n).is_multiple_of(it.n_step)
+        })
+    }
+
     /// Whether short sums leave the tensor cores, to be added up outside them.
     pub(crate) fn promotes(&self) -> bool {
         self.is_split || self.element().is_float8() || self.is_scaled()

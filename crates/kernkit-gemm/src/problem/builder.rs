@@ -78,7 +78,7 @@ impl ProblemBuilder {
         let mut problem = Problem::sized(self.expression.clone(), self.size, self.batch);
         self.extents.iter().for_each(|&(axis, size)| problem.set_extent(axis, size));
         // The count of groups follows from k, and any that was given stays.
-        problem.set_blocks([None; 3]);
+        problem.set_blocks(|_, _| None);
         self.extents.iter().for_each(|&(axis, size)| problem.set_extent(axis, size));
         let input = |(at, Operand { name, role, .. }): (usize, &Operand)| {
             if let Some(tensor) = problem.checkpoint_tensor(at, self.element) {
@@ -144,15 +144,17 @@ impl Problem {
         }
     }
 
-    /// Gives each form blocks of so many rows of a left side, columns of a right side, and k. For
-    /// `gptq` and `awq`, that is the group size.
-    pub(crate) fn set_blocks(&mut self, blocks: [Option<u64>; 3]) {
+    /// Gives each form its blocks. `given` may say, by a format and a side, how many rows of a left side
+    /// or columns of a right one they have, and how many elements along k.
+    pub(crate) fn set_blocks(&mut self, given: impl Fn(Format, usize) -> Option<[u64; 2]>) {
         for (number, form) in self.expression.forms.clone().into_iter().enumerate() {
-            let sides = form.turned(self.expression.axes()[form.codes]).map(|axis| match axis {
-                Some(Axis::M) => blocks[0].unwrap_or(1),
-                Some(Axis::N(_)) => blocks[1].unwrap_or(USUAL_BLOCK),
-                _ => blocks[2].unwrap_or(USUAL_BLOCK),
-            });
+            let side = usize::from(self.expression.operands()[form.codes].role == Role::Right);
+            let [outer, along_k] =
+                given(form.format, side).unwrap_or([[1, USUAL_BLOCK][side], USUAL_BLOCK]);
+            let sides = match form.format {
+                Format::Scaled => form.turned([[outer, along_k], [along_k, outer]][side]),
+                _ => [along_k, 1],
+            };
             let groups = form.turned(self.extents(form.codes))[0].div_ceil(sides[0].max(1));
             let sizes = [
                 (Axis::BlockRows(number), sides[0]),

@@ -3,14 +3,21 @@
 use core_types::DataType;
 use predicate_lib::log::{Api, Call, ElementType, Matrix, Transpose};
 
-use super::Unusable;
+use super::{
+    Unusable,
+    kinds::{self, Kind},
+};
 use crate::{Expression, Operand, Output, Problem, ProblemError, Role, Tensor};
 
 pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
     refuse_unsupported(call)?;
     name_assumptions(call);
-    let expression = expression(call)?;
+    let kind = Kind::of(call)?;
+    let text = call.expression.as_deref().or(kind.as_ref().map(|it| it.expression.as_str()));
     let size = [call.m, call.n, call.k];
+    let mut problem = Problem::sized(expression(call, text)?, size, call.batch);
+    kinds::set_further_sizes(&mut problem, call)?;
+    let expression = &problem.expression;
     let matrix = |name: &str, role: Role, matrix: &Matrix, is_row_major, element| {
         let (given, least) = (matrix.ld, role.shape(size)[usize::from(is_row_major)]);
         if given < least {
@@ -19,15 +26,21 @@ pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
         let strides = if is_row_major { [given, 1] } else { [1, given] };
         Ok(Tensor { element, strides, batch_stride: matrix.stride })
     };
-    let (a, b, d) = (factor(call, &call.a)?, factor(call, &call.b)?, element(call.d.element)?);
+    let (listed, d) = ([factor(call, &call.a)?, factor(call, &call.b)?], element(call.d.element)?);
+    let [a, b] =
+        [0, 1].map(|side| kind.as_ref().map_or(listed[side], |it| it.element(side, listed[side])));
     // The type of the operands outside products that only a table's expression names.
-    let usual = match call.expression {
-        Some(_) if a.bytes() > 1 => d,
+    let usual = match text {
+        Some(_) if a.bytes() > 1 && !d.is_integer() => d,
         _ => DataType::F32,
     };
-    let is_stated = call.expression.is_none() || call.c.element != call.d.element;
+    let is_stated = text.is_none() || call.c.element != call.d.element;
     let c = if is_stated { call.c.element.into() } else { None };
-    let input = |Operand { name, role, .. }: &Operand| -> Result<_, Unusable> {
+    let input = |(at, Operand { name, role, .. }): (usize, &Operand)| -> Result<_, Unusable> {
+        if let Some(tensor) = problem.checkpoint_tensor(at, a) {
+            return Ok(tensor);
+        }
+        let [a, b] = [a, b].map(|side| expression.format(at).code_element(side));
         let vector = Tensor::shared_vector;
         Ok(match (role, call.bias) {
             (Role::Left, _) => matrix(name, *role, &call.a, call.trans_a != Transpose::N, a)?,
@@ -43,9 +56,9 @@ pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
         Role::Matrix => Ok(matrix(name, *role, &call.d, call.row_major, d)?),
         _ => Ok(Tensor::reduction(role.shape(size))),
     };
-    let (inputs, results) = (expression.operands().iter(), expression.results().iter());
+    let (inputs, results) = (expression.operands().iter().enumerate(), expression.results().iter());
     let tensors = inputs.map(input).chain(results.map(result)).collect::<Result<_, _>>()?;
-    Ok(Problem::sized(expression, size, call.batch).with_tensors(tensors)?)
+    Ok(problem.with_tensors(tensors)?)
 }
 
 fn refuse_unsupported(call: &Call) -> Result<(), Unusable> {
@@ -95,7 +108,8 @@ fn factor(call: &Call, matrix: &Matrix) -> Result<DataType, Unusable> {
     })
 }
 
-fn expression(call: &Call) -> Result<Expression, Unusable> {
+/// `text` is what a table says is computed.
+fn expression(call: &Call, text: Option<&str>) -> Result<Expression, Unusable> {
     let activation =
         call.activation.as_deref().map_or("", |name| if name == "swish" { "silu" } else { name });
     // Each part of the epilogue, and a word that an expression with that part has.
@@ -107,7 +121,7 @@ fn expression(call: &Call) -> Result<Expression, Unusable> {
         (call.scales != [0; 4], "scale"),
     ];
     let mut parts = parts.into_iter().filter(|(is_used, _)| *is_used).map(|(_, word)| word);
-    match call.expression.as_deref().filter(|text| *text != "a@b") {
+    match text.filter(|text| *text != "a@b") {
         Some(text) => match parts.find(|word| !text.contains(word)) {
             Some(word) => Err(Unusable::Contradiction(word.into())),
             None => Ok(text.parse()?),

@@ -7,13 +7,14 @@
 //! ```
 
 mod call;
+mod kinds;
 
 use std::{collections::hash_map::Entry, io::BufRead};
 
 use predicate_lib::log::{self, Api, Purpose};
 use rustc_hash::FxHashMap;
 
-use crate::{ParseError, Problem, ProblemError};
+use crate::{Error, ParseError, Problem, ProblemError, verify::Operands};
 
 /// One row of a table, or all the calls of a log that are alike.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,8 +29,19 @@ pub struct Listed<P = Problem> {
     pub calls: u64,
     /// `[m, n, k]`, if they can be read.
     pub size: Option<[u64; 3]>,
+    /// Where each expert's rows end, if it is `grouped` and the list has its `rows`.
+    pub ends: Option<Vec<i32>>,
     /// The problem.
     pub problem: P,
+}
+
+impl<P> Listed<P> {
+    /// Random operands for its problem, with its [`ends`](Self::ends).
+    pub fn operands(&self, problem: &Problem) -> Result<Operands, Error> {
+        let mut operands = Operands::random(problem, &[], 0)?;
+        let ends = self.ends.as_ref().filter(|_| problem.batch > 0);
+        ends.map_or(Ok(()), |ends| operands.set_ends(ends)).map(|()| operands)
+    }
 }
 
 /// What a list has for one GEMM: its problem, or why it has none.
@@ -76,9 +88,9 @@ pub enum ListError {
 
 /// Reads a table or a log, all of whose GEMMs must be usable.
 pub fn read(text: &str) -> Result<Vec<Listed>, ListError> {
-    let usable = |Listed { name, group, line, calls, size, problem }: Item| {
+    let usable = |Listed { name, group, line, calls, size, ends, problem }: Item| {
         let problem = problem.map_err(|cause| ListError::Unusable(line, cause))?;
-        Ok(Listed { name, group, line, calls, size, problem })
+        Ok(Listed { name, group, line, calls, size, ends, problem })
     };
     read_items(text.as_bytes())?.into_iter().map(usable).collect()
 }
@@ -116,9 +128,11 @@ pub fn read_items(input: impl BufRead) -> Result<Vec<Item>, ListError> {
 }
 
 fn item(entry: log::Entry) -> Item {
+    let mut ends = None;
     let (name, group, line, calls, sizes, problem) = match entry {
         Ok(call) => {
             let (sizes, problem) = ([call.m, call.n, call.k, call.batch], call::problem(&call));
+            ends = problem.as_ref().ok().and_then(|problem| kinds::ends(&call, problem));
             (call.name, call.group, call.line, call.count, Some(sizes), problem)
         }
         Err(refusal) => {
@@ -129,7 +143,7 @@ fn item(entry: log::Entry) -> Item {
     };
     let name = name.or(sizes.map(|[m, n, k, batch]| name_from_sizes([m, n, k], batch)));
     let name = name.unwrap_or_else(|| format!("line {line}"));
-    Listed { name, group, line, calls, size: sizes.map(|[m, n, k, _]| [m, n, k]), problem }
+    Listed { name, group, line, calls, size: sizes.map(|[m, n, k, _]| [m, n, k]), ends, problem }
 }
 
 /// The name of a problem that its list gives none.

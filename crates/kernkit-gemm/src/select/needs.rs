@@ -80,7 +80,12 @@ impl Predicate for Need {
         let spec = command.spec();
         match kind {
             Kind::Orientation => command.is_oriented_for(config),
-            Kind::WellFormed => config.is_well_formed(spec.is_asynchronous()),
+            Kind::WellFormed => {
+                let skips_widths = spec.is_asynchronous()
+                    && spec.operands.iter().flatten().all(|it| it.0.is_integer());
+                config.is_well_formed(spec.is_asynchronous())
+                    && (!skips_widths || spec.has_matrix_columns(config.tile[1]))
+            }
             Kind::FreeSumOrder => {
                 command.may_split_k && command.ends.is_none() && !command.products.is_empty()
             }

@@ -31,6 +31,31 @@ fn a_logged_call_becomes_its_expression() {
 }
 
 #[test]
+fn kinds_and_their_columns_give_forms_their_sizes() {
+    let list = "kind,m,n,k,expr,a_block,b_block,group_size,experts,rows\n\
+        BlockFP8,5,300,512,,,,,,\n\
+        ,5,300,512,\"scaled(a, s) @ scaled(b, t)\",1x32,\"[64, 256]\",,,\n\
+        w4a16,5,64,512,,,,-1,,\n\
+        grouped-awq,5,64,512,,,,32,,2 0 3\n\
+        int8,5,64,512,,,,,,\n\
+        prefill,5,64,512,,,,,,\n";
+    let list = problems::read(list).unwrap();
+    let shapes = |row: usize| {
+        let problem = &list[row].problem;
+        Vec::from_iter((0..problem.inputs.len()).map(|at| problem.shape(at)))
+    };
+    assert_eq!(shapes(0), [[5, 512], [5, 4], [512, 300], [4, 3]]);
+    assert_eq!(shapes(1), [[5, 512], [5, 16], [512, 300], [2, 5]]);
+    assert_eq!(shapes(2), [[5, 512], [64, 64], [1, 8], [1, 64]]);
+    assert_eq!(shapes(3), [[5, 512], [1, 3], [512, 8], [16, 8], [16, 64]]);
+    assert_eq!(list[3].ends, Some(vec![2, 2, 5]));
+    let types = Vec::from_iter(list.iter().map(|it| it.problem.inputs[0].element.name()));
+    assert_eq!(types, ["e4m3", "e4m3", "bf16", "bf16", "i8", "bf16"]);
+    let simulator = kernkit_gemm::Simulator::new(crate::small(kernkit_gemm::Target::SM_90A));
+    list.iter().for_each(|it| _ = crate::check(&simulator, &it.problem));
+}
+
+#[test]
 fn bad_lists_name_line_and_cause() {
     let lists = [
         "m,n\n1,2",
@@ -45,6 +70,13 @@ fn bad_lists_name_line_and_cause() {
         "m,n,k,expr\n1,1,1,(a+a)@b",
         "m,n,k,expr\n1,1,1,a@b + c[k]",
         "m,n,k,expr\n1,1,1,x[m]",
+        "m,n,k,kind\n1,8,100,gptq",
+        "m,n,k,kind,a_block\n1,8,256,blockfp8,1x96",
+        "m,n,k,kind,b_block\n1,8,256,blockfp8,128",
+        "m,n,k,kind\n4,8,8,grouped",
+        "m,n,k,kind,experts,rows\n4,8,8,grouped,3,1 2",
+        "m,n,k,kind,rows\n4,8,8,grouped,3 2",
+        "m,n,k,kind\n4,8,8,attention",
         "rocblas-bench -f gemm -r f64_r -m 1 -n 1 -k 1",
     ];
     let messages = lists.map(|list| problems::read(list).unwrap_err().to_string());

@@ -119,6 +119,8 @@ pub struct Call {
     pub group: Option<String>,
     /// A table's `expr`: what is computed, in place of the formula above.
     pub expression: Option<String>,
+    /// What a table says of quantised or grouped operands, if anything.
+    pub quantisation: Option<Box<super::Quantisation>>,
     /// What only the choice of a kernel depends on.
     pub selection: Selection,
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::Purpose;
+use super::{Purpose, quantisation::QUANTISATION};
 
 macro_rules! keys {
     ($($key:ident: $names:literal),* $(,)?) => {
@@ -79,6 +79,12 @@ keys!(
     Name: "| name",
     Group: "| group",
     Expression: "| expr expression",
+    Kind: "| kind",
+    ABlock: "| a_block block_a",
+    BBlock: "| b_block block_b weight_block_size",
+    GroupSize: "| group_size",
+    Experts: "| experts num_experts",
+    Rows: "| rows rows_per_expert",
     InPlace: "c_equal_d | c_equals_d",
     Deterministic: "atomics_not_allowed | deterministic",
     AtomicsMode: "atomics_mode",
@@ -153,6 +159,7 @@ impl Key {
         let is_used = match key {
             Self::Function | Self::Flags => false,
             Self::Name | Self::Group => purpose == Purpose::Compile,
+            _ if QUANTISATION.contains(&key) => purpose == Purpose::Compile,
             _ => purpose == Purpose::Select || (key as usize) < Self::InPlace as usize,
         };
         is_used.then_some(key)

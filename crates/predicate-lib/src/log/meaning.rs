@@ -1,7 +1,7 @@
 //! The call that a line's values mean. Logs and tables of every kind go through here.
 
 use super::{
-    Api, Call, ElementType, Matrix, Purpose, Selection, Transpose,
+    Api, Call, ElementType, Matrix, Purpose, Quantisation, Selection, Transpose,
     epilogue::{self, Epilogue},
     fields::{Fault, Fields},
     keys::Key::{self, *},
@@ -110,6 +110,7 @@ pub(super) fn call(fields: &Fields, variant: &Variant, purpose: Purpose) -> Resu
         name: owned(Name),
         group: owned(Group),
         expression: owned(Expression),
+        quantisation: Quantisation::of(fields)?,
         selection: Selection {
             arch: owned(Arch),
             cu_count: fields.integer(CuCount)?,

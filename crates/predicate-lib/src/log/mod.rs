@@ -25,6 +25,7 @@ mod lines;
 mod list;
 mod meaning;
 mod parts;
+mod quantisation;
 mod rows;
 mod trace;
 mod tunable;
@@ -32,6 +33,7 @@ mod tunable;
 pub use call::{Api, Call, Matrix, Selection, Transpose};
 pub use element::ElementType;
 pub use list::{ListError, read_list};
+pub use quantisation::Quantisation;
 
 use self::{
     fields::Fields,

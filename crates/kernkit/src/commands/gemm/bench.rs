@@ -27,7 +27,8 @@ impl Bench {
         self.chart.as_deref().map(|path| files::output_format(path, &["svg"])).transpose()?;
         let batch = Batch::read(&self.problems)?;
         let gpu = self.selection.gpu()?;
-        let outcomes = batch.each("timing", |_, problem| bench::compare(&gpu, problem));
+        let outcomes = batch
+            .each("timing", |listed, problem| bench::compare_on(&gpu, listed.operands(problem)?));
 
         let mut report = Report::new(&[
             "name",

@@ -30,7 +30,8 @@ impl Emit {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
         let (batch, selector) = (Batch::read(&self.problems)?, self.selection.nominal_selector()?);
         let mut kernels: BTreeMap<String, Emitted> = BTreeMap::new();
-        let outcomes = batch.each("compiling", |name, problem| {
+        let outcomes = batch.each("compiling", |listed, problem| {
+            let name = listed.name.as_str();
             let start = Instant::now();
             let plan = selector.plan(problem, &[])?;
             // All of a problem's kernels must compile before any gets its launch.

@@ -29,8 +29,8 @@ pub(crate) struct Explain {
 impl Explain {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
         let (batch, selector) = (Batch::read(&self.problems)?, self.selection.local_selector()?);
-        let outcomes = batch.each("ranking", |name, problem| {
-            Ok(rows(name, &selector.explain(problem, &[])?, self.top))
+        let outcomes = batch.each("ranking", |listed, problem| {
+            Ok(rows(&listed.name, &selector.explain(problem, &[])?, self.top))
         });
         let mut report = Report::new(&COLUMNS);
         for (listed, outcome) in batch.problems.iter().zip(&outcomes) {

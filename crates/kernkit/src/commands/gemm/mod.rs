@@ -66,12 +66,12 @@ impl Batch {
     fn each<T>(
         &self,
         label: &str,
-        mut work: impl FnMut(&str, &Problem) -> Result<T, Error>,
+        mut work: impl FnMut(&Item, &Problem) -> Result<T, Error>,
     ) -> Vec<Result<T, Error>> {
         let bar = crate::progress::bar(self.problems.len(), label);
         let outcomes = bar.wrap_iter(self.problems.iter()).map(|listed| {
             bar.set_message(listed.name.replace(char::is_control, " "));
-            work(&listed.name, listed.problem.as_ref().map_err(Clone::clone)?)
+            work(listed, listed.problem.as_ref().map_err(Clone::clone)?)
         });
         outcomes.collect()
     }

@@ -11,7 +11,6 @@ use kernkit_gemm::{
     DataType, Expression,
     layer::{LayerError, LayerExpression},
     tensors::{self, TensorError},
-    verify::Operands,
 };
 
 use super::{
@@ -85,10 +84,10 @@ impl Run {
         let batch = Batch::read(problems)?;
         let (executor, device) = self.selection.executor(self.device)?;
         let mut kernels = HashMap::new();
-        let outcomes = batch.each("checking", |_, problem| {
+        let outcomes = batch.each("checking", |listed, problem| {
             let plan = executor.selector().plan(problem, &[])?;
             kernels.insert(problem.clone(), plan.name());
-            executor.check_plan(&plan, &Operands::random(problem, &[], 0)?)
+            executor.check_plan(&plan, &listed.operands(problem)?)
         });
         let mut report = Report::new(&[
             "name",

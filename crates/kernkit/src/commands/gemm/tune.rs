@@ -45,8 +45,8 @@ impl Tune {
         let batch = Batch::read(&self.problems)?;
         let gpu = self.selection.gpu()?;
         let mut libraries = vec![gpu.selector().library.clone()];
-        let outcomes = batch.each("tuning", |_, problem| {
-            let tuned = bench::tune(&gpu, problem, self.candidates)?;
+        let outcomes = batch.each("tuning", |listed, problem| {
+            let tuned = bench::tune_on(&gpu, listed.operands(problem)?, self.candidates)?;
             if let Some(tuned) = tuned {
                 libraries.push(TunedLibrary::of(
                     gpu.selector(),

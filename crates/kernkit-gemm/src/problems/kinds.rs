@@ -1,0 +1,112 @@
+//! The columns of a table that make a product quantised or grouped.
+
+use predicate_lib::log::{Call, Quantisation};
+
+use super::Unusable;
+use crate::{Axis, DataType, Format, Problem};
+
+/// What a word in the `kind` column stands for.
+pub(super) struct Kind {
+    pub(super) expression: String,
+    /// The type of A and of B, unless the row gives one of 8 bits.
+    bytes: [Option<DataType>; 2],
+}
+
+impl Kind {
+    /// `None` if the row has no kind, or only a remark there.
+    pub(super) fn of(call: &Call) -> Result<Option<Self>, Unusable> {
+        let Some(word) = call.quantisation.as_ref().and_then(|it| it.kind.as_ref()) else {
+            return Ok(None);
+        };
+        let lower = word.to_ascii_lowercase().replace(['-', '_', ' '], "");
+        let (is_grouped, name) =
+            lower.strip_prefix("grouped").map_or((false, &*lower), |it| (true, it));
+        let (int8, plain) = (Some(DataType::I8), [None; 2]);
+        let (left, right, bytes) = match name {
+            "" if is_grouped => ("a", "b", plain),
+            "blockfp8" | "scaled" => ("scaled(a, sa)", "scaled(b, sb)", plain),
+            "int8" | "w8a8" => ("a", "b * sa[m] * sb[n]", [int8; 2]),
+            "w8a16" => ("a", "b * sb[n]", [None, int8]),
+            "w4a16" | "gptq" => ("a", "gptq(q, z, s)", plain),
+            "awq" => ("a", "awq(q, z, s)", plain),
+            "mxfp4" => ("a", "mxfp4(q, s).T", plain),
+            _ if is_grouped || matches!(name, "moe" | "attention") => {
+                return Err(Unusable::Unsupported(format!("in a list, the kind `{word}`")));
+            }
+            _ => {
+                log::warn!("the kind `{}` is not known, and not used", word.escape_debug());
+                return Ok(None);
+            }
+        };
+        let left = if is_grouped { format!("grouped({left}, ends)") } else { left.into() };
+        Ok(Some(Self { expression: format!("{left} @ {right}"), bytes }))
+    }
+
+    /// The type of a side for which the row has this one.
+    pub(super) fn element(&self, side: usize, listed: DataType) -> DataType {
+        self.bytes[side].filter(|_| listed.bytes() > 1).unwrap_or(listed)
+    }
+}
+
+/// Gives a problem the blocks, groups and experts of its row.
+pub(super) fn set_further_sizes(problem: &mut Problem, call: &Call) -> Result<(), Unusable> {
+    let none = Quantisation::default();
+    let Quantisation { blocks, group_size, experts, rows, .. } =
+        call.quantisation.as_deref().unwrap_or(&none);
+    let group_size = group_size.map(|size| if size == 0 { call.k.max(1) } else { size });
+    problem.set_blocks(|format, side| match format {
+        Format::Scaled => blocks[side],
+        _ => group_size.map(|size| [1, size]),
+    });
+
+    let expression = &problem.expression;
+    let has = |formats: &[Format], side: Option<usize>| {
+        let sides = expression.products.iter().flat_map(|it| it.operands.into_iter().enumerate());
+        sides.into_iter().any(|(own, at)| {
+            side.is_none_or(|side| side == own) && formats.contains(&expression.format(at))
+        })
+    };
+    let is_grouped = expression.ends.is_some();
+    for (column, is_given, is_used) in [
+        ("a_block", blocks[0].is_some(), has(&[Format::Scaled], Some(0))),
+        ("b_block", blocks[1].is_some(), has(&[Format::Scaled], Some(1))),
+        ("group_size", group_size.is_some(), has(&[Format::Gptq, Format::Awq], None)),
+        ("experts", experts.is_some(), is_grouped),
+        ("rows", rows.is_some(), is_grouped),
+    ] {
+        if is_given && !is_used {
+            log::warn!(
+                "`{column}` is not used where neither `kind` nor `expr` has a form that takes it"
+            );
+        }
+    }
+    if !is_grouped {
+        return Ok(());
+    }
+
+    let refusal = |field: &str, cause| Unusable::Field { field: field.into(), cause };
+    let counted = rows.as_ref().map(|rows| rows.len() as u64);
+    let experts = experts.or(counted).ok_or_else(|| refusal("experts", "is missing".into()))?;
+    if let Some(counted) = counted.filter(|&counted| counted != experts) {
+        return Err(refusal(
+            "rows",
+            format!("has {counted} counts, but there are {experts} experts"),
+        ));
+    }
+    let total = rows.iter().flatten().fold(0, |sum: u64, &count| sum.saturating_add(count));
+    if total > call.m {
+        return Err(refusal("rows", format!("adds up to {total}, but m is {}", call.m)));
+    }
+    problem.set_extent(Axis::Experts, experts);
+    Ok(())
+}
+
+/// Of the rows that a usable row of a table gives its experts.
+pub(super) fn ends(call: &Call, problem: &Problem) -> Option<Vec<i32>> {
+    let rows = problem.expression.ends.and(call.quantisation.as_ref())?.rows.as_ref()?;
+    let ends = rows.iter().scan(0, |end, &count| {
+        *end += count as i32;
+        Some(*end)
+    });
+    Some(ends.collect())
+}
