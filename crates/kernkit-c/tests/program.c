@@ -118,6 +118,38 @@ static void a_strided_batch(KernkitDevice *device) {
     kernkit_plan_destroy(plan);
 }
 
+// Bytes with a scale for each block of a row, times 4-bit weights as GPTQ packs them.
+static void quantised_operands(KernkitDevice *device) {
+    enum { M = 3, N = 8, K = 64, BLOCK = 32 };
+    KernkitArray operands[] = {
+        {"x", KERNKIT_I8, 2, SIZES(M, K), NULL, 0},      {"t", KERNKIT_F32, 2, SIZES(M, K / BLOCK), NULL, 0},
+        {"q", KERNKIT_I32, 2, SIZES(K / 8, N), NULL, 0}, {"z", KERNKIT_I32, 2, SIZES(1, N / 8), NULL, 0},
+        {"s", KERNKIT_F32, 2, SIZES(1, N), NULL, 0},
+    };
+    KernkitProblem problem = {"scaled(x, t) @ gptq(q, z, s)", operands, 5, NULL, 0, KERNKIT_F32, 0};
+    KernkitPlan *plan;
+    OK(kernkit_plan_create(device, &problem, &plan));
+    _Alignas(float) int8_t x[M * K];
+    uint32_t q[K / 8 * N], z = 0x76543210;
+    float *t = numbers(M * K / BLOCK), *s = numbers(N), found[M * N] = {0};
+    for (int at = 0; at < M * K; at++) x[at] = (int8_t)(rand() % 255 - 127);
+    for (int at = 0; at < K / 8 * N; at++) q[at] = (uint32_t)rand() * 3;
+    const void *inputs[] = {upload((float *)x, M * K / 4), upload(t, M * K / BLOCK),
+                            upload((float *)q, K / 8 * N), upload((float *)&z, 1), upload(s, N)};
+    void *result = upload(found, M * N);
+    launch(plan, inputs, 5, &result, 1, 0);
+    copy(found, result, sizeof found);
+    for (int at = 0; at < M * N; at++) {
+        float sum = 0;
+        for (int k = 0, row = at / N, column = at % N; k < K; k++) {
+            int level = (int)(q[k / 8 * N + column] >> k % 8 * 4 & 15) - (column + 1);
+            sum += (float)(x[row * K + k] * level) * t[(row * K + k) / BLOCK] * s[column];
+        }
+        CHECK(found[at] == sum);
+    }
+    kernkit_plan_destroy(plan);
+}
+
 // BLAS's C = alpha A B + beta C: column-major, in place, and with a plan that outlives its device.
 static void an_update_in_place(int ordinal) {
     enum { M = 6, N = 4, K = 9, LDC = 7 };
@@ -263,6 +295,7 @@ int main(int count, char **arguments) {
     a_strided_batch(device);
     an_update_in_place(ordinal);
     two_results(device);
+    quantised_operands(device);
     bad_problems(device);
     bad_calls(device);
     kernkit_close(device);
