@@ -153,6 +153,8 @@ pub(super) enum Event {
     Products(WaveId, Demands),
     /// The events up to the matching `Close` concern this wave alone, and may not happen.
     Open(WaveId),
+    /// As `Open`, right after a `Close`, for events that happen only if those before it did not.
+    Otherwise(WaveId),
     /// If it is `true`, they may also happen any number of times.
     Close(bool),
     Exit(WaveId),

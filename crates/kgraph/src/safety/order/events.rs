@@ -113,7 +113,7 @@ impl Checker<'_> {
                 let Alarm { rule, buffer, ref sites, ref cause } = trace.alarms[index as usize];
                 self.report(rule, buffer, sites, |_| cause.clone())?;
             }
-            Event::Open(_) | Event::Close(_) => {}
+            Event::Open(_) | Event::Otherwise(_) | Event::Close(_) => {}
         }
         Ok(())
     }

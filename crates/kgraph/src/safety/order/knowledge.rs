@@ -91,6 +91,14 @@ impl Knowledge {
         self.0.iter().flat_map(|column| &column[rows.clone()]).copied().collect()
     }
 
+    pub(super) fn restore(&mut self, rows: Range<Row>, saved: &[u64]) {
+        for (column, saved) in self.0.iter_mut().zip(saved.chunks(rows.len())) {
+            if column[rows.clone()] != *saved {
+                Rc::make_mut(column)[rows.clone()].copy_from_slice(saved);
+            }
+        }
+    }
+
     /// Leaves some rows, and what was saved of them, with what both know. Says if the saved lost any.
     pub(super) fn intersect_saved(&mut self, rows: Range<Row>, saved: &mut [u64]) -> bool {
         let mut lost = false;

@@ -150,6 +150,8 @@ impl Checker<'_> {
 
     fn follow(&mut self, events: Range<usize>, known: &mut Knowledge) -> Flow {
         let (mut next, mut open) = (events.start, Vec::new());
+        // What the wave knew before the events that were closed last.
+        let mut before = Vec::new();
         while next < events.end {
             let event;
             (event, self.line) = self.trace.events[next];
@@ -159,16 +161,18 @@ impl Checker<'_> {
                 return Err(Stop::OutOfSteps);
             }
             match event {
-                Event::Open(wave) => {
+                Event::Open(wave) | Event::Otherwise(wave) => {
                     let rows = self.layout.waves[wave as usize].rows.clone();
                     self.work += (rows.len() * self.layout.words / 8) as u64;
-                    open.push((next, known.save(rows.clone()), rows));
+                    open.push((next, known.save(rows.clone()), rows.clone()));
+                    if matches!(event, Event::Otherwise(_)) {
+                        known.restore(rows, &before);
+                    }
                 }
                 Event::Close(repeats) => {
-                    if let Some((start, mut saved, rows)) = open.pop()
-                        && known.intersect_saved(rows.clone(), &mut saved)
-                        && repeats
-                    {
+                    let Some((start, mut saved, rows)) = open.pop() else { continue };
+                    before.clone_from(&saved);
+                    if known.intersect_saved(rows.clone(), &mut saved) && repeats {
                         open.push((start, saved, rows));
                         next = start;
                     }

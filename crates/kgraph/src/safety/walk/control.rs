@@ -200,6 +200,8 @@ impl Walk<'_> {
         let Some(&frame) = self.me().frames.last().filter(|frame| frame.end == end) else {
             return self.me().next = end;
         };
+        let whole = self.summaries.last().filter(|it| it.end == end && !it.diverges);
+        let opened = whole.map(|summary| summary.events);
         let condition = self.close_branch(end);
         if end == self.line + 1 {
             return;
@@ -208,7 +210,12 @@ impl Walk<'_> {
         if let Some(condition) = condition {
             self.activate(frame.lanes);
             let opposite = self.terms().not(condition);
+            // A first side without events has left no `Close`.
+            let excludes = opened.is_some_and(|opened| opened < self.trace.events.len());
             self.open_summary(end, opposite);
+            if excludes && let Some((event, _)) = self.trace.events.last_mut() {
+                *event = Event::Otherwise(self.wave);
+            }
         }
         self.activate(frame.otherwise);
     }

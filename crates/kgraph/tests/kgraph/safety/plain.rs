@@ -80,6 +80,27 @@ fn neighbouring_stores_are_told_apart() {
 }
 
 #[test]
+fn the_sides_of_a_branch_exclude_each_other_only_for_a_whole_wave() {
+    let copies = |is_by_lane: bool, is_followed: bool| {
+        kernel(32, 1, |b| {
+            let (input, row) = (b.global("in", Usage::Input, 16), b.shared("row", 512, 16));
+            let copy = |flip: u32| {
+                let to = (row + (b.lane() ^ flip) * 16).address();
+                b.push(Op::CopyAsync { to, from: input.address(), source_bytes: b.value(16).id() });
+            };
+            let own = if is_by_lane { b.lane() } else { b.value(7) };
+            b.branch(own.lt(b.param("n", Type::I32, 0..=32)), || copy(0), || copy(31));
+            b.when(b.param("m", Type::I32, 0..=1).equals(1) & is_followed, || copy(1));
+            b.push(Op::Commit(Queue::Copy));
+            b.push(Op::Wait { queue: Queue::Copy, pending: 0 });
+        })
+    };
+    passes(&copies(false, false));
+    breaks(&copies(true, false), Rule::NoRaces, "asynchronous copy");
+    breaks(&copies(false, true), Rule::NoRaces, "asynchronous copy");
+}
+
+#[test]
 fn a_copy_is_read_only_after_its_wait_and_a_barrier() {
     let ring = |pending: u32, barrier: bool, drain: bool| {
         kernel(64, 1, |b| {
