@@ -33,6 +33,11 @@ pub struct Config {
     pub stream: bool,
     /// How the result leaves.
     pub store: Store,
+    /// A kernel for thin and tiny problems, which reads A and B as they lie. A tile is then one
+    /// wave's; or, with fewer than 8 columns, one workgroup's of a matrix times a few vectors. With
+    /// `stream` all workgroups share k, and a second kernel adds up their parts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thin: bool,
 }
 
 /// What the workgroups of a cluster do together.
@@ -98,6 +103,7 @@ impl Config {
         cluster: Cluster::Single,
         stream: false,
         store: Store::Direct,
+        thin: false,
     };
 
     /// Whether the warp-specialised kernel, or else the portable one, can be lowered with it.
@@ -183,6 +189,11 @@ impl Config {
         self.tile_counts(sizes).into_iter().fold(sizes[2], u64::saturating_mul)
     }
 
+    /// Whether it is the thin kernel for a matrix times a few vectors.
+    pub(crate) fn is_vector(&self) -> bool {
+        self.thin && self.tile[1] < 8
+    }
+
     pub(crate) fn tile_waves(&self) -> u32 {
         self.waves[0] * self.waves[1]
     }
@@ -194,7 +205,8 @@ impl fmt::Display for Config {
         let Self { tile: [rows, cols], waves: [down, across], .. } = self;
         write!(
             f,
-            "{rows}x{cols}{}{}_w{down}",
+            "{}{rows}x{cols}{}{}_w{down}",
+            if self.thin { "thin_" } else { "" },
             if self.swap { "t" } else { "" },
             if self.interleave { "i" } else { "" }
         )?;

@@ -1,5 +1,6 @@
 //! The fused epilogue: a function of a product's sums, computed and stored a part at a time.
 
+mod dense;
 mod partials;
 mod shifted;
 mod tma;
@@ -22,6 +23,9 @@ pub enum StoreMethod {
     /// Contiguous rows of any alignment, in a buffer that starts at a multiple of 16 bytes. They are
     /// shifted in shared memory, and stored 16 bytes at a time.
     Shifted,
+    /// As `Shifted`, for a tile that one wave holds and that has whole rows, which follow each other
+    /// without gaps. So many rows, a multiple of 8, are stored as one run.
+    Dense(u32),
     /// By TMA, through so many buffers a wave, in a [specialized](Kernel::specialize) kernel. That needs
     /// aligned rows, and a tile that is a multiple of 16 wide; or a [transposed](GlobalTile::t) tile of
     /// 16-bit elements, which each warpgroup stages together. Any other is stored directly.
@@ -33,6 +37,7 @@ impl StoreMethod {
     fn wave_bytes(self, target: &Target, row_bytes: u32) -> u32 {
         match self {
             Self::Direct => 0,
+            Self::Dense(rows) => rows.saturating_mul(row_bytes).saturating_add(16),
             Self::Shifted => shifted::ROWS * (row_bytes.min(shifted::MOST_BYTES) + 16),
             Self::Tma(buffers) => buffers.saturating_mul(target.wave_tile()[0] * tma::ROW_BYTES),
         }
@@ -134,6 +139,7 @@ impl<'k> Staging<'k> {
         }
         match self.method {
             StoreMethod::Direct => store_direct(spread, 0..spread.held_columns(), to, epilogue),
+            StoreMethod::Dense(rows) => self.store_dense(spread, to, rows, epilogue),
             StoreMethod::Shifted => self.store_shifted(spread, to, epilogue),
             StoreMethod::Tma(buffers)
                 if to.suits_tma()

@@ -34,6 +34,7 @@ mod memory;
 mod mma;
 mod pipeline;
 mod program;
+mod raw;
 mod reduce;
 mod roles;
 mod scales;
@@ -59,11 +60,12 @@ pub use kgraph_cuda as cuda;
 #[cfg(feature = "sim")]
 pub use kgraph_sim as sim;
 pub use memory::{Footprint, Lifetime};
-pub use mma::{Fragments, Left, Product};
+pub use mma::{Fragments, Left, Product, RawProduct};
 pub use pipeline::{Pipeline, PipelineShape, Reader, Stage, Writer};
 #[cfg(feature = "cuda")]
 pub use program::Loaded;
 pub use program::{Program, View};
+pub use raw::{RawBuffer, RawTile};
 pub use roles::{PingPong, Turn};
 pub use scales::{BlockScales, ScaleBlocks};
 pub use schedule::{Schedule, Split, Work, rasterize};

@@ -1,6 +1,7 @@
 //! Matrix products on the tensor cores: `wgmma` by warpgroups, and `mma.sync` by waves.
 
 mod fma;
+mod raw;
 
 use std::ops::Range;
 
@@ -10,6 +11,7 @@ use kgraph::{
     op::{Address, Fence, MatrixOperand, Queue},
 };
 
+pub use self::raw::RawProduct;
 use crate::{Distribution, IntoTile, Kernel, MatrixScope, Registers, Shared, element};
 
 /// The rows and bytes of the matrices that `ldmatrix` moves.

@@ -9,6 +9,8 @@ const MOST_REGISTERS: u32 = 255;
 const MOST_TRADED_REGISTERS: u32 = 240;
 /// Shared memory that the system takes for each workgroup.
 const RESERVED_BYTES: u32 = 1024;
+/// Shared memory is given out in such pieces.
+const SHARED_UNIT: u32 = 128;
 
 /// The waves of a workgroup (CTA), and its place on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,8 +78,8 @@ impl Workgroup {
     /// The most shared memory that it can have at its occupancy, in bytes.
     #[inline]
     pub fn shared_capacity(&self, target: &Target) -> u32 {
-        (target.shared_bytes.saturating_add(RESERVED_BYTES) / self.occupancy.max(1))
-            .saturating_sub(RESERVED_BYTES)
+        let share = target.shared_bytes.saturating_add(RESERVED_BYTES) / self.occupancy.max(1);
+        (share / SHARED_UNIT * SHARED_UNIT).saturating_sub(RESERVED_BYTES)
     }
 
     pub(crate) fn warpgroups(&self, target: &Target) -> u32 {

@@ -1,5 +1,7 @@
 //! Which of A and B a pack kernel must copy before the tensor cores can read them.
 
+use std::cell::OnceCell;
+
 use kgraph::Feature;
 use scratch::Allocator;
 
@@ -23,6 +25,12 @@ impl Command {
             let is_readable = operand.major().is_some_and(|major| has_tma || ends_whole(major));
             (!is_readable).then(|| copy_major(operand))
         })
+    }
+
+    /// For a thin kernel, which needs no copies.
+    pub(crate) fn in_place(&self, swap: bool) -> Self {
+        let command = Self { spec: OnceCell::new(), ..self.clone() };
+        if swap { command.swapped() } else { command }
     }
 
     /// Copies A and B, which are `F32`, into the parts that the tensor cores multiply.

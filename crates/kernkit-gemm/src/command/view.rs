@@ -122,6 +122,12 @@ impl View {
         self.element_bytes() == 2 || self.element == DataType::F32
     }
 
+    /// An axis of this A or B along which its elements are neighbours; a long one if it can be.
+    pub(crate) fn contiguous_axis(&self) -> Option<Major> {
+        let axes = [Major::Mn, Major::K].into_iter().filter(|&it| self.is_contiguous(it as usize));
+        axes.max_by_key(|&axis| self.sizes[axis as usize] > 1)
+    }
+
     /// How a kernel can read this A or B where it lies.
     pub(crate) fn major(&self) -> Option<Major> {
         let is_readable = |major: &Major| {

@@ -51,8 +51,7 @@ impl Loaded {
         if is_loaded(&best) {
             return Ok(best);
         }
-        let has =
-            |config| specs.iter().any(|it| matches!(it, Spec::Gemm(_, own) if *own == config));
+        let has = |config| specs.iter().any(|it| it.config() == Some(config));
         let ranked = selector
             .explain(problem, misalignments)?
             .ranked

@@ -6,7 +6,7 @@ use kgraph::{Place, Type, Value, signature::Usage};
 use ktile::Kernel;
 
 use super::GemmSpec;
-use crate::{MAX_SIZE, MAX_TENSOR_BYTES, command::VECTOR_BYTES};
+use crate::{MAX_SIZE, MAX_TENSOR_BYTES, command::VECTOR_BYTES, plan::MOST_IN_BLOCK};
 
 /// The most tiles that a launch may deal by steps.
 pub(crate) const MOST_STREAMED_TILES: u32 = 1 << 16;
@@ -59,6 +59,15 @@ pub(crate) enum Argument {
     PrefetchSteps,
     /// Of an interleaved result.
     AllRows,
+    /// The rows, columns or matrices of a thin kernel's block, and the k that it has at once.
+    Block(usize),
+    BlockK,
+    /// The waves that share one tile's k, and the workgroups that do.
+    Slices,
+    Splits,
+    /// In shared memory: by side, between matrices and between stored rows; and where B starts.
+    Pitch(usize, usize),
+    RightStart,
 }
 
 /// The meaning of a graph's parameters and global buffers, in their order.
@@ -94,6 +103,10 @@ impl<'k> Declarations<'k> {
                 Argument::Misalignment(_) => (Type::I32, 0..=VECTOR_BYTES as i64 - 1),
                 Argument::StreamedTiles => (Type::I32, 0..=MOST_STREAMED_TILES.into()),
                 Argument::PrefetchSteps => (Type::I32, 0..=1 << 16),
+                Argument::Block(_) | Argument::BlockK | Argument::Slices => {
+                    (Type::I32, 1..=MOST_IN_BLOCK as i64)
+                }
+                Argument::Pitch(..) | Argument::RightStart => (Type::I32, 0..=1 << 19),
                 Argument::Parameter(_) => (Type::F32, 0..=0),
                 Argument::Count => (Type::I32, 0..=MAX_SIZE as i64),
                 Argument::Size(..)
@@ -102,6 +115,7 @@ impl<'k> Declarations<'k> {
                 | Argument::PieceLength(_)
                 | Argument::AllRows
                 | Argument::K
+                | Argument::Splits
                 | Argument::Workers
                 | Argument::RasterGroup => (Type::I32, 1..=MAX_SIZE as i64),
             };
@@ -203,6 +217,12 @@ impl fmt::Display for Argument {
             Self::StreamedTiles => f.write_str("streamed_tiles"),
             Self::PrefetchSteps => f.write_str("prefetch_steps"),
             Self::AllRows => f.write_str("all_rows"),
+            Self::Block(axis) => write!(f, "block_{}", Self::Extent(*axis)),
+            Self::BlockK => f.write_str("block_k"),
+            Self::Slices => f.write_str("slices"),
+            Self::Splits => f.write_str("splits"),
+            Self::Pitch(side, axis) => write!(f, "{}_pitch{axis}", Slot::Operand(*side, 0)),
+            Self::RightStart => f.write_str("right_start"),
         }
     }
 }

@@ -19,6 +19,7 @@ pub(crate) mod rows;
 mod scales;
 mod schedule;
 mod spec;
+mod thin;
 mod tiles;
 
 pub(crate) use interface::{Argument, Interface, MOST_STREAMED_TILES, Slot};
@@ -29,6 +30,7 @@ pub(crate) use parts::{PART_SCALE, PARTS};
 pub(crate) use resources::{K_BLOCK_BYTES, Resources};
 pub(crate) use schedule::{RECORD_WORDS, lower_schedule};
 pub(crate) use spec::{DecodeSpec, EncodingSpec, GemmSpec, NormSpec, Pack, ReduceSpec, Spec};
+pub(crate) use thin::{Raw, STEP_BYTES, ThinShape, ThinSpec, sum::sharers, vector::Walk};
 
 use self::interface::Declarations;
 use crate::{Error, Kernel, Target};
@@ -72,6 +74,13 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
         }
         Spec::Convert(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::convert(it, own)),
         Spec::Combine(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::combine(it, own)),
+        Spec::Thin(own, config) => {
+            let lower = if config.is_vector() { thin::vector::lower } else { thin::lower };
+            plain(own.gemm.target, thin::workgroup(config), &|it| lower(it, own, config))
+        }
+        Spec::Sum(gemm, sharers) => {
+            plain(gemm.target, thin::sum::WORKGROUP, &|it| thin::sum::lower(it, gemm, *sharers))
+        }
         Spec::Gemm(gemm, config) => {
             let resources = Resources::new(gemm, config);
             build(&spec.name(), gemm.target, resources.workgroup, |declared| {

@@ -7,13 +7,13 @@ use kgraph::{Feature, Target};
 use ktile::{Distribution, Registers};
 
 use super::{
-    K_BLOCK_BYTES, PARTS,
+    K_BLOCK_BYTES, PARTS, ThinSpec,
     rows::{CombineSpec, ConvertSpec},
 };
 use crate::{
     Config, Format,
     command::{Command, Encoding, Major, Output, VECTOR_BYTES, View, WHOLE_AXIS},
-    expression::Arithmetic,
+    expression::{Arithmetic, Formula, Node},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +21,9 @@ pub(crate) enum Spec {
     /// Copies operands that the tensor cores cannot read where they lie.
     Pack(Target, Vec<Pack>),
     Gemm(GemmSpec, Config),
+    Thin(ThinSpec, Config),
+    /// Adds up a thin kernel's parts of k, with so many threads for each element, and runs the epilogue.
+    Sum(GemmSpec, u32),
     Norm(Target, NormSpec),
     Decode(Target, DecodeSpec),
     /// Completes a reduction from the partial results of a product's waves.
@@ -123,6 +126,14 @@ pub(crate) struct Access {
 }
 
 impl Spec {
+    /// If it is a launch of products.
+    pub(crate) fn config(&self) -> Option<Config> {
+        match self {
+            Self::Gemm(_, config) | Self::Thin(_, config) => Some(*config),
+            _ => None,
+        }
+    }
+
     /// Says what the kernel is, and ends in a digest of the rest.
     pub(crate) fn name(&self) -> String {
         match self {
@@ -134,6 +145,10 @@ impl Spec {
             Self::Convert(..) => format!("convert_{}", digest(self)),
             Self::Combine(..) => format!("combine_{}", digest(self)),
             Self::Reduce(..) => format!("reduce_{}", digest(self)),
+            Self::Sum(..) => format!("sum_{}", digest(self)),
+            Self::Thin(spec, config) => {
+                format!("{}_{config}_{}", spec.gemm.element(), digest(spec))
+            }
             Self::Gemm(spec, config) => {
                 let element = if spec.is_split { DataType::F32 } else { spec.element() };
                 format!("{element}_{config}_{}", digest(spec))
@@ -181,6 +196,14 @@ impl GemmSpec {
             outputs: command.outputs.iter().map(output).collect(),
             output: stored.reduce(Access::common).unwrap_or(Access::UNUSED),
         }
+    }
+
+    /// With no epilogue: its one product is stored as it is.
+    pub(crate) fn storing_sums(self, to: &View) -> Self {
+        let (mut formula, output) = (Formula::default(), Access::new([true; 2], to));
+        formula.push(Node::Product(0));
+        let outputs = vec![(Output { formula, piece: 0, reduction: None }, output)];
+        Self { epilogue_operands: Vec::new(), outputs, output, ..self }
     }
 
     /// How many pieces there are, if they follow each other along this axis.

@@ -1,9 +1,12 @@
 //! A problem and a configuration as launches: their kernels, arguments and scratch memory.
 
+mod blocks;
 mod grid;
 mod origin;
 mod steps;
+mod thin;
 
+pub(crate) use blocks::{Blocks, MOST_IN_BLOCK};
 pub use grid::Grid;
 use kgraph::expr::Scalar;
 use scratch::ScratchPolicy;
@@ -69,10 +72,7 @@ impl Plan {
 
     /// The configuration of its last launch of products, which has the most work.
     pub fn config(&self) -> Option<Config> {
-        self.steps.iter().rev().find_map(|step| match &step.spec {
-            Spec::Gemm(_, config) => Some(*config),
-            _ => None,
-        })
+        self.steps.iter().rev().find_map(|step| step.spec.config())
     }
 
     /// Its kernels' names, joined by `+`.

@@ -78,9 +78,38 @@ impl Step {
         config: Config,
         allocator: &mut Allocator,
     ) -> Result<Vec<Self>, Error> {
+        let (mut launch, mut ends) = Self::with_tensors(command, config, allocator)?;
+        if config.thin {
+            return launch.thin(command, config, ends, allocator);
+        }
+        let (hardware, spec, views) = (&command.hardware, command.spec(), &mut launch.views);
+        let resources = Resources::new(spec, &config);
+        if config.stream {
+            let workgroups = hardware.multiprocessors * config.occupancy;
+            let [partial_bytes, counter_bytes] =
+                resources.stream_k_bytes(spec, workgroups).map(|bytes| bytes as i64);
+            let partials =
+                Source::Scratch(allocate(allocator, ScratchPolicy::None, partial_bytes)?);
+            let counters = allocate(allocator, ScratchPolicy::ZeroedBeforeAndAfter, counter_bytes)?;
+            let slots = [(Slot::Partials, partials), (Slot::Counters, Source::Zeroed(counters))];
+            views.extend(slots.map(|(slot, source)| (slot, View { source, ..views[0].1 })));
+        }
+        launch.grid = Grid::new(hardware, &config, &resources, command);
+        ends.insert(0, launch);
+        if spec.grouped_axis.is_some() {
+            ends.insert(0, ends[0].groups(spec, &config, hardware.multiprocessors));
+        }
+        Ok(ends)
+    }
+
+    /// A launch of products with its tensors and sizes, and the ends of its reductions.
+    fn with_tensors(
+        command: &Command,
+        config: Config,
+        allocator: &mut Allocator,
+    ) -> Result<(Self, Vec<Self>), Error> {
         let (hardware, spec) = (&command.hardware, command.spec());
-        let (resources, mut views, mut ends) =
-            (Resources::new(spec, &config), Vec::new(), Vec::new());
+        let (mut views, mut ends) = (Vec::new(), Vec::new());
         for (index, ((output, to), (fused, _))) in
             command.outputs.iter().zip(&spec.outputs).enumerate()
         {
@@ -105,16 +134,6 @@ impl Step {
             }
         }
         views.extend(command.ends.map(|view| (Slot::Ends, view)));
-        if config.stream {
-            let workgroups = hardware.multiprocessors * config.occupancy;
-            let [partial_bytes, counter_bytes] =
-                resources.stream_k_bytes(spec, workgroups).map(|bytes| bytes as i64);
-            let partials =
-                Source::Scratch(allocate(allocator, ScratchPolicy::None, partial_bytes)?);
-            let counters = allocate(allocator, ScratchPolicy::ZeroedBeforeAndAfter, counter_bytes)?;
-            let slots = [(Slot::Partials, partials), (Slot::Counters, Source::Zeroed(counters))];
-            views.extend(slots.map(|(slot, source)| (slot, View { source, ..views[0].1 })));
-        }
 
         let (mut sizes, k) = command.extents(&config);
         if let Some(tiles) = command.most_tiles(&config) {
@@ -134,12 +153,7 @@ impl Step {
         let parameters = command.problem.expression.parameters.iter().enumerate();
         arguments
             .extend(parameters.map(|(index, &bits)| (Argument::Parameter(index), bits.into())));
-        let grid = Grid::new(hardware, &config, &resources, command);
-        ends.insert(0, Self { spec: Spec::Gemm(spec.clone(), config), grid, arguments, views });
-        if spec.grouped_axis.is_some() {
-            ends.insert(0, ends[0].groups(spec, &config, hardware.multiprocessors));
-        }
-        Ok(ends)
+        Ok((Self { arguments, ..Self::new(Spec::Gemm(spec.clone(), config), views) }, ends))
     }
 
     /// What precedes this grouped product.

@@ -36,6 +36,9 @@ impl Selector {
     pub(super) fn fastest(&self, command: &Command) -> Result<(Command, Config), Error> {
         static CHOICES: LazyLock<Cache<CommandKey, Option<Config>>> =
             LazyLock::new(|| Cache::new(KEPT_INTERVALS));
+        if let Some(thin) = self.thin(command) {
+            return Ok(thin);
+        }
         let for_interval = CHOICES.get_or_insert_with(&command.rounded().into_key(), || {
             self.search(&command.rounded()).ok().map(|(_, config)| config)
         });

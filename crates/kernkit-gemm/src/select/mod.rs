@@ -6,6 +6,7 @@ mod cost;
 mod fastest;
 mod needs;
 mod rates;
+mod thin;
 mod tuned;
 
 pub use cost::Estimate;
@@ -66,7 +67,7 @@ impl Selector {
     /// then its results; those left out are 0.
     pub fn plan(&self, problem: &Problem, misalignments: &[u8]) -> Result<Plan, Error> {
         self.plan_by(problem, misalignments, |command| match self.library.has_size(problem) {
-            true => Ok(self.library.choice(&self.orientations(command)?)),
+            true => Ok(self.library.choice(command, &self.orientations(command)?)),
             false => Ok(None),
         })
     }
@@ -102,7 +103,10 @@ impl Selector {
 
     /// The command as this configuration takes it, if it suits.
     fn given(&self, command: &Command, config: Config) -> Result<(Command, Config), Error> {
-        let oriented = self.orientation(command, config.swap, config.interleave)?;
+        let oriented = match config.thin {
+            true => Some(command.in_place(config.swap)),
+            false => self.orientation(command, config.swap, config.interleave)?,
+        };
         let command = oriented.unwrap_or_else(|| command.clone());
         match needs::guard(config).ruled_out_by(&command) {
             Some(need) => Err(Error::Illegal { config, need: need.to_string() }),
@@ -117,9 +121,10 @@ impl Selector {
         let (commands, chosen) = (self.orientations(&main)?, self.fastest(&main).ok());
         let is_other = |it: &Candidate| chosen.as_ref().is_none_or(|chosen| chosen.1 != it.config);
         let mut ranked: Vec<_> = commands.iter().flat_map(fastest::candidates).collect();
+        ranked.extend(thin::candidates(&main));
         ranked.sort_by(|a, b| is_other(a).cmp(&is_other(b)).then(a.by_time(b)));
         Ok(Explanation {
-            tuned: self.library.choice(&commands),
+            tuned: self.library.choice(&main, &commands),
             ranked,
             ruled_out: catalog::ruled_out(&commands),
         })

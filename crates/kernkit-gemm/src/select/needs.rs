@@ -4,6 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use predicate_lib::{Guarded, Predicate, Property};
 
+use super::thin;
 use crate::{
     Cluster, Config, Store,
     command::{Command, Major, VECTOR_BYTES, View},
@@ -24,6 +25,7 @@ pub(super) struct Need(Kind, Config);
 enum Kind {
     Orientation,
     WellFormed,
+    InPlace,
     FreeSumOrder,
     ContiguousResult,
     WholeVectors,
@@ -52,13 +54,14 @@ fn needs(config: Config) -> impl Iterator<Item = Need> {
     let kinds = [
         (Kind::Orientation, true),
         (Kind::WellFormed, true),
+        (Kind::InPlace, config.thin),
         (Kind::FreeSumOrder, config.stream || matches!(config.cluster, Cluster::Split(_))),
         (Kind::ContiguousResult, config.store == Store::Shifted),
         (Kind::WholeVectors, config.store == Store::Shifted),
         (Kind::AlignedResult, matches!(config.store, Store::Bulk(_))),
-        (Kind::KMajorColumns, !config.takes_contiguous_columns()),
+        (Kind::KMajorColumns, !config.thin && !config.takes_contiguous_columns()),
         (Kind::Resources, true),
-        (Kind::Countable, true),
+        (Kind::Countable, !config.thin),
     ];
     kinds.into_iter().filter(|&(_, applies)| applies).map(move |(kind, _)| Need(kind, config))
 }
@@ -80,6 +83,9 @@ impl Predicate for Need {
         let spec = command.spec();
         match kind {
             Kind::Orientation => command.is_oriented_for(config),
+            Kind::WellFormed if config.thin => thin::is_well_formed(config),
+            Kind::InPlace => thin::takes(command),
+            Kind::Resources if config.thin => thin::fits(command, config),
             Kind::WellFormed => {
                 let skips_widths = spec.is_asynchronous()
                     && spec.operands.iter().flatten().all(|it| it.0.is_integer());
@@ -138,6 +144,7 @@ impl fmt::Display for Need {
             // Only an interleaved command can be missing.
             Kind::Orientation => "one unaligned 16-bit operand along the tile's rows, and no batch",
             Kind::WellFormed => "a shape and schedule that this target's kernel has",
+            Kind::InPlace => "one product of operands with a contiguous axis, summed in any order",
             Kind::FreeSumOrder => "a sum along k that may be split",
             Kind::ContiguousResult => "a result with a contiguous axis",
             Kind::WholeVectors => "a result whose tile is a multiple of 16 bytes wide",

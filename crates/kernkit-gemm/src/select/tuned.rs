@@ -76,10 +76,12 @@ impl TunedLibrary {
         self.sizes.contains(&problem.size_and_batch())
     }
 
-    /// The fastest choice that suits one of a problem's commands.
-    pub(super) fn choice(&self, commands: &[Command]) -> Option<Config> {
-        let entries =
-            commands.iter().filter_map(|command| Some(self.library.best_match(command)?.tuned?.1));
+    /// The fastest choice that suits one of a launch's `commands`, or the thin kernel for it.
+    pub(super) fn choice(&self, launch: &Command, commands: &[Command]) -> Option<Config> {
+        let best = |command: &Command| Some(self.library.best_match(command)?.tuned?.1);
+        let in_place = [false, true].map(|swap| best(&launch.in_place(swap)));
+        let thin = in_place.into_iter().flatten().filter(|entry| entry.solution.value.thin);
+        let entries = commands.iter().filter_map(best).chain(thin);
         entries.min_by(|a, b| b.speed.total_cmp(&a.speed)).map(|entry| entry.solution.value)
     }
 

@@ -71,6 +71,9 @@ impl Simulator {
                     coverage::check(planned, spec, config)?;
                     sampled = Some([report.workgroups_run, report.workgroups]);
                 }
+                Spec::Thin(..) if is_sampled => {
+                    sampled = Some([report.workgroups_run, report.workgroups]);
+                }
                 _ => {}
             }
             for (source, bytes) in step.sources(kernel).into_iter().zip(report.written) {

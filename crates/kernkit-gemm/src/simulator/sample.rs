@@ -11,6 +11,8 @@ const WORK_BUDGET: u64 = 4 << 30;
 /// What loading one element of A or B costs it, and storing one of the result.
 const LOAD_WORK: u64 = 40;
 const STORE_WORK: u64 = 400;
+/// And loading one an element at a time, as a thin kernel may.
+const GATHER_WORK: u64 = 400;
 /// What an `f32` multiply-add costs it, split or not.
 const F32_WORK: u64 = 6;
 /// A copy of more bytes than this is sampled too.
@@ -33,6 +35,14 @@ pub(super) fn sample(step: &Step) -> (Step, Option<Vec<Pick>>) {
         // Only the device knows a grouped product's tiles.
         Spec::Gemm(spec, _) if spec.grouped_axis.is_some() => return (step, None),
         Spec::Gemm(spec, config) if (0..spec.outputs.len()).all(is_result) => (spec, *config),
+        Spec::Thin(spec, _) if (0..spec.gemm.outputs.len()).all(is_result) => {
+            let ([rows, columns, matrices], k) = step.extents();
+            let work = (k * (rows + columns))
+                .saturating_mul(GATHER_WORK)
+                .saturating_add((rows * columns).saturating_mul(k + STORE_WORK));
+            let is_large = work.saturating_mul(matrices) > WORK_BUDGET;
+            return (step, is_large.then(|| vec![Pick::At(0), Pick::Middle, Pick::Last]));
+        }
         Spec::Pack(..)
             if step.copies().all(|(from, _)| matches!(from.source, Source::Input(_))) =>
         {

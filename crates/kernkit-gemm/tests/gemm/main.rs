@@ -11,6 +11,7 @@ mod reports;
 mod selection;
 #[cfg(feature = "safetensors")]
 mod tensors;
+mod thin;
 mod values;
 
 use kernkit_gemm::{

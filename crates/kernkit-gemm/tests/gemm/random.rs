@@ -256,7 +256,8 @@ fn plan(
         .iter()
         .map(|candidate| candidate.config)
         .collect();
-    let traits: [fn(&kernkit_gemm::Config) -> String; 4] = [
+    let traits: [fn(&kernkit_gemm::Config) -> String; 5] = [
+        |config| config.thin.to_string(),
         |config| format!("{} {}", config.interleave, config.swap),
         |config| format!("{:?}", std::mem::discriminant(&config.store)),
         |config| format!("{:?}", std::mem::discriminant(&config.cluster)),

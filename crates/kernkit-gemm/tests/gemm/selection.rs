@@ -188,7 +188,9 @@ fn layers(m: u64) -> Vec<Problem> {
 fn loss(selector: &Selector, problem: &Problem) -> f64 {
     let ranked = selector.explain(problem, &[]).unwrap().ranked;
     assert_eq!(selector.plan(problem, &[]).unwrap().config(), Some(ranked[0].config));
-    (ranked[0].estimate.total_us / ranked[1].estimate.total_us).max(1.0)
+    // A rule chooses the thin kernels, and not their estimates.
+    let next = ranked[1..].iter().find(|it| !it.config.thin).filter(|_| !ranked[0].config.thin);
+    next.map_or(1.0, |next| ranked[0].estimate.total_us / next.estimate.total_us).max(1.0)
 }
 
 #[test]

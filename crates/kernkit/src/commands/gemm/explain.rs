@@ -59,8 +59,9 @@ fn rows(name: &str, explanation: &Explanation, top: usize) -> Vec<Vec<Value>> {
         ranked.iter().take(top).enumerate().map(|(rank, Candidate { config, estimate })| {
             let why = match rank {
                 0 => format!(
-                    "{}the lowest estimate of {} legal configurations",
+                    "{}the {} of {} legal configurations",
                     if is_tuned { "" } else { "chosen: " },
+                    if config.thin { "thin kernel for such sizes, out" } else { "lowest estimate" },
                     ranked.len()
                 ),
                 _ => format!(
