@@ -204,6 +204,12 @@ impl<'k> Distribution<'k> {
         Self(Rc::new(Spread { offsets, order, row_lanes: self.0.row_lanes.clone(), ..*self.0 }))
     }
 
+    /// Its first columns, as a tile of their own.
+    pub(crate) fn narrowed(&self, columns: u32) -> Self {
+        let part = self.part([0..u32::MAX, 0..columns]);
+        Self(Rc::new(Spread { shape: [self.0.shape[0], columns], ..Spread::clone(&part.0) }))
+    }
+
     pub(crate) fn moved(&self, by: [Value<'k>; 2]) -> Self {
         Self(Rc::new(Spread {
             wave: [0, 1].map(|axis| self.0.wave[axis] + by[axis]),

@@ -11,6 +11,8 @@ use crate::{Global, Kernel, Schedule, Split, Work, distribution::lane_bits};
 
 /// The bytes of a table's count, and of each tile after it.
 const ENTRY_BYTES: u32 = 16;
+/// Keeps the number of a worker's next tile within 32 bits.
+const MOST_WORKERS: u32 = 1 << 16;
 /// The ends that a lane has in flight.
 const ENDS_IN_FLIGHT: u32 = 8;
 
@@ -26,6 +28,9 @@ pub struct Groups<'k> {
     pub extent: [Value<'k>; 2],
     /// The rows and columns of a tile. Each group starts a new one.
     pub tile: [u32; 2],
+    /// What a tile's rows are a multiple of. If this is less than all, a group's tiles share its rows
+    /// evenly, for a kernel that multiplies only as many units as a tile has.
+    pub unit: u32,
 }
 
 /// The tiles of [`Groups`], in a global buffer at a multiple of 16 bytes.
@@ -39,7 +44,7 @@ pub struct GroupTile<'k> {
     pub group: Value<'k>,
     /// Its first row, which may be any, and its first column.
     pub origin: [Value<'k>; 2],
-    /// The row after its group's last. [Clip](crate::GlobalTile::clipped) its stores there.
+    /// The row after its last, at most its group's end. [Clip](crate::GlobalTile::clipped) its stores there.
     pub end_row: Value<'k>,
 }
 
@@ -68,17 +73,25 @@ impl<'k> Groups<'k> {
         [wave, waves]: [Value<'k>; 2],
     ) -> Value<'k> {
         let (k, [height, width]) = (self.ends.k, self.tile.map(|size| size.max(1)));
+        let unit = self.unit.max(1);
+        k.require(height.is_multiple_of(unit), || {
+            format!("{height} rows are no multiple of {unit}")
+        });
         let (count, across) = (self.ends.shape[0], self.extent[1].div_ceil(width));
         k.for_range(wave, count, waves, |group| {
             let end = self.end(group, group + 1);
             let (start, above) = self.before(group);
-            let down = k.keep("down", (end.max(start) - start).div_ceil(height));
+            let units = k.keep("units", (end.max(start) - start).div_ceil(unit));
+            let down = k.keep("down", units.div_ceil(height / unit));
+            let each = k.keep("each", units / down.max(1));
+            let row =
+                |tile: Value<'k>| start + (tile * each + tile.min(units - each * down)) * unit;
             let even = k.keep("even", down.div_ceil(down.div_ceil(raster_group).max(1)).max(1));
             k.for_range(k.lane(), down * across, k.target().lanes, |index| {
                 let first = k.keep("first", index / (even * across) * even);
                 let (within, rows) = (index - first * across, even.min(down - first).max(1));
-                let row = start + (first + within % rows) * height;
-                let words = [group, row, within / rows * width, end];
+                let own = k.keep("own", first + within % rows);
+                let words = [group, row(own), within / rows * width, row(own + 1).min(end)];
                 table.entry(above * across + index).store_if(true, &words, ENTRY_BYTES);
             });
         });
@@ -147,6 +160,7 @@ impl Kernel {
         k_blocks: Value<'k>,
         workers: Value<'k>,
     ) -> Schedule<'k> {
+        let workers = workers.min(MOST_WORKERS);
         let mut schedule = self.schedule(workers, k_blocks, workers, Split::None);
         schedule.tile_count = Some(table.0);
         schedule

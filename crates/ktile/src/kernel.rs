@@ -35,6 +35,7 @@ pub struct Kernel {
     pub(crate) has_tma_stores: Cell<bool>,
     pub(crate) has_split_k: Cell<bool>,
     pub(crate) has_stream_k: Cell<bool>,
+    pub(crate) has_ping_pong: Cell<bool>,
     /// Whether the producer copies tiles itself.
     pub(crate) has_producer_copies: Cell<bool>,
     /// Whether lanes have read a shared tile themselves, and not through an asynchronous product.
@@ -82,6 +83,7 @@ impl Kernel {
             has_tma_stores: Cell::new(false),
             has_split_k: Cell::new(false),
             has_stream_k: Cell::new(false),
+            has_ping_pong: Cell::new(false),
             has_producer_copies: Cell::new(false),
             has_lane_reads: Cell::new(false),
             error: RefCell::default(),

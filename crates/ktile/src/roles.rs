@@ -107,6 +107,7 @@ impl Kernel {
     pub fn ping_pong(&self) -> PingPong<'_> {
         let group = self.target().warpgroup_waves;
         let groups = self.workgroup.warpgroups(&self.target());
+        self.has_ping_pong.set(true);
         PingPong {
             k: self,
             barriers: self.phase_barriers("turns", &vec![group; groups as usize]),

@@ -388,6 +388,22 @@ impl<'k> Registers<'k> {
         (0..).zip(&blocks).map(block).collect()
     }
 
+    /// The registers of the first columns of one [block](Self::blocks), as the sums of a narrower product.
+    #[track_caller]
+    pub fn narrowed(&self, columns: u32) -> Self {
+        let spread = &self.distribution;
+        let fits = spread.block_rows().count() == 1
+            && spread.0.waves[1] == 1
+            && (1..=spread.columns()).contains(&columns)
+            && columns.is_multiple_of(spread.0.k.target().wave_tile()[1]);
+        if !spread.0.k.require(fits, || format!("these sums have no product of {columns} columns"))
+        {
+            return self.clone();
+        }
+        let narrow = spread.narrowed(columns);
+        Self { tile: self.part(&narrow), vars: self.vars.slice(0, narrow.0.order.len() as u32) }
+    }
+
     /// Sets each element. It may depend on its own old value, but on no other of these registers'.
     #[track_caller]
     pub fn set(&self, value: impl IntoTile<'k>) {

@@ -15,7 +15,11 @@ fn table() -> Result<Program, Error> {
     let ends = k.tensor("ends", I32, [k.size("groups")], Usage::Input, false);
     let extent = ["m", "n"].map(|name| k.param(name, ktile::Type::I32, 1..=1 << 16));
     let table = TileTable(k.global("table", Usage::Output, 16));
-    Groups { ends, extent, tile: TILE }.write_tiles(table, k.value(2), [k.wave(), k.value(2)]);
+    Groups { ends, extent, tile: TILE, unit: 8 }.write_tiles(
+        table,
+        k.value(2),
+        [k.wave(), k.value(2)],
+    );
     k.finish()
 }
 

@@ -32,7 +32,12 @@ impl Command {
             _ if tiles_each > 1.0 => tiles_each + 0.5,
             sum => sum / SHARES.len() as f64,
         };
-        let mut sizes = [self.sizes[0], self.sizes[1], (experts * down).round() as u64];
+        // A tile that multiplies only its own rows costs less, though it loads all its weights.
+        let [unit, length, weights] =
+            [self.spec().group_unit(config), height, config.tile[0]].map(f64::from);
+        let own = ((tiles_each * length + unit / 2.0) / down).clamp(unit, length);
+        let cost = (weights + own) / (weights + length);
+        let mut sizes = [self.sizes[0], self.sizes[1], (experts * down * cost).ceil() as u64];
         sizes[axis] = height.into();
         sizes
     }

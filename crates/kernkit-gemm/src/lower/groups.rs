@@ -6,11 +6,14 @@ use ktile::{Alignment, DataType, Distribution, Global, Groups, TileTable, Type, 
 use super::{
     Argument, Declarations, GemmSpec, Slot, formula, rows::await_previous_launch, tiles::Position,
 };
-use crate::expression::Node;
+use crate::{Config, Format, expression::Node};
 
 const WAVES: u32 = 4;
 /// The columns of a row that a wave stores at a time.
 const WIDTH: u32 = 128;
+
+/// The step between the widths of a swapped tile's products.
+const WIDTH_UNIT: u32 = 32;
 
 pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 2, ..Workgroup::new(WAVES) };
 
@@ -18,7 +21,7 @@ pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 2, ..Workgroup::n
 pub(crate) const TABLE: Slot = Slot::Packed(0);
 
 /// `tile` is a cluster's, with the grouped axis first.
-pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &GemmSpec, tile: [u32; 2]) {
+pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &GemmSpec, tile: [u32; 2], unit: u32) {
     let (k, zero, axis) = (declared.k, declared.k.value(0), spec.grouped_axis.unwrap_or(0));
     let (workers, extent) =
         (declared.argument(Argument::Workers), [0, 1].map(|it| declared.extent(it)));
@@ -34,7 +37,7 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &GemmSpec, tile: [u32
         prefetches_maps: false,
     };
     let [rows, columns] = spec.grouped_first(extent);
-    let last_end = Groups { ends, extent: [rows, columns], tile }.write_tiles(
+    let last_end = Groups { ends, extent: [rows, columns], tile, unit }.write_tiles(
         TileTable(declared.buffer(TABLE)),
         declared.argument(Argument::RasterGroup),
         [k.workgroup() * WAVES + k.wave(), workers * WAVES],
@@ -78,6 +81,23 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &GemmSpec, tile: [u32
 }
 
 impl GemmSpec {
+    /// The step between the lengths of tiles along the grouped axis. That is a cluster's whole tile,
+    /// unless the main loop can choose its instructions' width for each tile.
+    pub(crate) fn group_unit(&self, config: &Config) -> u32 {
+        let width = config.tile[1];
+        let varies = self.grouped_axis == Some(1)
+            && self.is_asynchronous()
+            && !self.is_split
+            && self.operands[1].len() == 1
+            && self.operands.iter().flatten().all(|(element, _)| element.bytes() == 2)
+            && self.encodings.iter().flatten().all(|it| it.format == Format::Plain)
+            && config.cluster.tiles()[1] == 1
+            // Ping-pong has so many tiles in flight that the checks cannot follow all their widths.
+            && config.ping_pong_consumers == 1
+            && width.is_multiple_of(WIDTH_UNIT);
+        if varies { WIDTH_UNIT } else { self.grouped_first(config.cluster_tile())[0] }
+    }
+
     /// Values for rows and columns, with that of the grouped axis first; or the other way.
     pub(crate) fn grouped_first<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
         if self.grouped_axis == Some(1) { [columns, rows] } else { [rows, columns] }

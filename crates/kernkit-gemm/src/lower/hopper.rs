@@ -90,7 +90,7 @@ pub(super) fn lower(
             (work.first_block + declared.argument(Argument::PrefetchSteps)).min(work.end_block);
         k.for_range(work.first_block, end, 1, |step| {
             k.when(k.elected(), || {
-                gemm.loads(position, step, &|load| {
+                gemm.loads(position, step, config.tile[1], &|load| {
                     load.from.prefetch(load.operand.layout(), load.multicast)
                 })
             });
@@ -102,19 +102,23 @@ pub(super) fn lower(
         let writer = pipeline.writer();
         schedule.for_each_work(|work| {
             let position = tiles.locate(work);
-            k.for_range(work.first_block, work.end_block, 1, |step| {
-                writer.fill(resources.stage_bytes, |stage| {
-                    gemm.loads(
-                        position,
-                        step,
-                        &|Load { operand, block, part, from, multicast }| {
-                            stage.load(
-                                operand.tile(k, gemm.block(stage, block), part),
-                                &from,
-                                multicast,
-                            );
-                        },
-                    );
+            gemm.with_width(position, &|width| {
+                let unused = (config.tile[1] - width) * spec.row_bytes(1) * config.k_blocks;
+                k.for_range(work.first_block, work.end_block, 1, |step| {
+                    writer.fill(resources.stage_bytes - unused, |stage| {
+                        gemm.loads(
+                            position,
+                            step,
+                            width,
+                            &|Load { operand, block, part, from, multicast }| {
+                                stage.load(
+                                    operand.tile(k, gemm.block(stage, block), part),
+                                    &from,
+                                    multicast,
+                                );
+                            },
+                        );
+                    });
                 });
             });
             epilogue.load(&writer, position);
@@ -162,7 +166,9 @@ pub(super) fn lower(
                 gemm.multiply_and_promote(&reader, work, &runs);
                 pass_turn(!has_loads);
             } else {
-                gemm.multiply(&reader, work, &runs, || pass_turn(!has_loads));
+                gemm.with_width(position, &|width| {
+                    gemm.multiply(&reader, work, (&runs, width), || pass_turn(!has_loads))
+                });
             }
             let stages: Vec<_> = (0..resources.epilogue_stages).map(|_| reader.take()).collect();
             pass_turn(has_loads);
@@ -176,10 +182,30 @@ pub(super) fn lower(
 }
 
 impl<'k> Gemm<'_, 'k> {
+    /// Runs `body` with the columns that the tile's products need. In a swapped grouped product that
+    /// varies, and each width has its own loop.
+    fn with_width(&self, position: Position<'k>, body: &dyn Fn(u32)) {
+        let (widest, unit) = (self.config.tile[1], self.spec.group_unit(self.config));
+        match position.group_end.filter(|_| self.spec.grouped_axis == Some(1) && unit < widest) {
+            Some(end) => {
+                let units = self.k.keep("units", (end - position.origin[1] - 1).max(0) / unit);
+                switch(units, 0..widest / unit, &|units| body((units + 1) * unit));
+            }
+            None => body(widest),
+        }
+    }
+
     /// Calls `issue` with each of this workgroup's loads for one stage.
-    fn loads(&self, position: Position<'k>, step: Value<'k>, issue: &dyn Fn(Load<'_, 'k>)) {
+    fn loads(
+        &self,
+        position: Position<'k>,
+        step: Value<'k>,
+        width: u32,
+        issue: &dyn Fn(Load<'_, 'k>),
+    ) {
         let Self { k, declared, spec, config, resources, .. } = *self;
         for operand in self.operands.iter().flatten() {
+            let operand = &operand.narrowed(width);
             let (side, outer) = (operand.side, position.origin[operand.side]);
             let load = |tensor: Global<'k, 3>, matrix: Value<'k>, first_k: Value<'k>| {
                 for (block, part) in (0..config.k_blocks)
@@ -270,8 +296,14 @@ impl<'k> Gemm<'_, 'k> {
         block: Place<'k>,
         parts: [u32; 2],
     ) -> Product<'r, 'k> {
-        let [a, b] = [0, 1]
-            .map(|side| self.operands[side][run.operands[side]].matrix(self.k, block, parts[side]));
+        let width = sums.distribution().shape()[1] / run.count;
+        let [a, b] = [0, 1].map(|side| {
+            self.operands[side][run.operands[side]].narrowed(width).matrix(
+                self.k,
+                block,
+                parts[side],
+            )
+        });
         Product { sums, a: a.into(), b: b.joined(run.count) }
     }
 
@@ -281,19 +313,25 @@ impl<'k> Gemm<'_, 'k> {
         &self,
         reader: &Reader<'k, 0>,
         work: Work<'k>,
-        runs: &[Run<'k>],
+        (runs, width): (&[Run<'k>], u32),
         all_issued: impl FnOnce(),
     ) {
         let k = self.k;
+        let sums = |run: &Run<'k>| match width < self.config.tile[1] {
+            true => run.sums.blocks().iter().map(|block| block.narrowed(width)).collect(),
+            false => vec![run.sums.clone()],
+        };
+        let pieces = runs.iter().flat_map(|run| sums(run).into_iter().map(move |it| (run, it)));
+        let pieces: Vec<_> = pieces.collect();
         let (previous, step) = (k.var("previous", 0), k.var("step", work.first_block));
         let more = k.push(Op::DoWhile { condition: k.value(step).lt(work.end_block).id() });
         k.fill(more, Region::Body, || {
             let (stage, is_later) = (reader.take(), k.value(step).differs(work.first_block));
             k.product_group(|| {
                 for block in 0..self.config.k_blocks {
-                    let products = runs
-                        .iter()
-                        .map(|run| self.product(run, &run.sums, self.block(stage, block), [0; 2]));
+                    let products = pieces.iter().map(|(run, sums)| {
+                        self.product(run, sums, self.block(stage, block), [0; 2])
+                    });
                     k.multiply(&products.collect::<Vec<_>>(), is_later | (block > 0));
                 }
             });

@@ -66,8 +66,8 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
                 Passes::new()
             })
         }
-        Spec::Groups(gemm, tile) => {
-            plain(gemm.target, groups::WORKGROUP, &|it| groups::lower(it, gemm, *tile))
+        Spec::Groups(gemm, tile, unit) => {
+            plain(gemm.target, groups::WORKGROUP, &|it| groups::lower(it, gemm, *tile, *unit))
         }
         Spec::Route(target, id_words) => {
             plain(*target, route::WORKGROUP, &|it| route::lower(it, *id_words))

@@ -55,6 +55,11 @@ impl Operand {
         }
     }
 
+    /// With only the first columns, if it is a K-major B. Its place stays.
+    pub(super) fn narrowed(&self, width: u32) -> Self {
+        Self { extent: if self.side == 1 { width } else { self.extent }, ..*self }
+    }
+
     /// Its elements along k.
     pub(super) fn block_k(&self) -> u32 {
         K_BLOCK_BYTES / self.element.bytes()

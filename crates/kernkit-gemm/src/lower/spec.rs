@@ -28,8 +28,9 @@ pub(crate) enum Spec {
     Decode(Target, DecodeSpec),
     /// Completes a reduction from the partial results of a product's waves.
     Reduce(Target, ReduceSpec),
-    /// Precedes a grouped product whose clusters have this tile, with the grouped axis first.
-    Groups(GemmSpec, [u32; 2]),
+    /// Precedes a grouped product whose clusters have this tile, with the grouped axis first, and this
+    /// [unit](GemmSpec::group_unit).
+    Groups(GemmSpec, [u32; 2], u32),
     /// Sorts tokens by their experts, whose ids have so many words.
     Route(Target, u32),
     Convert(Target, ConvertSpec),

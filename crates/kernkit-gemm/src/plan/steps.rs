@@ -160,7 +160,11 @@ impl Step {
     fn groups(&self, spec: &GemmSpec, config: &Config, workers: u32) -> Self {
         let table = (groups::TABLE, *self.view(Slot::Tiles));
         Self {
-            spec: Spec::Groups(spec.clone(), spec.grouped_first(config.cluster_tile())),
+            spec: Spec::Groups(
+                spec.clone(),
+                spec.grouped_first(config.cluster_tile()),
+                spec.group_unit(config),
+            ),
             grid: Grid { workers, ..self.grid },
             arguments: self.arguments.clone(),
             views: self.views.iter().copied().chain([table]).collect(),

@@ -46,37 +46,45 @@ impl<'k> Staging<'k> {
             if is_transposed {
                 layout.shape.reverse();
             }
-            for row in spread.block_rows() {
-                let place = place + sequence % buffers * waves * rows * ROW_BYTES;
-                let buffer = Shared { is_transposed, ..Shared::new(k, place, layout) };
-                let tile = result(epilogue, &spread.part([row..row + rows, columns.clone()]));
-                if sequence == 0 || sequence >= buffers {
-                    let pending = if sequence == 0 { 0 } else { buffers - 1 };
-                    in_one_lane(&[Op::Wait { queue: Queue::TensorStore, pending }]);
+            // A clipped tile's last chunks may lie wholly past its end. Under ping-pong they are not in
+            // the way, and the checks would have too many cases.
+            let is_needed = match is_transposed && to.is_clipped(0) && !k.has_ping_pong.get() {
+                true => k.value(columns.start).lt(to.remaining(0, spread.0.wave[1])),
+                false => k.value(true),
+            };
+            k.when(is_needed, || {
+                for row in spread.block_rows() {
+                    let place = place + sequence % buffers * waves * rows * ROW_BYTES;
+                    let buffer = Shared { is_transposed, ..Shared::new(k, place, layout) };
+                    let tile = result(epilogue, &spread.part([row..row + rows, columns.clone()]));
+                    if sequence == 0 || sequence >= buffers {
+                        let pending = if sequence == 0 { 0 } else { buffers - 1 };
+                        in_one_lane(&[Op::Wait { queue: Queue::TensorStore, pending }]);
+                        sync();
+                    }
+                    stage(buffer, own_row, &tile);
+                    k.push(Op::Fence(Fence::AsyncProxy));
                     sync();
+                    let origin = stored([spread.0.wave[0] + row, spread.0.wave[1] + columns.start]);
+                    let store = Op::TensorStore {
+                        to: to.tma(origin, layout.shape, layout.swizzle()),
+                        from: place.address(),
+                    };
+                    if to.is_clipped(0) {
+                        // TMA stops only at the tensor's own end.
+                        let corner = [origin[0], origin[1] - own_row];
+                        k.branch(
+                            k.value(layout.shape[0]).le(to.remaining(0, corner[0])),
+                            || in_one_lane(&[store]),
+                            || copy_out(buffer, to, corner, waves),
+                        );
+                        in_one_lane(&[Op::Commit(Queue::TensorStore)]);
+                    } else {
+                        in_one_lane(&[store, Op::Commit(Queue::TensorStore)]);
+                    }
+                    sequence += 1;
                 }
-                stage(buffer, own_row, &tile);
-                k.push(Op::Fence(Fence::AsyncProxy));
-                sync();
-                let origin = stored([spread.0.wave[0] + row, spread.0.wave[1] + columns.start]);
-                let store = Op::TensorStore {
-                    to: to.tma(origin, layout.shape, layout.swizzle()),
-                    from: place.address(),
-                };
-                if to.is_clipped(0) {
-                    // TMA stops only at the tensor's own end.
-                    let corner = [origin[0], origin[1] - own_row];
-                    k.branch(
-                        k.value(layout.shape[0]).le(to.remaining(0, corner[0])),
-                        || in_one_lane(&[store]),
-                        || copy_out(buffer, to, corner, waves),
-                    );
-                    in_one_lane(&[Op::Commit(Queue::TensorStore)]);
-                } else {
-                    in_one_lane(&[store, Op::Commit(Queue::TensorStore)]);
-                }
-                sequence += 1;
-            }
+            });
             epilogue.chunk_done(chunk);
         }
     }
