@@ -28,6 +28,7 @@ enum Kind {
     InPlace,
     FreeSumOrder,
     ContiguousResult,
+    NoGroupedColumns,
     WholeVectors,
     AlignedResult,
     KMajorColumns,
@@ -56,6 +57,7 @@ fn needs(config: Config) -> impl Iterator<Item = Need> {
         (Kind::WellFormed, true),
         (Kind::InPlace, config.thin),
         (Kind::FreeSumOrder, config.stream || matches!(config.cluster, Cluster::Split(_))),
+        (Kind::NoGroupedColumns, config.cluster.tiles()[1] > 1),
         (Kind::ContiguousResult, config.store == Store::Shifted),
         (Kind::WholeVectors, config.store == Store::Shifted),
         (Kind::AlignedResult, matches!(config.store, Store::Bulk(_))),
@@ -70,7 +72,15 @@ impl Need {
     /// Whether it reads only a command's orientation and specification, and so no size.
     pub(super) fn is_of_kernel(self) -> bool {
         use Kind::*;
-        matches!(self.0, Orientation | WellFormed | ContiguousResult | KMajorColumns | Resources)
+        matches!(
+            self.0,
+            Orientation
+                | WellFormed
+                | NoGroupedColumns
+                | ContiguousResult
+                | KMajorColumns
+                | Resources
+        )
     }
 }
 
@@ -95,6 +105,8 @@ impl Predicate for Need {
             Kind::FreeSumOrder => {
                 command.may_split_k && command.ends.is_none() && !command.products.is_empty()
             }
+            // Most of such a cluster would lie past its group's end.
+            Kind::NoGroupedColumns => spec.grouped_axis != Some(1),
             Kind::ContiguousResult => spec.output.is_contiguous,
             Kind::WholeVectors => command.matrices().all(|output| {
                 (u64::from(config.tile[1]) * output.element_bytes()).is_multiple_of(VECTOR_BYTES)
@@ -146,6 +158,7 @@ impl fmt::Display for Need {
             Kind::WellFormed => "a shape and schedule that this target's kernel has",
             Kind::InPlace => "one product of operands with a contiguous axis, summed in any order",
             Kind::FreeSumOrder => "a sum along k that may be split",
+            Kind::NoGroupedColumns => "columns that are not cut into groups",
             Kind::ContiguousResult => "a result with a contiguous axis",
             Kind::WholeVectors => "a result whose tile is a multiple of 16 bytes wide",
             Kind::AlignedResult => {
