@@ -1,5 +1,6 @@
 use crate::{
-    Error, Gpu, Plan, Problem, Selector,
+    Error, Gpu, Plan, Problem, Selector, Simulator,
+    call::Prepack,
     verify::{Checked, Operands},
 };
 
@@ -26,6 +27,16 @@ pub trait Executor: Sync {
         inputs: &[&[u8]],
         results: &mut [&mut [u8]],
     ) -> Result<(), Error>;
+
+    /// As [`Prepack::run`]. Unless an executor has its own way, the simulator does it.
+    fn prepack(
+        &self,
+        prepack: &Prepack,
+        operands: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error> {
+        Simulator::new(self.selector().clone()).prepack(prepack, operands, results)
+    }
 
     /// Runs a plan for the operands' problem, and compares its result with the reference.
     fn check_plan(&self, plan: &Plan, operands: &Operands) -> Result<Checked, Error>;

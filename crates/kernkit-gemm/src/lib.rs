@@ -42,7 +42,7 @@ pub use emitted::Emitted;
 pub use error::Error;
 pub use executor::Executor;
 pub use expression::{
-    Axis, Expression, Format, Gradient, GradientSeed, GradientStep, MAX_EPILOGUE_OPERANDS,
+    Axis, Code, Expression, Format, Gradient, GradientSeed, GradientStep, MAX_EPILOGUE_OPERANDS,
     MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_PRODUCTS, MAX_RESULTS, Operand, Output, ParseError,
     ProductGradient, Role,
 };

@@ -170,8 +170,13 @@ impl<'k> Distribution<'k> {
         self.block_rows().map(|row| self.part([row..row + rows, 0..u32::MAX])).collect()
     }
 
-    /// The first row of each block, counted from the wave's.
-    pub(crate) fn block_rows(&self) -> impl Iterator<Item = u32> {
+    /// This wave's first row in the tile.
+    pub fn first_row(&self) -> Value<'k> {
+        self.0.wave[0]
+    }
+
+    /// The first row of each of its [blocks](Self::blocks), counted from the wave's.
+    pub fn block_rows(&self) -> impl Iterator<Item = u32> {
         let rows = self.0.k.target().wave_tile()[0];
         self.0.offsets[0].iter().copied().filter(move |row| row % rows == 0)
     }

@@ -46,6 +46,7 @@ mod tile;
 mod tma;
 mod transfer;
 mod vectors;
+mod words;
 mod workgroup;
 
 pub use distribution::{Distribution, MatrixScope};
@@ -75,6 +76,7 @@ pub use stream_k::StreamKScratch;
 pub use tile::{IntoTile, Registers, Tile};
 pub use tma::Multicast;
 pub use vectors::{Axis, Fetched, SharedVectors};
+pub use words::Words;
 pub use workgroup::Workgroup;
 
 #[cfg(all(doctest, feature = "cuda", feature = "sim"))]

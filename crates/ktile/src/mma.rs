@@ -84,6 +84,21 @@ impl<'k> Fragments<'k> {
             self.distribution.0.k.set(var, word);
         }
     }
+
+    /// Sets 16 columns of one of the wave's [blocks](Distribution::blocks), from a multiple of 16 on, to
+    /// packed pairs. The lane's rows take turns: its first pair of each, and then its second.
+    #[track_caller]
+    pub fn set_pairs(&self, block: u32, first_column: u32, pairs: [Value<'k>; 4]) {
+        let (k, spread) = (self.distribution.0.k, &self.distribution);
+        let exists = (block as usize) < spread.block_rows().count()
+            && first_column.is_multiple_of(16)
+            && first_column.saturating_add(16) <= spread.shape()[1];
+        if k.require(exists, || format!("block {block} has no 16 columns from {first_column}")) {
+            for (var, pair) in self.operand(block, [first_column, 16]).iter().zip(pairs) {
+                k.set(var, pair);
+            }
+        }
+    }
 }
 
 impl<'k> Registers<'k> {

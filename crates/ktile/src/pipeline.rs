@@ -5,7 +5,8 @@ use kgraph::{
 };
 
 use crate::{
-    Footprint, GlobalTile, Kernel, Lifetime, Multicast, Shared, SharedLayout, memory::BARRIER_BYTES,
+    Footprint, GlobalTile, Kernel, Lifetime, Multicast, Shared, SharedLayout, Words,
+    memory::BARRIER_BYTES,
 };
 
 /// Stages of `N` tiles each. A stage has an mbarrier that says "full" and one that says "empty".
@@ -162,6 +163,13 @@ impl<'k> Stage<'k> {
         for op in to.tma_loads(from, multicast, self.full()) {
             self.pipeline.k.push(op);
         }
+    }
+
+    /// As [`load`](Self::load), for a tile of words that only this workgroup gets.
+    #[track_caller]
+    pub fn load_words(self, to: Words<'k>, from: &GlobalTile<'k>) {
+        let (from, to, barrier) = (to.source(from), to.place.address(), self.full().address());
+        self.pipeline.k.push(Op::TensorLoad { to, from, barrier, multicast: None });
     }
 
     /// Tells each producer that this wave has read it, where `condition` holds. If its lanes read it

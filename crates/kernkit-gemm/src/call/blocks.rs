@@ -1,7 +1,7 @@
 //! The sides of a form's blocks, from the count of its scales.
 
 use super::{CallError, Use};
-use crate::Format;
+use crate::{Format, command::GROUPS};
 
 /// The side that cuts `size` into `count` blocks, or else a count that would do.
 pub(super) fn side(format: Format, size: u64, count: u64) -> Result<u64, u64> {
@@ -10,6 +10,10 @@ pub(super) fn side(format: Format, size: u64, count: u64) -> Result<u64, u64> {
     let power = least.checked_next_power_of_two().unwrap_or(least);
     let is_even = least.checked_mul(count) == Some(size) && format.takes_block(least, size);
     match format {
+        Format::Prepacked(_) => {
+            let fits = |&side: &u64| format.takes_block(side, size) && size.div_ceil(side) == count;
+            GROUPS.into_iter().find(fits).ok_or(size.div_ceil(GROUPS[0]))
+        }
         _ if count == 1 && size > 0 => Ok(size),
         Format::Awq if !is_even && size > 0 => {
             Err(size >> power.trailing_zeros().min(size.trailing_zeros()))

@@ -21,6 +21,7 @@ mod batch;
 mod blocks;
 mod error;
 mod launch;
+mod prepack;
 mod sizes;
 mod uses;
 mod warm;
@@ -28,7 +29,13 @@ mod warm;
 use core_types::DataType;
 
 pub(crate) use self::launch::check_count;
-pub use self::{array::Array, error::CallError, launch::PreparedCall, warm::for_rows};
+pub use self::{
+    array::Array,
+    error::CallError,
+    launch::PreparedCall,
+    prepack::{Prepack, PrepackError},
+    warm::for_rows,
+};
 use self::{
     batch::{BatchAxis, Launches},
     sizes::Sizes,

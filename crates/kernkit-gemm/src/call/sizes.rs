@@ -71,7 +71,7 @@ impl<'c> Sizes<'c> {
     /// The rows and columns that one element of an array stands for.
     pub(super) fn units(&self, of: &Use<'_>) -> [u64; 2] {
         of.units.map(|unit| match unit {
-            Unit::Fixed(size) => size,
+            Unit::Fixed(size) | Unit::Padded { values: size, .. } => size,
             Unit::Block(axis) => self.claim(Some(axis)).map_or(1, |claim| claim.size),
         })
     }
@@ -99,7 +99,8 @@ impl<'c> Use<'c> {
 
     fn check(&self, sizes: &Sizes<'_>) -> Result<(), CallError> {
         let (extents, units, found) = (sizes.of(self.axes), sizes.units(self), self.shape());
-        let needed @ [rows, _] = [0, 1].map(|axis| extents[axis].div_ceil(units[axis]));
+        let needed @ [rows, _] =
+            [0, 1].map(|axis| self.units[axis].count(extents[axis], units[axis]));
         if found == needed {
             return Ok(());
         }

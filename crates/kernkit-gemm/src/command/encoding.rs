@@ -58,7 +58,7 @@ impl Encoding {
 }
 
 /// The operand at a position of the problem, on the left (0) or the right of `@`.
-pub(super) fn factor(problem: &Problem, views: &[View], position: usize, side: usize) -> Factor {
+pub(crate) fn factor(problem: &Problem, views: &[View], position: usize, side: usize) -> Factor {
     let view = |at: usize| if side == 0 { views[at] } else { views[at].transposed() };
     let Some((number, form)) = problem.expression.form_of(position) else {
         return (view(position), Encoding::PLAIN);

@@ -7,14 +7,16 @@ mod packing;
 mod rounded;
 mod split;
 mod view;
+mod weights;
 
 use std::{cell::OnceCell, rc::Rc};
 
-pub(crate) use encoding::{Decode, Encoding, Factor, WHOLE_AXIS};
+pub(crate) use encoding::{Decode, Encoding, Factor, WHOLE_AXIS, factor};
 pub(crate) use rounded::CommandKey;
 use scratch::Allocator;
 pub(crate) use split::{Norm, Split};
 pub(crate) use view::{MOST_SCRATCH_BYTES, Major, Source, VECTOR_BYTES, View, allocate};
+pub(crate) use weights::{GROUPS, Gather, Order, Packing, Prepacking};
 
 use crate::{
     Config, Format, Hardware, MAX_SIZE, Problem,

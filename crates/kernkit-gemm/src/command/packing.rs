@@ -14,16 +14,17 @@ const LEAST_MN_MAJOR_RUN: u64 = 256;
 impl Command {
     /// Copies each operand that cannot be read where it lies.
     pub(crate) fn packed(self) -> Result<Self, Error> {
-        let target = self.hardware.target;
-        self.copying(|_, operand| {
+        let (target, is_weight_only) = (self.hardware.target, self.weight_side().is_some());
+        self.with_aligned_words()?.copying(|_, operand| {
             let has_tma = target.has(Feature::TensorCopy) && operand.element != DataType::F32;
             // A thread's copy counts as 16 bytes however few it reads, and would pass the tensor's end.
             let ends_whole = |major: Major| {
                 (operand.sizes[major as usize] * operand.element_bytes())
                     .is_multiple_of(VECTOR_BYTES)
             };
-            let is_readable = operand.major().is_some_and(|major| has_tma || ends_whole(major));
-            (!is_readable).then(|| copy_major(operand))
+            let major = operand.major().filter(|&major| major == Major::K || !is_weight_only);
+            let is_readable = major.is_some_and(|major| has_tma || ends_whole(major));
+            (!is_readable).then(|| if is_weight_only { Major::K } else { copy_major(operand) })
         })
     }
 

@@ -6,7 +6,7 @@ use kgraph::Feature;
 use scratch::Allocator;
 
 use super::{
-    Command, Concatenation, Decode, Encoding, Factor, K_AXIS, Output, View,
+    Command, Concatenation, Decode, Encoding, Factor, Gather, K_AXIS, Order, Output, Prepacking, View,
     encoding::{self, OuterScales},
 };
 use crate::{
@@ -20,6 +20,9 @@ use crate::{
 pub(crate) struct Split {
     pub(crate) norms: Vec<Norm>,
     pub(crate) decodes: Vec<Decode>,
+    pub(crate) orders: Vec<Order>,
+    pub(crate) prepackings: Vec<Prepacking>,
+    pub(crate) gathers: Vec<Gather>,
     /// The results that reduce no elements, and so are their operation's identity.
     pub(crate) empty_reductions: Vec<(Arithmetic, View)>,
     /// The last has the most work of those that give results, unless it reduces a grouped one's.
@@ -104,7 +107,11 @@ impl Splitter<'_> {
             }
         }
         used.sort_by_key(|&product| std::cmp::Reverse(k_of(product)));
-        let mut command = self.command(sizes, used.first().map_or(0, |&longest| k_of(longest)));
+        let factors = used.iter().map(|&it| self.factors(problem.expression.products[it]));
+        let (factors, outer_scales): (Vec<_>, Vec<_>) = factors.collect::<Result<_, _>>()?;
+        // A weight whose rows are reordered may have more than k.
+        let depth = |[(left, encoding), _]: &[Factor; 2]| left.sizes[1] * encoding.packing[1];
+        let mut command = self.command(sizes, factors.first().map_or(0, depth));
 
         // What each product of the expression becomes.
         let mut leaves = vec![Node::ZERO; problem.expression.products.len()];
@@ -112,8 +119,6 @@ impl Splitter<'_> {
             formula.only_adds_products()
                 && used.iter().all(|&it| formula.products().any(|own| own == it))
         };
-        let factors = used.iter().map(|&it| self.factors(problem.expression.products[it]));
-        let (factors, outer_scales): (Vec<_>, Vec<_>) = factors.collect::<Result<_, _>>()?;
         // One main loop takes only products whose operands are stored alike.
         let kind =
             |pair: &[Factor; 2]| pair.map(|(view, it)| (view.element, EncodingSpec::new(&it)));
@@ -142,10 +147,10 @@ impl Splitter<'_> {
         } else {
             for (&product, pair) in used.iter().zip(&factors) {
                 leaves[product] =
-                    match k_of(product) == command.k && kind(pair) == kind(&factors[0]) {
+                    match depth(pair) == command.k && kind(pair) == kind(&factors[0]) {
                         true => command.product(*pair),
                         false => command
-                            .epilogue_operand([true; 2], self.ahead(*pair, sizes, k_of(product))?),
+                            .epilogue_operand([true; 2], self.ahead(*pair, sizes, depth(pair))?),
                     };
             }
         }
@@ -237,6 +242,16 @@ impl Splitter<'_> {
             None => encoding::take_outer_scales(&mut pair),
             Some(_) => Vec::new(),
         };
+        let is_wide = |(view, it): Factor| it == Encoding::PLAIN && view.element_bytes() == 2;
+        if pair[1].1.format.is_prepacked() && !is_wide(pair[0]) {
+            pair[0] = (self.decoded(pair[0], DataType::Bf16)?, Encoding::PLAIN);
+        }
+        let ends = self.problem.expression.ends.map(|at| self.views[at]);
+        if is_wide(pair[0])
+            && let Some(pair) = self.split.weight_only(&mut self.allocator, pair, ends)?
+        {
+            return Ok((pair, outer_scales));
+        }
         if encoding::is_multiplied_in_place(self.selector.hardware.target, pair) {
             return Ok((pair, outer_scales));
         }
@@ -252,6 +267,10 @@ impl Splitter<'_> {
         from @ (codes, encoding): Factor,
         element: DataType,
     ) -> Result<View, Error> {
+        let target = self.selector.hardware.target;
+        if codes.element.is_float8() && !target.has(Feature::Float8) {
+            return Err(Error::Unsupported { target: target.name, element: codes.element });
+        }
         let is_same = |it: &&Decode| it.from == from && it.to.element == element;
         if let Some(known) = self.split.decodes.iter().find(is_same) {
             return Ok(known.to);
@@ -313,7 +332,7 @@ impl Command {
     fn may_concatenate(&self) -> bool {
         self.hardware.target.has(Feature::AsyncMatrix)
             && self.problem.element() != DataType::F32
-            && self.is_plain()
+            && (self.is_plain() || self.weight_side().is_some() && self.ends.is_none())
     }
 
     /// Whether another's products differ from its own only in their B operands and their n.
@@ -330,6 +349,8 @@ impl Command {
                 .iter()
                 .zip(&other.operands[1])
                 .all(|(a, b)| (a.element, a.major()) == (b.element, b.major()))
+            && (self.encodings[1].iter().zip(&other.encodings[1]))
+                .all(|(a, b)| EncodingSpec::new(a) == EncodingSpec::new(b))
             && columns + other.sizes[1] <= MAX_SIZE / 2
     }
 

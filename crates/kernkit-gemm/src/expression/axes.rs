@@ -19,7 +19,7 @@ pub enum Axis {
     BlockRows(usize),
     /// The columns that share a scale in `scaled`.
     BlockColumns(usize),
-    /// How many groups a `gptq` form with `g_idx` has.
+    /// How many groups a `gptq` form with `g_idx` has, or how many `rows` a prepacked one.
     Groups(usize),
     /// How many experts `grouped` has.
     Experts,

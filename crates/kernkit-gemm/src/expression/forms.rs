@@ -3,6 +3,7 @@
 use core_types::DataType::{self, Bf16, E4m3, E5m2, F16, F32, I8, I32, U8};
 
 use super::{Axis, Expression, Role};
+use crate::lower::{BLOCK_COLUMNS, BLOCK_DEPTH};
 
 /// How a side of `@` is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +19,25 @@ pub enum Format {
     Awq,
     /// `mxfp4(blocks, scales)`.
     Mxfp4,
+    /// `prepacked_int4(codes, scales)` and the like, with `rows` as an optional third: what a
+    /// [`Prepack`](crate::call::Prepack) makes.
+    Prepacked(Code),
+}
+
+/// What one element of a prepacked weight is stored as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Code {
+    /// Four bits without a sign, less a zero point.
+    Int4,
+    /// E2M1, times a power of two.
+    Mxfp4,
+    /// A signed byte.
+    Int8,
+    /// An 8-bit float.
+    E4m3,
+    /// The other 8-bit float.
+    E5m2,
 }
 
 /// What a format's tensors are. Rows and columns are those of its matrix before any `.T`.
@@ -41,7 +61,7 @@ pub(crate) const NIBBLES: u64 = 8;
 /// The values of an `mxfp4` block.
 pub(crate) const MX_BLOCK: u64 = 32;
 
-static DEFINITIONS: [Definition; 4] = [
+static DEFINITIONS: [Definition; 9] = [
     Definition {
         format: Format::Scaled,
         name: "scaled",
@@ -82,7 +102,25 @@ static DEFINITIONS: [Definition; 4] = [
         packing: [1, 2],
         block: [Some(1), Some(MX_BLOCK)],
     },
+    prepacked(Code::Int4, "prepacked_int4"),
+    prepacked(Code::Mxfp4, "prepacked_mxfp4"),
+    prepacked(Code::Int8, "prepacked_int8"),
+    prepacked(Code::E4m3, "prepacked_e4m3"),
+    prepacked(Code::E5m2, "prepacked_e5m2"),
 ];
+
+const fn prepacked(code: Code, name: &'static str) -> Definition {
+    Definition {
+        format: Format::Prepacked(code),
+        name,
+        usage: "the codes, the scales and any rows of a prepacked weight, right of `@` and without `.T`",
+        parts: (&[Role::Scales, Role::GroupIndex], 1),
+        codes: &[I32],
+        scales: &[I32],
+        packing: [BLOCK_DEPTH as u64, BLOCK_COLUMNS as u64],
+        block: [None, Some(1)],
+    }
+}
 
 /// One form in an expression, with the positions of its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,6 +141,27 @@ pub(crate) enum Unit {
     Fixed(u64),
     /// The side of a block, of which the last may be partial.
     Block(Axis),
+    /// Each run of so many values, of which the last may be partial, takes so many elements.
+    Padded { values: u64, elements: u64 },
+}
+
+impl Unit {
+    /// The elements along an axis of this extent, where `side` is what one of them, or one run, stands for.
+    pub(crate) fn count(self, extent: u64, side: u64) -> u64 {
+        let each = if let Self::Padded { elements, .. } = self { elements } else { 1 };
+        extent.div_ceil(side.max(1)).saturating_mul(each)
+    }
+}
+
+impl Format {
+    /// As an expression has it; empty for a plain tensor.
+    pub(crate) fn name(self) -> &'static str {
+        DEFINITIONS.iter().find(|it| it.format == self).map_or("", |it| it.name)
+    }
+
+    pub(crate) fn is_prepacked(self) -> bool {
+        matches!(self, Self::Prepacked(_))
+    }
 }
 
 impl Definition {
@@ -130,7 +189,9 @@ impl Form {
     pub(crate) fn block(&self, number: usize) -> [Unit; 2] {
         let free = [Axis::BlockRows(number), Axis::BlockColumns(number)];
         [0, 1].map(|axis| match self.definition().block[axis] {
-            _ if axis == 0 && self.group_index.is_some() => Unit::Fixed(1),
+            _ if axis == 0 && self.group_index.is_some() && !self.format.is_prepacked() => {
+                Unit::Fixed(1)
+            }
             Some(side) => Unit::Fixed(side),
             None => Unit::Block(free[axis]),
         })
@@ -147,6 +208,14 @@ impl Form {
         units[self.codes] = self.turned(self.definition().packing.map(Unit::Fixed));
         if let Some(at) = self.group_index {
             axes[at] = [None, rows.replace(Axis::Groups(number))];
+        }
+        if let Format::Prepacked(code) = self.format {
+            // With an order, it has as many rows as that has elements.
+            self.group_index.into_iter().for_each(|at| axes[at] = [None, rows]);
+            axes[self.codes][0] = rows;
+            let ([depth, width], words) = (self.definition().packing, code.block_words().into());
+            units[self.codes] = [(depth, 1), (width, words)]
+                .map(|(values, elements)| Unit::Padded { values, elements });
         }
         let zeros = self.zeros.map(|at| (at, [block[0], Unit::Fixed(NIBBLES)]));
         for (at, own) in [(self.scales, block)].into_iter().chain(zeros) {
@@ -200,7 +269,7 @@ pub(super) fn further_axes(forms: &[Form], is_grouped: bool) -> Vec<Axis> {
     let own = |(number, form): (usize, &Form)| {
         let sides = form.block(number).into_iter().filter_map(|unit| match unit {
             Unit::Block(axis) => Some(axis),
-            Unit::Fixed(_) => None,
+            _ => None,
         });
         sides.chain(form.group_index.map(|_| Axis::Groups(number)))
     };

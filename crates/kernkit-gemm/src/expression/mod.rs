@@ -10,7 +10,7 @@ mod parse;
 use std::{fmt, str::FromStr};
 
 pub use axes::Axis;
-pub use forms::Format;
+pub use forms::{Code, Format};
 pub(crate) use forms::{Definition, Form, MX_BLOCK, NIBBLES, Unit};
 pub(crate) use formula::{Arithmetic, Formula, Function, Node, NodeId};
 pub use gradient::{Gradient, GradientSeed, GradientStep, ProductGradient};

@@ -19,6 +19,7 @@ pub(crate) use self::prepared::Launches;
 pub use self::prepared::Prepared;
 use crate::{
     Error, Executor, Hardware, Plan, Problem, Selector, Step,
+    call::Prepack,
     command::VECTOR_BYTES,
     verify::{Checked, GUARD_BYTES, Operands, POISON, zeroed},
 };
@@ -152,9 +153,8 @@ impl Gpu {
         if let Some(known) = variants.iter().find(|it| it.misalignments == misalignments) {
             return Ok(Arc::clone(known));
         }
-        let launches = self.bind(&self.kernels.plan(&self.selector, problem, &misalignments)?)?;
-        let workspaces = Arc::clone(&self.workspaces);
-        Ok(Arc::clone(variants.push_mut(Prepared { launches, misalignments, workspaces }.into())))
+        let plan = self.kernels.plan(&self.selector, problem, &misalignments)?;
+        Ok(Arc::clone(variants.push_mut(self.prepare_plan(&plan, &misalignments)?)))
     }
 
     /// Loads every kernel that the problems need at these [`misalignments`](Self::prepare), on all
@@ -217,6 +217,33 @@ impl Gpu {
         // SAFETY: the caller vouches for the tensors, and the plan sized the scratch memory.
         let enqueue = |scratch| unsafe { launches.enqueue(tensors, scratch, stream) };
         self.workspaces.lend(stream, launches.scratch_bytes, enqueue)
+    }
+
+    /// On copies of host memory.
+    ///
+    /// # Safety
+    /// The slices hold the tensors of the launches, which are for aligned ones.
+    unsafe fn run_launches(
+        &self,
+        launches: &Launches,
+        inputs: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error> {
+        let buffers = [self.upload(inputs)?, self.upload(&*results)?];
+        let tensors: Vec<_> = buffers.iter().flatten().map(DeviceBuffer::address).collect();
+        // SAFETY: the caller vouches for the sizes, and the downloads wait for the launch.
+        unsafe { self.enqueue(launches, &tensors, self.stream()?)? };
+        Ok(buffers[1].iter().zip(results).try_for_each(|(buffer, to)| buffer.download_into(to))?)
+    }
+
+    /// With a misalignment for each of the plan's tensors.
+    pub(crate) fn prepare_plan(
+        &self,
+        plan: &Plan,
+        misalignments: &[u8],
+    ) -> Result<Arc<Prepared>, Error> {
+        let (launches, workspaces) = (self.bind(plan)?, Arc::clone(&self.workspaces));
+        Ok(Prepared { launches, misalignments: misalignments.into(), workspaces }.into())
     }
 
     pub(crate) fn stream(&self) -> Result<Stream<'_>, Error> {
@@ -284,12 +311,19 @@ impl Executor for Gpu {
         results: &mut [&mut [u8]],
     ) -> Result<(), Error> {
         problem.check_slices(inputs, results)?;
-        let buffers = [self.upload(inputs)?, self.upload(&*results)?];
-        let [from, to] =
-            buffers.each_ref().map(|it| it.iter().map(DeviceBuffer::address).collect::<Vec<_>>());
-        // SAFETY: the slices hold their tensors, and the downloads wait for the launch.
-        unsafe { self.launch_all(problem, &from, &to, self.stream()?)? };
-        Ok(buffers[1].iter().zip(results).try_for_each(|(buffer, to)| buffer.download_into(to))?)
+        // SAFETY: the slices hold their tensors.
+        unsafe { self.run_launches(&self.prepare(problem, &[])?.launches, inputs, results) }
+    }
+
+    fn prepack(
+        &self,
+        prepack: &Prepack,
+        operands: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error> {
+        prepack.check_slices(operands, results)?;
+        // SAFETY: the slices hold their arrays.
+        unsafe { self.run_launches(&prepack.prepare(self, &[])?.launches, operands, results) }
     }
 
     fn check_plan(&self, plan: &Plan, operands: &Operands) -> Result<Checked, Error> {

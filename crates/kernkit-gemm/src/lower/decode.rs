@@ -3,7 +3,10 @@
 use kgraph::{Feature, Op, Type, expr::Unary};
 use ktile::{Alignment, Distribution, Global, Value, Workgroup};
 
-use super::{Argument, Declarations, DecodeSpec, EncodingSpec, Slot};
+use super::{
+    Argument, Declarations, DecodeSpec, EncodingSpec, Slot,
+    prepack::{awq_nibble, nibble},
+};
 use crate::{DataType, Format, command::VECTOR_BYTES, expression::NIBBLES};
 
 const WAVES: u32 = 8;
@@ -95,14 +98,10 @@ fn value<'k>(
     zeros: Option<Value<'k>>,
 ) -> Value<'k> {
     let (Some(scale), axis) = (scale, encoding.group_axis()) else { return code.cast(Type::F32) };
-    let nibble = |word: Value<'k>, index: Value<'k>| (word >> (index * 4)) & 15;
     let [along, across] = [at[axis] % 8, at[1 - axis] % 8];
     let level = match (encoding.format, zeros) {
         (Format::Gptq, Some(zeros)) => nibble(code, along) - nibble(zeros, across) - 1,
-        (Format::Awq, Some(zeros)) => {
-            let index = across / 2 + across % 2 * 4;
-            nibble(code, index) - nibble(zeros, index)
-        }
+        (Format::Awq, Some(zeros)) => awq_nibble(code, across) - awq_nibble(zeros, across),
         (Format::Mxfp4, _) => {
             let code = nibble(code, along % 2);
             let power = |biased: Value<'k>| (biased << 23).unary(Unary::Bitcast);

@@ -389,7 +389,7 @@ impl<'k> Gemm<'_, 'k> {
 }
 
 /// Runs `body` for the one of `cases` that `value` is, since an instruction names its tensor map.
-fn switch(value: Value<'_>, cases: Range<u32>, body: &dyn Fn(u32)) {
+pub(super) fn switch(value: Value<'_>, cases: Range<u32>, body: &dyn Fn(u32)) {
     if cases.len() == 1 {
         return body(cases.start);
     }

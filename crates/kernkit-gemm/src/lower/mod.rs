@@ -12,7 +12,9 @@ mod operands;
 mod pack;
 mod parts;
 mod portable;
+mod prepack;
 mod reduce;
+mod reorder;
 mod resources;
 pub(crate) mod route;
 pub(crate) mod rows;
@@ -21,16 +23,23 @@ mod schedule;
 mod spec;
 mod thin;
 mod tiles;
+mod weight_only;
+mod weight_stage;
+mod weights;
 
 pub(crate) use interface::{Argument, Interface, MOST_STREAMED_TILES, Slot};
 use kgraph::passes::Pipeline as Passes;
 use ktile::Workgroup;
 pub(crate) use norm::MOST_FOR_ONE_WAVE;
 pub(crate) use parts::{PART_SCALE, PARTS};
+pub(crate) use prepack::PrepackSpec;
+pub(crate) use reorder::ReorderSpec;
 pub(crate) use resources::{K_BLOCK_BYTES, Resources};
 pub(crate) use schedule::{RECORD_WORDS, lower_schedule};
 pub(crate) use spec::{DecodeSpec, EncodingSpec, GemmSpec, NormSpec, Pack, ReduceSpec, Spec};
 pub(crate) use thin::{Raw, STEP_BYTES, ThinShape, ThinSpec, sum::sharers, vector::Walk};
+pub(crate) use weight_stage::StageLayout;
+pub(crate) use weights::{BLOCK_COLUMNS, BLOCK_DEPTH, LEAST_GROUP, Weight};
 
 use self::interface::Declarations;
 use crate::{Error, Kernel, Target};
@@ -60,6 +69,18 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
                 Passes::new()
             })
         }
+        Spec::Prepack(target, prepack) => {
+            build(&spec.name(), *target, prepack::WORKGROUP, |declared| {
+                prepack::lower(declared, prepack);
+                Passes::new()
+            })
+        }
+        Spec::Reorder(target, reorder) => {
+            build(&spec.name(), *target, reorder::WORKGROUP, |declared| {
+                reorder::lower(declared, *reorder);
+                Passes::new()
+            })
+        }
         Spec::Reduce(target, reduce) => {
             build(&spec.name(), *target, reduce::WORKGROUP, |declared| {
                 reduce::lower(declared, reduce);
@@ -84,6 +105,9 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
         Spec::Gemm(gemm, config) => {
             let resources = Resources::new(gemm, config);
             build(&spec.name(), gemm.target, resources.workgroup, |declared| {
+                if gemm.is_weight_only() {
+                    return weight_only::lower(declared, gemm, config, &resources);
+                }
                 if !gemm.is_asynchronous() {
                     return portable::lower(declared, gemm, config, &resources);
                 }

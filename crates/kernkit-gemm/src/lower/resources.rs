@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use kgraph::signature::SHARED_ALIGN;
 use ktile::{Footprint, Lifetime, StoreMethod, StreamKScratch, Workgroup};
 
-use super::{GemmSpec, spec::Access};
+use super::{GemmSpec, StageLayout, spec::Access};
 use crate::{Cluster, Config, Store, command::CLASSES};
 
 /// The bytes along k of a k-block: the widest swizzle.
@@ -58,10 +59,14 @@ impl Resources {
         let ([rows, columns], products) = (config.tile, spec.products.len() as u32);
         let consumers = config.tile_waves() * config.ping_pong_consumers;
         let each = rows * columns / (config.tile_waves() * target.lanes);
-        let (workgroup, fits_registers) = workgroup(spec, config, consumers, each * products);
+        let weights = spec.is_weight_only().then(|| StageLayout::new(spec, config));
+        let held = each * products + weights.as_ref().map_or(0, |it| it.registers(is_asynchronous));
+        let (workgroup, fits_registers) = workgroup(spec, config, consumers, held);
 
-        let stage_bytes =
-            (rows * spec.row_bytes(0) + columns * spec.row_bytes(1)) * config.k_blocks;
+        let stage_bytes = match weights {
+            Some(layout) => layout.bytes.next_multiple_of(SHARED_ALIGN),
+            None => (rows * spec.row_bytes(0) + columns * spec.row_bytes(1)) * config.k_blocks,
+        };
         let row_bytes = columns / config.waves[1] * spec.output.element.bytes();
         let vector_waves = if is_asynchronous { target.warpgroup_waves } else { consumers };
         let axes = spec.epilogue_operands.iter().filter_map(Access::axis);
@@ -145,7 +150,9 @@ fn workgroup(
     let needed = accumulators + partial_sums + WORKING_REGISTERS + in_flight.max(scales);
     let workgroup = match (consumers / target.warpgroup_waves, occupancy) {
         _ if needed + WORKING_REGISTERS / 2 <= share => plain,
-        (2, 1) if !config.stream => plain.with_trade(target, Workgroup::LEAST_PRODUCER_REGISTERS),
+        (2 | 4, 1) if !config.stream => {
+            plain.with_trade(target, Workgroup::LEAST_PRODUCER_REGISTERS)
+        }
         (2 | 3, 1) => plain.with_trade(target, AMPLE_PRODUCER_REGISTERS),
         _ => plain,
     };

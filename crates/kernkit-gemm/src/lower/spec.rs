@@ -7,7 +7,7 @@ use kgraph::{Feature, Target};
 use ktile::{Distribution, Registers};
 
 use super::{
-    K_BLOCK_BYTES, PARTS, ThinSpec,
+    K_BLOCK_BYTES, PARTS, PrepackSpec, ReorderSpec, ThinSpec,
     rows::{CombineSpec, ConvertSpec},
 };
 use crate::{
@@ -26,6 +26,8 @@ pub(crate) enum Spec {
     Sum(GemmSpec, u32),
     Norm(Target, NormSpec),
     Decode(Target, DecodeSpec),
+    Prepack(Target, PrepackSpec),
+    Reorder(Target, ReorderSpec),
     /// Completes a reduction from the partial results of a product's waves.
     Reduce(Target, ReduceSpec),
     /// Precedes a grouped product whose clusters have this tile, with the grouped axis first, and this
@@ -145,6 +147,12 @@ impl Spec {
             Self::Route(..) => format!("route_{}", digest(self)),
             Self::Convert(..) => format!("convert_{}", digest(self)),
             Self::Combine(..) => format!("combine_{}", digest(self)),
+            Self::Prepack(..) => format!("prepack_{}", digest(self)),
+            Self::Reorder(..) => format!("reorder_{}", digest(self)),
+            Self::Gemm(spec, config) if let Some(weight) = spec.weights().next() => {
+                let code = format!("{:?}", weight.code).to_lowercase();
+                format!("{code}_{}_{config}_{}", spec.element(), digest(spec))
+            }
             Self::Reduce(..) => format!("reduce_{}", digest(self)),
             Self::Sum(..) => format!("sum_{}", digest(self)),
             Self::Thin(spec, config) => {
@@ -265,7 +273,8 @@ impl GemmSpec {
     }
 
     pub(crate) fn element(&self) -> DataType {
-        self.operands[0].first().map_or(self.output.element, |&(element, _)| element)
+        let side = usize::from(self.is_weight_only());
+        self.operands[side].first().map_or(self.output.element, |&(element, _)| element)
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// By policy.
     scratch_bytes: [u64; 2],
+    /// How many of its tensors are inputs.
+    inputs: usize,
     origin: Option<origin::Origin>,
 }
 
@@ -49,6 +51,9 @@ impl Plan {
         let mut plan = Self::default();
         plan.steps.extend(split.norms.iter().map(|norm| Step::norm(target, norm)));
         plan.steps.extend(split.decodes.iter().map(|decode| Step::decode(target, decode)));
+        plan.steps.extend(split.orders.iter().flat_map(|order| Step::order(target, order)));
+        plan.steps.extend(split.prepackings.iter().map(|it| Step::prepack(target, it)));
+        plan.steps.extend(split.gathers.iter().map(|gather| Step::gather(target, gather)));
         for &(op, to) in &split.empty_reductions {
             plan.steps.push(Step::reduce(
                 target,

@@ -17,11 +17,16 @@ impl Plan {
         let mut misalignments = misalignments.to_vec();
         misalignments.resize(problem.tensors().count(), 0);
         let origin = Origin { problem: problem.clone(), misalignments, steps: self.steps.clone() };
-        Self { origin: Some(origin), ..self }
+        Self { inputs: problem.inputs.len(), origin: Some(origin), ..self }
+    }
+
+    /// For launches that compute no problem.
+    pub(crate) fn without_problem(self, inputs: usize, scratch_bytes: u64) -> Self {
+        Self { inputs, scratch_bytes: [scratch_bytes, 0], ..self }
     }
 
     pub(crate) fn input_count(&self) -> usize {
-        self.origin.as_ref().map_or(0, |origin| origin.problem.inputs.len())
+        self.inputs
     }
 
     /// Checks that it was made for the operands' problem and alignments, and is unchanged since.

@@ -5,13 +5,14 @@ use scratch::{Allocator, ScratchPolicy};
 
 use super::{Grid, Step};
 use crate::{
-    Cluster, Config, DataType, Error, Target,
+    Cluster, Code, Config, DataType, Error, Format, Target,
     command::{
-        Command, Decode, Factor, MOST_SCRATCH_BYTES, Norm, Source, VECTOR_BYTES, View, allocate,
+        Command, Decode, Factor, Gather, MOST_SCRATCH_BYTES, Norm, Order, Prepacking, Source,
+        VECTOR_BYTES, View, allocate,
     },
     expression::Arithmetic,
     lower::{
-        Argument, DecodeSpec, EncodingSpec, GemmSpec, MOST_FOR_ONE_WAVE, NormSpec, Pack,
+        Argument, DecodeSpec, EncodingSpec, GemmSpec, MOST_FOR_ONE_WAVE, NormSpec, Pack, PrepackSpec, ReorderSpec,
         ReduceSpec, Resources, Slot, Spec, groups,
     },
 };
@@ -59,6 +60,43 @@ impl Step {
         let encoding = EncodingSpec::new(&from.1);
         let spec = DecodeSpec { codes: from.0.element, encoding, values: to.element };
         Self::new(Spec::Decode(target, spec), slots(0, 0, from).chain([(Slot::Packed(0), to)]))
+    }
+
+    /// One launch counts each group's rows, and the next places them.
+    pub(super) fn order(
+        target: Target,
+        &Order { group_index, counts, unit, to }: &Order,
+    ) -> [Self; 2] {
+        let from = (Slot::GroupIndex(0, 0), group_index);
+        [
+            Self::new(Spec::Reorder(target, ReorderSpec::Count), [from, (Slot::Packed(0), counts)]),
+            Self::new(
+                Spec::Reorder(target, ReorderSpec::Place(unit as u32)),
+                [from, (Slot::Unpacked(0), counts), (Slot::Packed(0), to)],
+            ),
+        ]
+    }
+
+    pub(super) fn prepack(
+        target: Target,
+        &Prepacking { from, to: (codes, to) }: &Prepacking,
+    ) -> Self {
+        let code = if let Format::Prepacked(code) = to.format { code } else { Code::Int4 };
+        let spec =
+            PrepackSpec { from: EncodingSpec::new(&from.1), code, group: to.block[1] as u32 };
+        let own = [
+            (Slot::Packed(0), Some(codes)),
+            (Slot::Packed(1), to.scales),
+            (Slot::Unpacked(0), to.group_index),
+        ];
+        let own = own.into_iter().filter_map(|(slot, view)| Some((slot, view?)));
+        Self::new(Spec::Prepack(target, spec), slots(0, 0, from).chain(own))
+    }
+
+    pub(super) fn gather(target: Target, &Gather { from, order, ends, to }: &Gather) -> Self {
+        let views = [(Slot::Unpacked(0), from), (Slot::Unpacked(1), order), (Slot::Packed(0), to)];
+        let spec = Spec::Reorder(target, ReorderSpec::Gather { is_grouped: ends.is_some() });
+        Self::new(spec, views.into_iter().chain(ends.map(|view| (Slot::Ends, view))))
     }
 
     /// From so many partial results for each element of `to`.

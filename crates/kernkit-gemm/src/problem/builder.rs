@@ -155,7 +155,10 @@ impl Problem {
                 Format::Scaled => form.turned([[outer, along_k], [along_k, outer]][side]),
                 _ => [along_k, 1],
             };
-            let groups = form.turned(self.extents(form.codes))[0].div_ceil(sides[0].max(1));
+            let groups = match form.format {
+                Format::Prepacked(_) => self.k_of(form.codes),
+                _ => form.turned(self.extents(form.codes))[0].div_ceil(sides[0].max(1)),
+            };
             let sizes = [
                 (Axis::BlockRows(number), sides[0]),
                 (Axis::BlockColumns(number), sides[1]),

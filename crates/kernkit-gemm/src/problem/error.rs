@@ -111,4 +111,14 @@ pub enum ProblemError {
         "`{0}` can be i32 only if it is a product of two plain i8 operands, with nothing done to it"
     )]
     IntegerResult(String),
+    /// A prepacked weight whose rows are reordered has fewer than k.
+    #[error("`{name}` is of a prepacked weight with {rows} rows, but k is {k}")]
+    Rows {
+        /// One of its tensors.
+        name: String,
+        /// Its rows, with their padding.
+        rows: u64,
+        /// That of the activations.
+        k: u64,
+    },
 }

@@ -155,7 +155,7 @@ impl Problem {
     pub fn shape(&self, position: usize) -> [u64; 2] {
         let Some(units) = self.expression.units.get(position) else { return [0; 2] };
         let extents = self.extents(position);
-        [0, 1].map(|axis| extents[axis].div_ceil(self.unit(units[axis]).max(1)))
+        [0, 1].map(|axis| units[axis].count(extents[axis], self.unit(units[axis])))
     }
 
     /// The sizes of the axes that one of the [`tensors`](Self::tensors) runs along.
@@ -165,9 +165,15 @@ impl Problem {
 
     pub(crate) fn unit(&self, unit: Unit) -> u64 {
         match unit {
-            Unit::Fixed(size) => size,
+            Unit::Fixed(size) | Unit::Padded { values: size, .. } => size,
             Unit::Block(axis) => self.extent(axis),
         }
+    }
+
+    /// The k of the products that have this operand.
+    pub(crate) fn k_of(&self, position: usize) -> u64 {
+        let product = self.expression.products.iter().find(|it| it.operands.contains(&position));
+        product.map_or(0, |it| self.extents(it.operands[0])[1])
     }
 
     /// How many matrices one of the tensors has, unless its batch stride is 0.

@@ -4,7 +4,8 @@ use core_types::DataType::{self, Bf16, E4m3, E5m2, F16, F32, I8, I32, Tf32};
 
 use super::{MAX_INT8_K, MAX_SIZE, MAX_TENSOR_BYTES, Problem, ProblemError};
 use crate::{
-    Axis, Format, Role,
+    Axis, Code, Format, Role,
+    command::GROUPS,
     expression::{Node, Product, Unit},
 };
 
@@ -100,12 +101,22 @@ impl Problem {
                 (_, Unit::Fixed(unit)) if !size.is_multiple_of(unit) => {
                     return Err(ProblemError::Packing { name: name.into(), axis, size, unit });
                 }
+                (Axis::Groups(_), _)
+                    if form.format.is_prepacked() && size < self.k_of(form.codes) =>
+                {
+                    return Err(ProblemError::Rows {
+                        name: name.into(),
+                        rows: size,
+                        k: self.k_of(form.codes),
+                    });
+                }
                 (Axis::Groups(_), _) if size == 0 && !self.extents(form.codes).contains(&0) => {
                     (axis, "at least 1")
                 }
                 (_, Unit::Block(side)) if !form.format.takes_block(self.extent(side), size) => {
                     match form.format {
                         Format::Scaled => (side, "a power of two, or the whole axis"),
+                        Format::Prepacked(_) => (side, "128, or but for mxfp4 32 or 64"),
                         _ => (side, "a power of two, a multiple of 32, or the whole axis"),
                     }
                 }
@@ -140,6 +151,9 @@ impl Problem {
 impl Format {
     /// Whether its blocks may have this side along an axis of this size.
     pub(crate) fn takes_block(self, side: u64, size: u64) -> bool {
+        if let Self::Prepacked(code) = self {
+            return GROUPS[..if code == Code::Mxfp4 { 1 } else { GROUPS.len() }].contains(&side);
+        }
         let is_group = self != Self::Scaled && side.is_multiple_of(32);
         side > 0 && (side.is_power_of_two() || side >= size || is_group)
     }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use super::{
     commands::command_for,
     needs::{Solution, guard},
+    weight_only,
 };
 use crate::{Cluster, Config, Store, command::Command};
 
@@ -44,6 +45,7 @@ pub(super) fn of(command: &Command) -> &'static [Solution] {
     static PORTABLE: Lazy = Lazy::new(|| library(false, portable(&MATRIX_SHAPES)));
     static FMA: Lazy = Lazy::new(|| library(false, portable(&FMA_SHAPES)));
     match command.spec() {
+        spec if command.weight_side().is_some() => weight_only::catalog(spec),
         spec if spec.is_split => &SPLIT,
         spec if spec.is_asynchronous() => &ASYNCHRONOUS,
         spec if spec.is_fma() => &FMA,

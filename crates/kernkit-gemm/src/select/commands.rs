@@ -4,7 +4,7 @@ use kgraph::Feature;
 
 use super::cost;
 use crate::{
-    Config, DataType, Error, Problem, Selector,
+    Config, DataType, Error, Problem, Role, Selector,
     command::{Command, Split, VECTOR_BYTES},
 };
 
@@ -16,12 +16,14 @@ impl Selector {
     pub(crate) fn split(&self, problem: &Problem, misalignments: &[u8]) -> Result<Split, Error> {
         let target = self.hardware.target;
         problem.validate()?;
-        for (position, (name, _, tensor)) in problem.tensors().enumerate() {
+        for (position, (name, role, tensor)) in problem.tensors().enumerate() {
             let (element, misalignment) = (
                 tensor.element,
                 misalignments.get(position).map_or(0, |&misalignment| u64::from(misalignment)),
             );
-            if element.is_float8() && !target.has(Feature::Float8) {
+            // The weight-only main loop takes 8-bit floats apart itself.
+            let is_weight = role == Role::Right && problem.element().bytes() == 2;
+            if element.is_float8() && !target.has(Feature::Float8) && !is_weight {
                 return Err(Error::Unsupported { target: target.name, element });
             }
             if misalignment >= VECTOR_BYTES || !misalignment.is_multiple_of(element.bytes().into())
@@ -41,7 +43,7 @@ impl Selector {
         .collect()
     }
 
-    /// One of those, with its copies. Only an interleaved one can be missing.
+    /// One of those, with its copies. An interleaved one can be missing, and so can one whose weights are not its A.
     pub(super) fn orientation(
         &self,
         command: &Command,
@@ -49,6 +51,9 @@ impl Selector {
         interleave: bool,
     ) -> Result<Option<Command>, Error> {
         let turned = || if swap { command.clone().swapped() } else { command.clone() };
+        if command.weight_side().is_some_and(|side| interleave || swap != (side == 1)) {
+            return Ok(None);
+        }
         if interleave {
             // Where a row's sum starts in its instructions depends on the row's alignment.
             return Ok(turned().interleaved_and_packed().filter(|_| !self.batch_invariant));

@@ -11,6 +11,7 @@ use super::{
     Candidate, catalog,
     cost::{self, Bound, Profile},
     needs::{self, Need},
+    weight_only,
 };
 use crate::{
     Config, Error, Hardware, Selector,
@@ -52,6 +53,11 @@ impl Selector {
     /// Estimates only the configurations whose bound is below the best time so far.
     fn search(&self, command: &Command) -> Result<(Command, Config), Error> {
         let mut commands = self.orientations(command)?;
+        if command.weight_side().is_some() {
+            let best = commands.iter().flat_map(candidates).min_by(Candidate::by_time);
+            let found = commands.pop().zip(best.map(|it| it.config));
+            return found.ok_or(Error::NoKernel(self.hardware.target.name));
+        }
         let lists: Vec<_> = commands.iter().map(suitable).collect();
         let mut bounded = Vec::with_capacity(lists.iter().map(|list| list.len()).sum());
         for (at, (command, list)) in commands.iter().zip(&lists).enumerate() {
@@ -88,6 +94,9 @@ impl Suitable {
 
 /// Each legal configuration of a swapped and packed command, in the catalog's order.
 pub(super) fn candidates(command: &Command) -> Vec<Candidate> {
+    if command.weight_side().is_some() {
+        return weight_only::candidates(command);
+    }
     suitable(command).iter().filter_map(|it| it.candidate(command)).collect()
 }
 

@@ -8,6 +8,7 @@ mod needs;
 mod rates;
 mod thin;
 mod tuned;
+mod weight_only;
 
 pub use cost::Estimate;
 use predicate_lib::Solution;

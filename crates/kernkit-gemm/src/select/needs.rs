@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use predicate_lib::{Guarded, Predicate, Property};
 
-use super::thin;
+use super::{thin, weight_only};
 use crate::{
     Cluster, Config, Store,
     command::{Command, Major, VECTOR_BYTES, View},
@@ -96,6 +96,9 @@ impl Predicate for Need {
             Kind::WellFormed if config.thin => thin::is_well_formed(config),
             Kind::InPlace => thin::takes(command),
             Kind::Resources if config.thin => thin::fits(command, config),
+            Kind::WellFormed if let Some(side) = command.weight_side() => {
+                side == 0 && weight_only::is_well_formed(config, spec.is_asynchronous())
+            }
             Kind::WellFormed => {
                 let skips_widths = spec.is_asynchronous()
                     && spec.operands.iter().flatten().all(|it| it.0.is_integer());

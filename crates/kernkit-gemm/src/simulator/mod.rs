@@ -11,6 +11,7 @@ use scratch::ScratchPolicy;
 use self::sample::{Pick, sample};
 use crate::{
     Error, Executor, Kernel, Plan, Problem, Selector, Step,
+    call::Prepack,
     command::Source,
     kernel::Memo,
     lower::{Resources, Spec},
@@ -86,6 +87,23 @@ impl Simulator {
         Ok(Checked { sampled, ..operands.judge_written(&results, &written)? })
     }
 
+    fn run_plan(
+        &self,
+        plan: &Plan,
+        inputs: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error> {
+        let mut memories = Memories::new(
+            ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy)),
+            inputs.to_vec(),
+            results.iter_mut().map(|it| &mut **it),
+        )?;
+        plan.steps
+            .iter()
+            .zip(self.kernels(plan)?)
+            .try_for_each(|(step, kernel)| memories.simulate(step, &kernel, None, 1).map(drop))
+    }
+
     fn kernels(&self, plan: &Plan) -> Result<Vec<std::sync::Arc<Kernel>>, Error> {
         plan.steps.iter().map(|step| self.kernels.get(&step.spec, || Kernel::new(step))).collect()
     }
@@ -103,16 +121,17 @@ impl Executor for Simulator {
         results: &mut [&mut [u8]],
     ) -> Result<(), Error> {
         problem.check_slices(inputs, results)?;
-        let plan = self.selector.plan(problem, &[])?;
-        let mut memories = Memories::new(
-            ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy)),
-            inputs.to_vec(),
-            results.iter_mut().map(|it| &mut **it),
-        )?;
-        plan.steps
-            .iter()
-            .zip(self.kernels(&plan)?)
-            .try_for_each(|(step, kernel)| memories.simulate(step, &kernel, None, 1).map(drop))
+        self.run_plan(&self.selector.plan(problem, &[])?, inputs, results)
+    }
+
+    fn prepack(
+        &self,
+        prepack: &Prepack,
+        operands: &[&[u8]],
+        results: &mut [&mut [u8]],
+    ) -> Result<(), Error> {
+        prepack.check_slices(operands, results)?;
+        self.run_plan(&prepack.plan(self.selector.hardware.target, &[])?, operands, results)
     }
 
     fn check_plan(&self, plan: &Plan, operands: &Operands) -> Result<Checked, Error> {

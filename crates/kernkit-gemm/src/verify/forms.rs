@@ -1,7 +1,10 @@
 //! The values of a product's operands, and the experts of their rows, as the formats define them.
 
+use kgraph::number;
+use rustc_hash::FxHashMap;
+
 use super::products::read;
-use crate::{Format, Problem, expression::Form};
+use crate::{Code, DataType, Format, Problem, expression::Form};
 
 /// The column in each nibble of an AWQ word.
 const AWQ_COLUMNS: [u64; 8] = [0, 2, 4, 6, 1, 3, 5, 7];
@@ -15,6 +18,8 @@ pub(super) struct Matrix<'m> {
     position: usize,
     /// With the rows and columns of its blocks, before any `.T`.
     form: Option<(Form, [u64; 2])>,
+    /// By matrix and row, the packed rows of a prepacked weight that has an order.
+    packed_rows: FxHashMap<[u64; 2], Vec<u64>>,
 }
 
 impl<'m> Matrix<'m> {
@@ -22,7 +27,16 @@ impl<'m> Matrix<'m> {
         let form = problem.expression.form_of(position);
         let form =
             form.map(|(number, form)| (*form, form.block(number).map(|it| problem.unit(it))));
-        Self { problem, inputs, position, form }
+        let mut packed_rows = FxHashMap::<_, Vec<_>>::default();
+        if let Some((Form { format: Format::Prepacked(_), group_index: Some(at), .. }, _)) = form {
+            for matrix in 0..problem.matrices(at) {
+                for packed in 0..problem.shape(at)[1] {
+                    let row = read(inputs[at], &problem.inputs[at], [0, packed, matrix]) as i64;
+                    packed_rows.entry([matrix, row as u64]).or_default().push(packed);
+                }
+            }
+        }
+        Self { problem, inputs, position, form, packed_rows }
     }
 
     /// At a row, a column and a matrix.
@@ -35,6 +49,23 @@ impl<'m> Matrix<'m> {
             let [row, column] = form.turned(at);
             input(position, [row, column, matrix])
         };
+        if let Format::Prepacked(code) = form.format {
+            let value = |row: u64| {
+                let scale = stored(form.scales, [row / block[0], column]) as i64 as u32;
+                prepacked(code, [row, column], scale, |at| stored(form.codes, at) as i64 as u32)
+            };
+            return match form.group_index {
+                Some(_) => self
+                    .packed_rows
+                    .get(&[matrix, row])
+                    .into_iter()
+                    .flatten()
+                    .copied()
+                    .map(value)
+                    .sum(),
+                None => value(row),
+            };
+        }
         let nibble = |word: f64, index: u64| (word as i64 >> (4 * index)) & 15;
         let group = form.group_index.map_or(row / block[0], |position| {
             let groups = form.turned(self.problem.shape(form.scales))[0];
@@ -43,7 +74,9 @@ impl<'m> Matrix<'m> {
         let scale = stored(form.scales, [group, column / block[1]]);
         let zeros = form.zeros.map_or(0.0, |position| stored(position, [group, column / 8]));
         match form.format {
-            Format::Plain | Format::Scaled => stored(form.codes, [row, column]) * scale,
+            Format::Plain | Format::Scaled | Format::Prepacked(_) => {
+                stored(form.codes, [row, column]) * scale
+            }
             Format::Gptq => {
                 let code = nibble(stored(form.codes, [row / 8, column]), row % 8);
                 (code - (nibble(zeros, column % 8) + 1)) as f64 * scale
@@ -60,6 +93,32 @@ impl<'m> Matrix<'m> {
             }
         }
     }
+}
+
+/// One element of a prepacked weight, from its word of scales and the words of its codes.
+fn prepacked(
+    code: Code,
+    [row, column]: [u64; 2],
+    scale: u32,
+    word: impl Fn([u64; 2]) -> u32,
+) -> f64 {
+    let (bits, lane) = (u64::from(code.bits()), column % 8 * 4 + row % 8 / 2);
+    let pair = row % 128 / 8 * 2 + column % 16 / 8;
+    let (index, first_bit) = (pair * bits / 16, pair * bits % 16 + row % 2 * 16);
+    let at = column / 16 * 64 * bits + index / 4 * 128 + lane * 4 + index % 4;
+    let stored = (word([row / 128, at]) >> first_bit) & ((1 << bits) - 1);
+    let value = match code {
+        Code::Mxfp4 => {
+            let exponent = scale.to_le_bytes()[(row % 128 / 32) as usize];
+            let sign = if stored % 2 == 0 { 1.0 } else { -1.0 };
+            return sign * E2M1[stored as usize / 2] * 2f64.powi(i32::from(exponent) - 127);
+        }
+        Code::Int4 => stored as f32 - (scale % 32) as f32,
+        Code::Int8 => number::decode(DataType::I8, stored),
+        Code::E4m3 => number::decode(DataType::E4m3, stored),
+        Code::E5m2 => number::decode(DataType::E5m2, stored),
+    };
+    f64::from(value) * f64::from(f32::from_bits(scale / 32 * 32))
 }
 
 /// Where each expert's rows end. An end that decreases leaves its expert no rows.

@@ -7,7 +7,7 @@ use kgraph::number;
 use rayon::prelude::*;
 
 use crate::{
-    Error, Format, Problem, ProblemError, Role, Tensor,
+    Code, Error, Format, Problem, ProblemError, Role, Tensor,
     expression::{Node, Product},
 };
 
@@ -180,6 +180,25 @@ enum Values {
     Between(f32, f32),
     /// Integers from the first up to the second, or their low bits.
     Integers(i64, i64),
+    /// Words that have the first one's bits, and any of the second's.
+    Bits(u32, u32),
+}
+
+/// As [`values`]. An 8-bit float is below 2, and a scale is from a power of two to twice that.
+fn prepacked_values(code: Code, role: Role, k: u64, size: f32) -> Values {
+    let power = |deviation: f32| (size / deviation).to_bits() & 0xff << 23;
+    match (role, code) {
+        (Role::GroupIndex, _) => Values::Integers(-1, k as i64 + 1),
+        (Role::Scales, Code::Mxfp4) => {
+            Values::Bits((power(3.0) >> 24 << 1) * 0x0101_0101, 0x0101_0101)
+        }
+        (Role::Scales, Code::Int4) => Values::Bits(power(6.5), 0x007f_ffef),
+        (Role::Scales, _) => {
+            Values::Bits(power(if code == Code::Int8 { 74.0 } else { 0.5 }), 0x007f_ffe0)
+        }
+        (_, Code::E4m3 | Code::E5m2) => Values::Bits(0, 0xbfbf_bfbf),
+        _ => Values::Bits(0, u32::MAX),
+    }
 }
 
 /// Each side of a product is about `k^-1/4` in size, but for plain 8-bit types, which have too few
@@ -194,6 +213,9 @@ fn values(problem: &Problem, position: usize) -> Values {
         [usize::from(problem.expression.operands()[codes].role == Role::Left)];
     let size = (k.max(1) as f32).powf(-0.25);
     match (role, form) {
+        (_, Some(form)) if let Format::Prepacked(code) = form.format => {
+            prepacked_values(code, role, problem.k_of(codes), size)
+        }
         (Role::Scales, Some(form)) if form.format == Format::Mxfp4 => {
             let exponent = 127 + (size / 3.0).log2().round() as i64;
             Values::Integers(exponent - 1, exponent + 2)
@@ -238,6 +260,7 @@ fn fill(contents: &mut [u8], element: DataType, values: &Values, random: &mut fa
         }
         Values::Between(low, high) => number::encode(element, low + (high - low) * random.f32()),
         Values::Integers(low, high) => random.i64(low..high) as u32,
+        Values::Bits(set, free) => set | random.u32(..) & free,
     });
     let (seed, draw) =
         (random.u64(..), [draw::<1>, draw::<2>, draw::<4>][element.bytes().ilog2() as usize]);

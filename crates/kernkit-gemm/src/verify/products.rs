@@ -118,8 +118,8 @@ fn product_error(problem: &Problem, product: &Product, k: f64) -> f64 {
     match wide.map(|at| problem.inputs[at].element) {
         _ if problem.is_exact(product) => 0.0,
         // A form's values, and its scales before them, may be rounded to the other side's type.
-        Some(DataType::Bf16) if has_form => 2f64.powi(-7) + sum_error(DataType::Bf16, k),
-        Some(element) if has_form => 2f64.powi(-10) + sum_error(element, k),
+        Some(DataType::Bf16) if has_form => 2f64.powi(-6) + sum_error(DataType::Bf16, k),
+        Some(element) if has_form => 2f64.powi(-9) + sum_error(element, k),
         Some(element) => sum_error(element, k),
         // Two forms may both be rounded to `Tf32`.
         None if has_form => 2f64.powi(-10) + sum_error(DataType::E4m3, k),

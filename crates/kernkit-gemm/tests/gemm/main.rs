@@ -13,6 +13,7 @@ mod selection;
 mod tensors;
 mod thin;
 mod values;
+mod weights;
 
 use kernkit_gemm::{
     DataType, Executor, Hardware, Problem, Selector, Simulator, Target, verify::Operands,

@@ -75,11 +75,36 @@ const QUANTISED_EXPRESSIONS: [&str; 8] = [
     "h = L@R + res[m,n], max_n(abs(h))",
 ];
 
+/// The right sides that the weight-only main loop takes, and what else it meets.
+const WEIGHTS: [&str; 12] = [
+    "prepacked_int4(q#, s#)",
+    "prepacked_int4(q#, s#)",
+    "prepacked_int4(q#, s#)",
+    "prepacked_int4(q#, s#, g)",
+    "prepacked_mxfp4(q#, s#)",
+    "prepacked_int8(q#, s#)",
+    "prepacked_e4m3(q#, s#)",
+    "prepacked_e5m2(q#, s#)",
+    "gptq(q#, z#, s#, g)",
+    "awq(q#, z#, s#)",
+    "scaled(w#, s#).T",
+    "w#",
+];
+const WEIGHT_EXPRESSIONS: [&str; 4] = [
+    "L@R + y@S",
+    "rmsnorm(x, 0.01)@R, rmsnorm(x, 0.01)@S",
+    "L@R + y@S * c[m,n]",
+    "sum_m(L@R), L@S",
+];
+
 /// Checks one case. The error describes it.
 pub(crate) fn check(executor: &dyn Executor, seed: u64, largest: u64) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
     let (problem, is_tidy) = match seed % 8 {
-        2 | 3 | 7 => encoded_case(&mut random, executor.selector(), largest, seed % 8 == 2),
+        2 | 3 | 5 | 7 => {
+            let is_grouped = seed % 8 == 2 || seed % 32 == 5;
+            encoded_case(&mut random, executor.selector(), largest, [is_grouped, seed % 8 == 5])
+        }
         _ => case(&mut random, executor.selector(), largest),
     };
     let (problem, misalignments) = laid_out(&mut random, problem, is_tidy);
@@ -147,13 +172,17 @@ fn encoded_case(
     random: &mut Rng,
     selector: &Selector,
     largest: u64,
-    is_grouped: bool,
+    [is_grouped, is_weight_only]: [bool; 2],
 ) -> (Problem, bool) {
     use DataType::*;
-    let is_plain = is_grouped && random.u8(..3) > 0;
+    let is_plain = is_grouped && !is_weight_only && random.u8(..3) > 0;
     let (left, right) =
-        if is_plain { ("x", "w#") } else { random.choice(QUANTISED_SIDES).unwrap() };
-    let has_float8 = selector.hardware.target.has(kgraph::Feature::Float8);
+        match is_weight_only {
+        true => ("x", random.choice(WEIGHTS).unwrap()),
+        false if is_plain => ("x", "w#"),
+        false => random.choice(QUANTISED_SIDES).unwrap(),
+    };
+    let has_float8 = selector.hardware.target.has(kgraph::Feature::Float8) || right == "w#" && is_weight_only;
     let byte = if has_float8 { random.choice([E4m3, E4m3, E5m2, I8]).unwrap() } else { I8 };
     let wide = random.choice([Bf16, F16]).unwrap();
     let element = match left {
@@ -162,13 +191,14 @@ fn encoded_case(
         "a" => I8,
         _ => byte,
     };
-    let text = random.choice(QUANTISED_EXPRESSIONS).unwrap();
+    let more = &WEIGHT_EXPRESSIONS[..if is_weight_only && !is_grouped { WEIGHT_EXPRESSIONS.len() } else { 0 }];
+    let text = random.choice([&QUANTISED_EXPRESSIONS, more].concat()).unwrap();
     let text = if is_grouped { text.replace('L', "grouped(L, ends)") } else { text.into() };
     let text = text.replace('L', left).replace('R', &right.replace('#', "1"));
     let expression: Expression = text.replace('S', &right.replace('#', "2")).parse().unwrap();
     let is_tidy = random.u8(..4) > 0;
     let mut size = [largest, largest, 3 * largest].map(|largest| length(random, largest, is_tidy));
-    if !right.starts_with(['w', 's']) {
+    if !right.starts_with(['w', 's', 'p']) {
         size = [size[0], size[1].next_multiple_of(8), size[2].next_multiple_of(32)];
     }
     let mut builder = Problem::builder(size, element)
@@ -181,7 +211,10 @@ fn encoded_case(
     for &axis in expression.further_axes() {
         let sides: &[u64] = match axis {
             Axis::Experts => &[1, 2, 3, 5, 9, 20],
+            Axis::Groups(_) if right.starts_with('p') => &[size[2] + 40],
             Axis::Groups(_) => &[1, 3, 7],
+            _ if right.starts_with("prepacked_mxfp4") => &[128],
+            _ if right.starts_with('p') => &[32, 64],
             Axis::BlockRows(_) if right.starts_with("scaled") => &[1, 1, 4, 32, 64, 128, 128, 1024],
             _ => &[16, 32, 64, 128, 128, 128, 128, 256, 1 << 20],
         };

@@ -62,6 +62,9 @@ impl<'t> Reader<'t> {
             return Err(usage());
         }
         let (format, is_transposed) = (definition.format, self.eat(".T"));
+        if format.is_prepacked() && (is_transposed || role != Role::Right) {
+            return Err(usage());
+        }
         let roles = || [role].into_iter().chain(parts.iter().copied());
         let operand = |(&(name, transposed), role): (&(&str, bool), Role)| {
             let transposed = role != Role::GroupIndex && transposed != is_transposed;

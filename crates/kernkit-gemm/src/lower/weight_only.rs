@@ -1,0 +1,323 @@
+//! The main loop for quantised weights against 16-bit activations.
+//!
+//! The weights are the tile's rows, so they are the left operand of each matrix instruction, which
+//! may be in registers. Each lane reads its own codes from the stage and unpacks them, a slice of k at
+//! a time, while the tensor cores multiply the slice before.
+
+use kgraph::{
+    Op, Place, Region,
+    passes::{CleanUp, Pipeline as Passes, PlaceBarriers, SoftwarePipeline},
+    signature::SHARED_ALIGN,
+};
+use ktile::{
+    Alignment, DataType, Distribution, Fragments, Global, GlobalTile, Kernel, Lifetime,
+    MatrixScope, Multicast, PipelineShape, Product, Registers, SharedLayout, Tile, Value, Words,
+};
+
+use super::{
+    Argument, Declarations, GemmSpec, Resources, Slot,
+    epilogue::Epilogue,
+    hopper::switch,
+    operands::{Operand, operands},
+    tiles::{Position, Tiles},
+    weight_stage::{Lane, ROW_WORDS, STEP, StageLayout},
+    weights::{BLOCK_COLUMNS, BLOCK_DEPTH},
+};
+use crate::Config;
+
+struct Gemm<'a, 'k> {
+    k: &'k Kernel,
+    declared: &'a Declarations<'k>,
+    spec: &'a GemmSpec,
+    config: &'a Config,
+    resources: &'a Resources,
+    tiles: Tiles<'a, 'k>,
+    operands: [Vec<Operand>; 2],
+    layout: StageLayout,
+    scope: MatrixScope,
+    spread: Distribution<'k>,
+}
+
+/// What a wave keeps in registers.
+struct Held<'k> {
+    /// Each product's, as registers and as tiles.
+    sums: Vec<Registers<'k>>,
+    products: Vec<Tile<'k>>,
+    /// For each weight, where this lane reads, and two slices of k.
+    weights: Vec<(Lane<'k>, Fragments<'k>)>,
+}
+
+/// Where one of a stage's loads goes.
+enum Destination<'k> {
+    Tile(Place<'k>, SharedLayout, Multicast<'k>),
+    Words(Words<'k>),
+}
+
+/// Returns the passes that complete the graph.
+pub(super) fn lower(
+    declared: &Declarations<'_>,
+    spec: &GemmSpec,
+    config: &Config,
+    resources: &Resources,
+) -> Passes<'static> {
+    let k = declared.k;
+    let scope = if spec.is_asynchronous() { MatrixScope::Warpgroup } else { MatrixScope::Wave };
+    let gemm = Gemm {
+        k,
+        declared,
+        spec,
+        config,
+        resources,
+        tiles: Tiles::new(declared, spec, config, resources),
+        operands: operands(spec, config),
+        layout: StageLayout::new(spec, config),
+        scope,
+        spread: Distribution::accumulator_on(k, config.tile, config.waves, scope),
+    };
+    let epilogue =
+        Epilogue::new(declared, spec, config, resources, &gemm.spread, gemm.tiles.schedule);
+    if spec.is_asynchronous() { gemm.specialized(&epilogue) } else { gemm.portable(&epilogue) }
+}
+
+impl<'k> Gemm<'_, 'k> {
+    /// One wave fills a pipeline by TMA, and warpgroups multiply from it.
+    fn specialized(&self, epilogue: &Epilogue<'_, 'k>) -> Passes<'static> {
+        let Self { k, declared, config, resources, ref tiles, .. } = *self;
+        let (schedule, writers) = (tiles.schedule, config.cluster.tiles()[0]);
+        let Resources { stages, stage_bytes, .. } = *resources;
+        let shape = PipelineShape { stages, stage_bytes, readers: config.tile_waves(), writers };
+        let pipeline = k.byte_pipeline("stages", shape);
+
+        // While the previous launch drains, memory is idle: the first tiles can start towards the cache.
+        let prefetch = || {
+            let work = schedule.first();
+            let (position, ahead) =
+                (tiles.locate(work), declared.argument(Argument::PrefetchSteps));
+            k.for_range(
+                work.first_block,
+                (work.first_block + ahead).min(work.end_block),
+                1,
+                |step| {
+                    k.when(k.elected(), || {
+                        self.loads(
+                            position,
+                            step,
+                            pipeline.stage(0).place(),
+                            &|to, from| match to {
+                                Destination::Tile(_, layout, _) if layout.element.bytes() == 1 => {
+                                    from.prefetch(layout, Multicast::None);
+                                }
+                                // The previous launch has just written the activations, or is about to.
+                                Destination::Tile(..) => {}
+                                Destination::Words(words) => words.prefetch(from),
+                            },
+                        );
+                    });
+                },
+            );
+        };
+
+        let producer = || {
+            let writer = pipeline.writer();
+            schedule.for_each_work(|work| {
+                let position = tiles.locate(work);
+                k.for_range(work.first_block, work.end_block, 1, |step| {
+                    writer.fill(self.layout.bytes, |stage| {
+                        self.loads(position, step, stage.place(), &|to, from| match to {
+                            Destination::Tile(place, layout, multicast) => {
+                                stage.load(k.shared_tile_at(place, layout), from, multicast);
+                            }
+                            Destination::Words(words) => stage.load_words(words, from),
+                        });
+                    });
+                });
+                epilogue.load(&writer, position);
+            });
+            if writers > 1 {
+                writer.drain();
+            }
+        };
+
+        let consumer = || {
+            let (reader, held) = (pipeline.reader(), self.held());
+            schedule.for_each_work(|work| {
+                let started = epilogue.start(tiles.locate(work));
+                held.sums.iter().for_each(|sums| sums.set(0.0));
+                let (previous, step) = (k.var("previous", 0), k.var("step", work.first_block));
+                let release = |condition: Value<'k>| {
+                    k.push(Op::WaveBarrier);
+                    pipeline.stage(previous).release_if(condition);
+                };
+                let end = k.keep("end", work.end_block);
+                let more = k.push(Op::DoWhile { condition: k.value(step).lt(end).id() });
+                k.fill(more, Region::Body, || {
+                    let (stage, is_later) =
+                        (reader.take(), k.value(step).differs(work.first_block));
+                    self.multiply(stage.place(), &held, &|| release(is_later));
+                    k.set(previous, stage.index());
+                    k.set(step, k.value(step) + 1);
+                });
+                k.wait_products(0);
+                release(k.value(true));
+                let stages: Vec<_> =
+                    (0..resources.epilogue_stages).map(|_| reader.take()).collect();
+                epilogue.finish(started, work, &held.sums, &held.products, &stages);
+            });
+        };
+        k.specialize_after(prefetch, producer, consumer);
+        Passes::new()
+    }
+
+    /// All waves copy, as if copies finished at once. The passes pipeline that, and place the barriers.
+    fn portable(&self, epilogue: &Epilogue<'_, 'k>) -> Passes<'static> {
+        let (k, &Resources { stages, stage_bytes, .. }) = (self.k, self.resources);
+        let stage = k.allocate("stages", stages * stage_bytes, SHARED_ALIGN, Lifetime::MainLoop);
+        let (held, mut passes) = (self.held(), Passes::new());
+        self.tiles.schedule.for_each_work(|work| {
+            let position = self.tiles.locate(work);
+            let started = epilogue.start(position);
+            held.sums.iter().for_each(|sums| sums.set(0.0));
+            let for_loop = k.for_range(work.first_block, work.end_block, 1, |step| {
+                self.loads(position, step, stage, &|to, from| match to {
+                    Destination::Tile(place, layout, _) => {
+                        k.shared_tile_at(place, layout).copy(from)
+                    }
+                    Destination::Words(words) => words.copy(from),
+                });
+                self.multiply(stage, &held, &|| {});
+            });
+            let pipelined = Passes::new().then(SoftwarePipeline { for_loop, stages });
+            passes = pipelined.then(CleanUp).then(PlaceBarriers);
+            epilogue.finish(started, work, &held.sums, &held.products, &[]);
+        });
+        passes
+    }
+
+    fn held(&self) -> Held<'k> {
+        let Self { k, spec, config, scope, ref spread, .. } = *self;
+        let shape = [config.tile[0], 2 * self.layout.slice()];
+        let slices = Distribution::accumulator_on(k, shape, config.waves, scope);
+        let sums: Vec<_> = spec.products.iter().map(|_| spread.registers("sums")).collect();
+        let weight = |weight| {
+            let lane = Lane::new(k, weight, spread.first_row());
+            (lane, slices.fragments("weights", spec.element()))
+        };
+        let products = sums.iter().map(|sums| Tile::clone(sums)).collect();
+        Held { sums, products, weights: spec.weights().map(weight).collect() }
+    }
+
+    /// Calls `issue` with each of this workgroup's loads for one stage.
+    fn loads(
+        &self,
+        position: Position<'k>,
+        step: Value<'k>,
+        stage: Place<'k>,
+        issue: &dyn Fn(Destination<'k>, &GlobalTile<'k>),
+    ) {
+        let Self { k, declared, spec, config, ref layout, .. } = *self;
+        let first_k = step * layout.depth;
+        let matrix = |slot| position.batch.min(declared.size(slot, 2) - 1);
+        let plain = |operand: &Operand, place: Place<'k>| {
+            let (side, tile) = (operand.side, operand.layout());
+            let tensor = operand.global(declared, declared.size(operand.slot, 2));
+            let multicast = Multicast::Shared(config.cluster.tiles()[1 - side]);
+            for panel in 0..layout.depth / operand.block_k() {
+                let along = first_k + panel * operand.block_k();
+                let from = tensor.at([matrix(operand.slot), position.origin[side], along]);
+                issue(Destination::Tile(place + panel * tile.bytes(), tile, multicast), &from);
+            }
+        };
+        switch(position.piece, 0..spec.pieces_along(0).unwrap_or(1), &|piece| {
+            for (index, operand) in self.operands[0].iter().enumerate() {
+                let (operand, tiles) =
+                    (operand.of_piece(spec, piece), layout.tiles(k, stage, index));
+                let weight = tiles.weight;
+                let (Some(group), Slot::Operand(_, index)) = (weight.group, operand.slot) else {
+                    plain(&operand, tiles.codes);
+                    continue;
+                };
+                let ([first, zero], slot) = ([position.origin[0], k.value(0)], operand.slot);
+                let [matrices, blocks, words] = [2, 1, 0].map(|axis| declared.size(slot, axis));
+                let codes =
+                    self.words(slot, [matrices, blocks, words / ROW_WORDS, k.value(ROW_WORDS)]);
+                let row = first / BLOCK_COLUMNS * (weight.code.block_words() / ROW_WORDS);
+                for block in 0..layout.depth / BLOCK_DEPTH {
+                    let from = codes.at([matrix(slot), first_k / BLOCK_DEPTH + block, row, zero]);
+                    issue(Destination::Words(tiles.block(block)), &from);
+                }
+                let slot = Slot::Scales(0, index);
+                let scales = self.words(slot, [2, 1, 0].map(|axis| declared.size(slot, axis)));
+                let from = scales.at([matrix(slot), first_k / group, first]);
+                issue(Destination::Words(tiles.scales()), &from);
+            }
+        });
+        for (index, operand) in (0..).zip(&self.operands[1]) {
+            plain(operand, stage + index * layout.activation_bytes);
+        }
+    }
+
+    /// Prepacked codes or scales. After the matrices and the rows along k, the axes are dense.
+    fn words<const N: usize>(&self, slot: Slot, shape: [Value<'k>; N]) -> Global<'k, N> {
+        let Self { k, declared, .. } = *self;
+        let stride = |axis: usize| match axis {
+            0 | 1 => declared.stride(slot, 2 - axis),
+            _ => k.value(4 * ROW_WORDS.pow((N - 1 - axis) as u32)).wide(),
+        };
+        Global {
+            k,
+            place: declared.buffer(slot),
+            element: DataType::I32,
+            shape,
+            strides: std::array::from_fn(stride),
+            alignment: Alignment { rows: true, vector: 1 },
+            prefetches_maps: true,
+        }
+    }
+
+    /// One stage's products, of which the last slice's are left running. `earlier_done` runs once
+    /// those of the stage before have ended.
+    fn multiply(
+        &self,
+        stage: Place<'k>,
+        Held { sums, weights, .. }: &Held<'k>,
+        earlier_done: &dyn Fn(),
+    ) {
+        let Self { k, spec, config, ref layout, .. } = *self;
+        let (slice, mut readers) = (layout.slice(), Vec::new());
+        for (index, (lane, fragments)) in weights.iter().enumerate() {
+            for (block, column) in (0..).zip(self.spread.block_rows()) {
+                let reader = lane.reader(layout.tiles(k, stage, index), column, spec.element());
+                readers.push((reader, fragments, block));
+            }
+        }
+        for first in (0..layout.depth).step_by(slice as usize) {
+            // The next slice's codes are on their way while this one's are unpacked.
+            for row in (first..layout.depth.min(first + 2 * slice)).step_by(STEP as usize) {
+                readers.iter_mut().for_each(|(reader, ..)| _ = reader.pairs(row));
+            }
+            for row in (first..first + slice).step_by(STEP as usize) {
+                for (reader, fragments, block) in &mut readers {
+                    fragments.set_pairs(*block, row % (2 * slice), reader.pairs(row));
+                }
+            }
+            let (tile, within) =
+                (SharedLayout::new(spec.element(), config.tile[1], 2 * slice), first % (2 * slice));
+            let products = sums.iter().zip(&spec.products).map(|(sums, &[weight, activations])| {
+                let start = activations as u32 * layout.activation_bytes;
+                let b = k.shared_tile_at(stage + start + first / (2 * slice) * tile.bytes(), tile);
+                Product { sums, a: (&weights[weight].1).into(), b: b.t() }
+            });
+            let products: Vec<_> = products.collect();
+            let multiply = || k.multiply_along(&products, within..within + slice, true);
+            if !spec.is_asynchronous() {
+                multiply();
+                continue;
+            }
+            k.product_group(multiply);
+            k.wait_products(1);
+            if first == 0 {
+                earlier_done();
+            }
+        }
+    }
+}
