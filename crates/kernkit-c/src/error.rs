@@ -39,6 +39,8 @@ pub(crate) enum Error {
     #[error(transparent)]
     Layer(#[from] kernkit_gemm::layer::LayerError),
     #[error(transparent)]
+    Prepack(#[from] kernkit_gemm::call::PrepackError),
+    #[error(transparent)]
     Gemm(#[from] kernkit_gemm::Error),
     #[error("a fault in kernkit: {0}")]
     Panic(String),
@@ -73,9 +75,11 @@ impl Error {
         use cuda::Error::*;
         use kernkit_gemm::Error::{Cuda, HostMemory, NotLoaded};
         match self {
-            Self::Argument(_) | Self::Expression(_) | Self::Call(_) | Self::Layer(_) => {
-                KernkitStatus::Invalid
-            }
+            Self::Argument(_)
+            | Self::Expression(_)
+            | Self::Call(_)
+            | Self::Layer(_)
+            | Self::Prepack(_) => KernkitStatus::Invalid,
             Self::Gemm(Cuda(NoDriver | OldDriver(_) | NoDevice | OldCard { .. })) => {
                 KernkitStatus::NoGpu
             }

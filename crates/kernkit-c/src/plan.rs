@@ -1,7 +1,7 @@
 //! Making plans, asking about them and launching them.
 
 use std::{
-    ffi::{CString, c_void},
+    ffi::{CString, c_char, c_void},
     ptr, slice,
     sync::Arc,
 };
@@ -25,6 +25,8 @@ pub struct KernkitPlan {
     /// The operands and then the results.
     tensors: Vec<Tensor>,
     result_names: Vec<CString>,
+    /// That of a prepacked weight, and else empty.
+    format: CString,
     runner: Runner,
 }
 
@@ -54,6 +56,37 @@ pub unsafe extern "C" fn kernkit_plan_create(
             let device = pointer::one(device, "`device`")?;
             let (work, tensors) = pointer::one(problem, "`problem`")?.read()?;
             KernkitPlan::new(device, work, tensors)
+        })
+    })
+}
+
+/// As `kernkit_plan_create`, for a plan that prepacks a quantised weight. The expression is what would
+/// stand on the right of `@`, such as `gptq(q, z, s)`. The results are `codes`, `scales` and perhaps
+/// `rows`, and `*format` becomes the name of their form, such as `prepacked_int4`. That text lives as
+/// long as the plan; `format` may be null.
+///
+/// `group_index` is null, or a row-major copy of `g_idx` on the host, with which the results are smaller.
+///
+/// # Safety
+/// Each pointer, those within `problem` too, is null or valid.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kernkit_prepack_create(
+    device: *const KernkitDevice,
+    problem: *const KernkitProblem,
+    group_index: *const i32,
+    plan: *mut *mut KernkitPlan,
+    format: *mut *const c_char,
+) -> KernkitStatus {
+    // SAFETY: the caller vouches for the pointers.
+    guarded(|| unsafe {
+        pointer::hand_over(plan, "`plan`", || {
+            let device = pointer::one(device, "`device`")?;
+            let (work, tensors) = pointer::one(problem, "`problem`")?.read_weight(group_index)?;
+            let made = KernkitPlan::new(device, work, tensors)?;
+            if !format.is_null() {
+                pointer::place(format, "`format`")?.write(made.format.as_ptr());
+            }
+            Ok(made)
         })
     })
 }
@@ -197,7 +230,9 @@ impl KernkitPlan {
         };
         let results = &tensors[tensors.len() - work.results().len()..];
         let names = results.iter().map(|it| CString::new(it.name.as_str()).unwrap_or_default());
-        Ok(Self { result_names: names.collect(), work, tensors, runner })
+        let format = if let Work::Prepack(it) = &work { it.format_name() } else { "" };
+        let format = CString::new(format).unwrap_or_default();
+        Ok(Self { result_names: names.collect(), format, work, tensors, runner })
     }
 
     /// The operands and the results.

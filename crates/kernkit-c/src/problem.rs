@@ -1,10 +1,10 @@
 //! Problems as C describes them.
 
-use std::ffi::c_char;
+use std::{ffi::c_char, slice};
 
 use kernkit_gemm::{
     Expression,
-    call::{Array, Call, Options},
+    call::{Array, Call, Options, Prepack},
     layer::{Layer, LayerExpression},
 };
 
@@ -120,5 +120,44 @@ impl KernkitProblem {
             tensors.push(Tensor { name: name.into(), bytes: array.span(), misalignment: 0 });
         }
         Ok((work, tensors))
+    }
+
+    /// As [`read`](Self::read), for a weight that is to be prepacked.
+    ///
+    /// # Safety
+    /// As there. `group_index` is null, or has as many elements as the weight's `g_idx`.
+    pub(crate) unsafe fn read_weight(
+        &self,
+        group_index: *const i32,
+    ) -> Result<(Work, Vec<Tensor>), Error> {
+        require!(
+            (self.result_count, self.result_element, self.flags) == (0, 0, 0),
+            "prepacking takes neither `results`, `result_element` nor flags"
+        );
+        let (mut arrays, mut tensors) = (Vec::new(), Vec::new());
+        // SAFETY: the caller vouches for the pointers.
+        let text = unsafe {
+            let operands = pointer::list(self.operands, self.operand_count, "`operands`")?;
+            for (at, operand) in operands.iter().enumerate() {
+                let name = pointer::text(operand.name, format_args!("the name of operand {at}"))?;
+                let (array, misalignment) = operand.read(name)?;
+                tensors.push(Tensor { name: name.into(), bytes: array.span(), misalignment });
+                arrays.push(array);
+            }
+            pointer::text(self.expression, "`expression`")?
+        };
+        let named: Vec<_> = tensors.iter().map(|it| it.name.as_str()).zip(&arrays).collect();
+        let mut prepack = Prepack::new(text, &named)?;
+        if let Some(at) = prepack.group_index().filter(|_| !group_index.is_null()) {
+            require!(group_index.is_aligned(), "`group_index` is misaligned");
+            let count = arrays[at].shape().iter().product::<u64>() as usize;
+            // SAFETY: the caller vouches for it.
+            prepack =
+                prepack.with_group_index(unsafe { slice::from_raw_parts(group_index, count) })?;
+        }
+        for (name, array) in Prepack::PARTS.into_iter().zip(prepack.results()) {
+            tensors.push(Tensor { name: name.into(), bytes: array.span(), misalignment: 0 });
+        }
+        Ok((Work::Prepack(prepack.into()), tensors))
     }
 }

@@ -1,8 +1,10 @@
-//! What a plan computes: an expression of products, or a layer.
+//! What a plan computes: an expression of products, a layer, or a prepacked weight.
+
+use std::sync::Arc;
 
 use kernkit_gemm::{
-    Error, Executor, Gpu,
-    call::{Array, Call, PreparedCall},
+    Error, Executor, Gpu, Prepared,
+    call::{Array, Call, Prepack, PreparedCall},
     cuda::Stream,
     layer::{Layer, PreparedLayer},
 };
@@ -10,11 +12,13 @@ use kernkit_gemm::{
 pub(crate) enum Work {
     Call(Box<Call>),
     Layer(Layer),
+    Prepack(Box<Prepack>),
 }
 
 pub(crate) enum PreparedWork {
     Call(Box<PreparedCall>),
     Layer(PreparedLayer),
+    Prepack(Arc<Prepared>),
 }
 
 impl Work {
@@ -22,6 +26,7 @@ impl Work {
         match self {
             Self::Call(call) => call.results().iter().collect(),
             Self::Layer(layer) => layer.results().collect(),
+            Self::Prepack(prepack) => prepack.results().iter().collect(),
         }
     }
 
@@ -29,6 +34,7 @@ impl Work {
         match self {
             Self::Call(call) => call.may_alias(addresses),
             Self::Layer(layer) => layer.may_alias(addresses),
+            Self::Prepack(prepack) => prepack.may_alias(addresses),
         }
     }
 
@@ -36,6 +42,7 @@ impl Work {
         Ok(match self {
             Self::Call(call) => PreparedWork::Call(call.prepare(gpu, misalignments)?.into()),
             Self::Layer(layer) => PreparedWork::Layer(layer.prepare(gpu, misalignments)?),
+            Self::Prepack(prepack) => PreparedWork::Prepack(prepack.prepare(gpu, misalignments)?),
         })
     }
 
@@ -48,6 +55,7 @@ impl Work {
         match self {
             Self::Call(call) => call.run(executor, operands, results),
             Self::Layer(layer) => layer.run(executor, operands, results),
+            Self::Prepack(prepack) => prepack.run(executor, operands, results),
         }
     }
 }
@@ -57,6 +65,7 @@ impl PreparedWork {
         match self {
             Self::Call(call) => call.workspace_bytes(),
             Self::Layer(layer) => layer.workspace_bytes(),
+            Self::Prepack(prepack) => prepack.workspace_bytes(),
         }
     }
 
@@ -73,6 +82,7 @@ impl PreparedWork {
             match self {
                 Self::Call(call) => call.launch(arrays, workspace, stream),
                 Self::Layer(layer) => layer.launch(arrays, workspace, stream),
+                Self::Prepack(prepack) => prepack.launch(arrays, workspace, stream),
             }
         }
     }

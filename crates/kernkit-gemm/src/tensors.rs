@@ -5,7 +5,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors, tensor::TensorView};
 
 use crate::{
     Error, Executor, Expression,
-    call::{Array, Call, CallError, Options},
+    call::{Array, Call, CallError, Options, Prepack, PrepackError},
     expression::position_or_push,
     layer::{Layer, LayerError, LayerExpression},
     verify::zeroed,
@@ -45,6 +45,12 @@ pub enum TensorError {
     /// They do not suit a layer.
     #[error(transparent)]
     Layer(#[from] LayerError),
+    /// They are no weight that can be prepacked.
+    #[error(transparent)]
+    Prepack(#[from] PrepackError),
+    /// A result would replace another tensor.
+    #[error("the file has a tensor `{0}` already; choose another name")]
+    Taken(String),
     /// The problem cannot be run.
     #[error(transparent)]
     Run(#[from] Error),
@@ -90,7 +96,9 @@ pub fn run_with(
     let call = Call::new(expression, &Vec::from_iter(names.into_iter().zip(&arrays)), options)?;
 
     let results = expression.results().iter().map(|it| it.name.as_str()).zip(call.results());
-    compute(&views, results.collect(), |inputs, results| call.run(executor, inputs, results))
+    compute(&views, results.collect(), Vec::new(), |inputs, results| {
+        call.run(executor, inputs, results)
+    })
 }
 
 /// As [`run_with`], for an expert layer or for quantising. Expert ids may be `I64` too.
@@ -112,13 +120,44 @@ pub fn run_layer(
     let arrays: Vec<_> = arrays.collect::<Result<_, _>>()?;
     let layer = Layer::new(expression, &Vec::from_iter(names.into_iter().zip(&arrays)))?;
     let results = expression.results().iter().copied().zip(layer.results());
-    compute(&views, results.collect(), |inputs, results| layer.run(executor, inputs, results))
+    compute(&views, results.collect(), Vec::new(), |inputs, results| {
+        layer.run(executor, inputs, results)
+    })
 }
 
-/// A file with the results that `run` computes from the tensors.
+/// Prepacks the weight that `text` makes of some tensors in `file`. Returns its [form](Prepack::form),
+/// and a file in which the tensors of that form take the place of those.
+pub fn prepack(
+    executor: &dyn Executor,
+    text: &str,
+    file: &[u8],
+    name: &str,
+) -> Result<(String, Vec<u8>), TensorError> {
+    let (file, names) = (SafeTensors::deserialize(file)?, Prepack::operand_names(text)?);
+    let views: Vec<_> = names.iter().map(|name| find(&file, name)).collect::<Result<_, _>>()?;
+    let arrays = names.iter().zip(&views).map(|(name, view)| array(name, view));
+    let arrays: Vec<_> = arrays.collect::<Result<_, _>>()?;
+    let mut prepack =
+        Prepack::new(text, &Vec::from_iter(names.iter().map(|it| &**it).zip(&arrays)))?;
+    if let Some(at) = prepack.group_index() {
+        let words = views[at].data().as_chunks().0.iter().map(|&word| i32::from_le_bytes(word));
+        prepack = prepack.with_group_index(&Vec::from_iter(words))?;
+    }
+    let parts = Prepack::PARTS.map(|part| format!("{name}_{part}"));
+    let kept: Vec<_> = file.iter().filter(|(own, _)| names.iter().all(|it| it != own)).collect();
+    if let Some((taken, _)) = kept.iter().find(|(own, _)| parts.iter().any(|it| it == own)) {
+        return Err(TensorError::Taken((*taken).into()));
+    }
+    let results = parts.iter().map(String::as_str).zip(prepack.results()).collect();
+    let run = |inputs: &[&[u8]], results: &mut [&mut [u8]]| prepack.run(executor, inputs, results);
+    Ok((prepack.form(name), compute(&views, results, kept, run)?))
+}
+
+/// A file with the results that `run` computes from the tensors, and with those that are `kept`.
 fn compute(
     views: &[TensorView<'_>],
     results: Vec<(&str, &Array)>,
+    kept: Vec<(&str, TensorView<'_>)>,
     run: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<(), Error>,
 ) -> Result<Vec<u8>, TensorError> {
     let buffers = results.iter().map(|(_, array)| zeroed(array.span()));
@@ -126,7 +165,7 @@ fn compute(
     let mut slices: Vec<_> = buffers.iter_mut().map(Vec::as_mut_slice).collect();
     run(&Vec::from_iter(views.iter().map(TensorView::data)), &mut slices)?;
 
-    let mut named = Vec::new();
+    let mut named = kept;
     for ((name, array), bytes) in results.into_iter().zip(&buffers) {
         let dtype = TYPES.into_iter().find(|&(_, known)| known == array.element());
         let shape = array.shape().iter().map(|&size| size as usize).collect();

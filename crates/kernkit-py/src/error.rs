@@ -1,6 +1,10 @@
 //! Rust's errors as Python's exceptions.
 
-use kernkit_gemm::{ParseError, ProblemError, call::CallError, layer::LayerError};
+use kernkit_gemm::{
+    ParseError, ProblemError,
+    call::{CallError, PrepackError},
+    layer::LayerError,
+};
 use pyo3::{
     PyErr,
     exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError},
@@ -49,6 +53,15 @@ impl From<LayerError> for Raised {
         match error {
             LayerError::Call(error) => error.into(),
             LayerError::Element { .. } => Self(PyTypeError::new_err(error.to_string())),
+            _ => Self(PyValueError::new_err(error.to_string())),
+        }
+    }
+}
+
+impl From<PrepackError> for Raised {
+    fn from(error: PrepackError) -> Self {
+        match error {
+            PrepackError::Call(error) => error.into(),
             _ => Self(PyValueError::new_err(error.to_string())),
         }
     }

@@ -6,6 +6,7 @@ mod framework;
 mod gemm;
 mod gradient;
 mod layer;
+mod prepack;
 mod process;
 mod request;
 
@@ -18,6 +19,7 @@ mod _native {
         gemm::{gemm, product_operands, results, warm},
         gradient::gradient,
         layer::layer,
+        prepack::prepack,
         process::{after_fork_in_child, after_fork_in_parent, before_fork},
     };
 

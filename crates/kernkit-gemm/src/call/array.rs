@@ -80,3 +80,19 @@ impl Array {
         self.span() > 0 && axes.into_iter().try_fold(1, nest).is_none()
     }
 }
+
+/// Whether one of the arrays after the first so many shares bytes with an earlier one.
+pub(crate) fn results_overlap<'a>(
+    arrays: impl Iterator<Item = &'a Array> + Clone,
+    operands: usize,
+    addresses: &[u64],
+) -> bool {
+    let ranges =
+        arrays.zip(addresses).map(|(array, &start)| start..start.saturating_add(array.span()));
+    ranges.clone().enumerate().skip(operands).any(|(position, own)| {
+        ranges
+            .clone()
+            .take(position)
+            .any(|other| own.start.max(other.start) < own.end.min(other.end))
+    })
+}

@@ -28,7 +28,6 @@ mod warm;
 
 use core_types::DataType;
 
-pub(crate) use self::launch::check_count;
 pub use self::{
     array::Array,
     error::CallError,
@@ -36,6 +35,7 @@ pub use self::{
     prepack::{Prepack, PrepackError},
     warm::for_rows,
 };
+pub(crate) use self::{array::results_overlap, launch::check_count};
 use self::{
     batch::{BatchAxis, Launches},
     sizes::Sizes,

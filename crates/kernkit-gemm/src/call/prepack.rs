@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use scratch::{Allocator, ScratchPolicy};
 
-use super::{Array, Call, CallError, Options, uses};
+use super::{Array, Call, CallError, Options, check_count, results_overlap, uses};
 use crate::{
     Axis, DataType, Error, Executor, Expression, Format, Gpu, MAX_SIZE, ParseError, Plan, Prepared,
     ProblemError, Role, Target,
@@ -247,22 +247,28 @@ impl Prepack {
         gpu.prepare_plan(&plan, &misalignments)
     }
 
+    /// Whether a result shares bytes with another array. `addresses` are the operands' and then the results'.
+    pub fn may_alias(&self, addresses: &[u64]) -> bool {
+        results_overlap(self.arrays(), self.names.len(), addresses)
+    }
+
+    /// The operands and then the results.
+    fn arrays(&self) -> impl Iterator<Item = &Array> + Clone {
+        self.call.operands[..self.names.len()].iter().chain(&self.results)
+    }
+
     /// Checks that each slice holds its array.
     pub(crate) fn check_slices(
         &self,
         operands: &[&[u8]],
         results: &[&mut [u8]],
     ) -> Result<(), Error> {
-        let (expected, given) =
-            (self.names.len() + self.results.len(), operands.len() + results.len());
-        if operands.len() != self.names.len() || given != expected {
-            return Err(Error::TensorCount { expected, given });
-        }
+        check_count(self.names.len(), operands.len())?;
+        check_count(self.results.len(), results.len())?;
         let names = self.names.iter().map(String::as_str).chain(Self::PARTS);
-        let arrays = self.call.operands[..operands.len()].iter().chain(&self.results);
         let lengths = operands.iter().map(|it| it.len()).chain(results.iter().map(|it| it.len()));
         match names
-            .zip(arrays)
+            .zip(self.arrays())
             .zip(lengths)
             .find(|&((_, array), given)| (given as u64) < array.span())
         {

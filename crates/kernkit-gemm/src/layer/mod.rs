@@ -23,7 +23,7 @@ use self::stages::{Stage, Stages};
 pub use self::{launch::PreparedLayer, notation::LayerExpression};
 use crate::{
     DataType, ParseError,
-    call::{Array, CallError},
+    call::{Array, CallError, results_overlap},
 };
 
 /// A [`LayerExpression`] and arrays that suit it.
@@ -106,13 +106,7 @@ impl Layer {
     /// Whether a result may share bytes with another array, so that a launch could go wrong.
     /// `addresses` are the operands' and then the results'.
     pub fn may_alias(&self, addresses: &[u64]) -> bool {
-        let ranges = || {
-            let all = self.arrays.iter().zip(addresses);
-            all.map(|((_, array), &start)| start..start.saturating_add(array.span()))
-        };
-        ranges().enumerate().skip(self.operand_count).any(|(position, own)| {
-            ranges().take(position).any(|other| own.start.max(other.start) < own.end.min(other.end))
-        })
+        results_overlap(self.arrays.iter().map(|(_, array)| array), self.operand_count, addresses)
     }
 }
 

@@ -52,7 +52,7 @@ pub(super) fn lower(declared: &Declarations<'_>, packs: &[Pack]) {
                 return copy.shift(own);
             }
             // A workgroup copies from one operand only, so all can turn their tiles in one buffer.
-            copy.gather(own, *tile.get_or_insert_with(|| k.shared("tile", copy.tile_bytes(), 16)));
+            copy.gather(own, *tile.get_or_insert_with(|| k.shared("tile", tile_bytes(packs), 16)));
             if packs[index + 1..].iter().any(|later| !later.is_contiguous) {
                 k.barrier();
             }
@@ -60,6 +60,12 @@ pub(super) fn lower(declared: &Declarations<'_>, packs: &[Pack]) {
         start = start + count;
     }
     k.set_workgroups(start);
+}
+
+/// For the widest elements. One vector of padding keeps both directions off each other's banks.
+fn tile_bytes(packs: &[Pack]) -> u32 {
+    let widest = packs.iter().map(|pack| pack.element_bytes).max().unwrap_or(0);
+    GATHERED_ELEMENTS * THREADS * widest + GATHERED_ROWS * 16
 }
 
 /// A row, a vector of 16 bytes in it, and a matrix.
@@ -246,11 +252,6 @@ impl<'b> Copy<'_, 'b> {
 
     fn tile_vectors(&self) -> u32 {
         GATHERED_ELEMENTS * THREADS / GATHERED_ROWS / self.per_vector()
-    }
-
-    /// One vector of padding keeps both directions off each other's banks.
-    fn tile_bytes(&self) -> u32 {
-        GATHERED_ROWS * (self.tile_vectors() + 1) * 16
     }
 
     /// Gathered tiles down and across one matrix.

@@ -90,31 +90,20 @@ impl<'k> Gemm<'_, 'k> {
 
         // While the previous launch drains, memory is idle: the first tiles can start towards the cache.
         let prefetch = || {
-            let work = schedule.first();
-            let (position, ahead) =
-                (tiles.locate(work), declared.argument(Argument::PrefetchSteps));
-            k.for_range(
-                work.first_block,
-                (work.first_block + ahead).min(work.end_block),
-                1,
-                |step| {
-                    k.when(k.elected(), || {
-                        self.loads(
-                            position,
-                            step,
-                            pipeline.stage(0).place(),
-                            &|to, from| match to {
-                                Destination::Tile(_, layout, _) if layout.element.bytes() == 1 => {
-                                    from.prefetch(layout, Multicast::None);
-                                }
-                                // The previous launch has just written the activations, or is about to.
-                                Destination::Tile(..) => {}
-                                Destination::Words(words) => words.prefetch(from),
-                            },
-                        );
+            let Some((work, position)) = tiles.first() else { return };
+            let end = work.first_block + declared.argument(Argument::PrefetchSteps);
+            k.for_range(work.first_block, end.min(work.end_block), 1, |step| {
+                k.when(k.elected(), || {
+                    self.loads(position, step, pipeline.stage(0).place(), &|to, from| match to {
+                        Destination::Tile(_, layout, _) if layout.element.bytes() == 1 => {
+                            from.prefetch(layout, Multicast::None);
+                        }
+                        // The previous launch has just written the activations, or is about to.
+                        Destination::Tile(..) => {}
+                        Destination::Words(words) => words.prefetch(from),
                     });
-                },
-            );
+                });
+            });
         };
 
         let producer = || {

@@ -69,7 +69,9 @@ impl StageLayout {
 
     /// Those that unpacking takes, beyond what any main loop has: codes, scales, and any slices in flight.
     pub(super) fn registers(&self, is_asynchronous: bool) -> u32 {
-        self.wave_blocks * if is_asynchronous { self.slice() / 2 + 10 } else { 12 } - 8
+        // The assembler reads a deep stage's codes early, and serialises the products if they do not fit.
+        let early = if self.depth > BLOCK_DEPTH { 24 } else { 0 };
+        if is_asynchronous { 22 * self.wave_blocks + 6 + early } else { 12 * self.wave_blocks - 8 }
     }
 }
 

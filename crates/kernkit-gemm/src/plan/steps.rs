@@ -12,8 +12,8 @@ use crate::{
     },
     expression::Arithmetic,
     lower::{
-        Argument, DecodeSpec, EncodingSpec, GemmSpec, MOST_FOR_ONE_WAVE, NormSpec, Pack, PrepackSpec, ReorderSpec,
-        ReduceSpec, Resources, Slot, Spec, groups,
+        Argument, DecodeSpec, EncodingSpec, GemmSpec, MOST_FOR_ONE_WAVE, NormSpec, Pack,
+        PrepackSpec, ReduceSpec, ReorderSpec, Resources, Slot, Spec, groups,
     },
 };
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Cluster, Code, Config, Grid, Store,
-    command::{Command, Encoding},
+    command::{Command, Encoding, View},
     lower::{BLOCK_DEPTH, GemmSpec, Resources, StageLayout, Weight},
 };
 
@@ -185,11 +185,14 @@ fn unpacking_instructions(Weight { code, group }: Weight) -> f64 {
     codes + group.map_or(7.0, |group| 1.5 * f64::from(BLOCK_DEPTH / group))
 }
 
-/// Each tensor once.
+/// Each tensor once, but for the weights of experts that get no rows.
 fn device_bytes(command: &Command) -> f64 {
-    let scales = command.encodings.iter().flatten().flat_map(Encoding::views);
-    let views = command.operands.iter().flatten().chain(command.matrices()).copied();
-    views.chain(scales).map(|view| view.dense_bytes() as f64).sum()
+    let bytes = |view: &View| view.dense_bytes() as f64;
+    let scales = command.encodings[0].iter().flat_map(Encoding::views);
+    let weights: f64 = command.operands[0].iter().copied().chain(scales).map(|it| bytes(&it)).sum();
+    let experts = command.ends.map_or(1, |ends| ends.sizes[1]) as f64;
+    let others = command.operands[1].iter().chain(command.matrices());
+    weights * command.expected_experts() / experts + others.map(bytes).sum::<f64>()
 }
 
 fn near_largest(values: impl IntoIterator<Item = f64>) -> f64 {

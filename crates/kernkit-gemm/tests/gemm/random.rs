@@ -94,7 +94,7 @@ const WEIGHT_EXPRESSIONS: [&str; 4] = [
     "L@R + y@S",
     "rmsnorm(x, 0.01)@R, rmsnorm(x, 0.01)@S",
     "L@R + y@S * c[m,n]",
-    "sum_m(L@R), L@S",
+    "max_m(L@R), L@S",
 ];
 
 /// Checks one case. The error describes it.
@@ -176,13 +176,13 @@ fn encoded_case(
 ) -> (Problem, bool) {
     use DataType::*;
     let is_plain = is_grouped && !is_weight_only && random.u8(..3) > 0;
-    let (left, right) =
-        match is_weight_only {
+    let (left, right) = match is_weight_only {
         true => ("x", random.choice(WEIGHTS).unwrap()),
         false if is_plain => ("x", "w#"),
         false => random.choice(QUANTISED_SIDES).unwrap(),
     };
-    let has_float8 = selector.hardware.target.has(kgraph::Feature::Float8) || right == "w#" && is_weight_only;
+    let has_float8 =
+        selector.hardware.target.has(kgraph::Feature::Float8) || right == "w#" && is_weight_only;
     let byte = if has_float8 { random.choice([E4m3, E4m3, E5m2, I8]).unwrap() } else { I8 };
     let wide = random.choice([Bf16, F16]).unwrap();
     let element = match left {
@@ -191,7 +191,8 @@ fn encoded_case(
         "a" => I8,
         _ => byte,
     };
-    let more = &WEIGHT_EXPRESSIONS[..if is_weight_only && !is_grouped { WEIGHT_EXPRESSIONS.len() } else { 0 }];
+    let more = &WEIGHT_EXPRESSIONS
+        [..if is_weight_only && !is_grouped { WEIGHT_EXPRESSIONS.len() } else { 0 }];
     let text = random.choice([&QUANTISED_EXPRESSIONS, more].concat()).unwrap();
     let text = if is_grouped { text.replace('L', "grouped(L, ends)") } else { text.into() };
     let text = text.replace('L', left).replace('R', &right.replace('#', "1"));

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use kernkit_gemm::{
     DataType::{self, *},
-    Executor, Simulator, Target,
+    Executor, Hardware, Selector, Simulator, Target,
     call::{Array, Call, Options, Prepack, PrepackError},
 };
 use kgraph::number::{decode, encode};
@@ -194,7 +194,7 @@ pub(crate) fn check_formats(executor: &dyn Executor) {
 #[test]
 fn every_format_agrees_with_plain_loops() {
     for target in [Target::SM_90A, Target::SM_80] {
-        check_formats(&Simulator::new(crate::small(target)));
+        check_formats(&Simulator::new(Selector::new(Hardware::of(target))));
     }
 }
 
@@ -226,4 +226,23 @@ fn what_cannot_be_prepacked_is_refused_with_its_cause() {
     assert!(refusal(weight).starts_with("`z` has the shape [2, 3], but its use needs [2, 2]"));
     let outside = prepack(&gptq("gptq(q, z, s, g)", 32)).unwrap().with_group_index(&[2; 64]);
     assert_eq!(outside.unwrap_err().to_string(), "`g` has the group 2, but there are 2");
+}
+
+#[cfg(feature = "safetensors")]
+#[test]
+fn a_file_keeps_its_other_tensors_beside_the_prepacked_weight() {
+    use kernkit_gemm::tensors;
+    use safetensors::{Dtype, SafeTensors, tensor::TensorView};
+    let (simulator, ones) = (Simulator::new(Selector::new(Hardware::H100)), [0x80, 0x3f].repeat(4));
+    let q = TensorView::new(Dtype::I8, vec![1, 4], &[1, 2, 3, 4]).unwrap();
+    let x = TensorView::new(Dtype::BF16, vec![1, 4], &ones).unwrap();
+    let file = safetensors::serialize([("q", q), ("x", x)], None).unwrap();
+    let (form, file) = tensors::prepack(&simulator, "q.T", &file, "w").unwrap();
+    assert_eq!(SafeTensors::deserialize(&file).unwrap().len(), 3);
+    let file =
+        tensors::run(&simulator, &format!("x@{form}").parse().unwrap(), &file, Some(F32)).unwrap();
+    assert_eq!(
+        SafeTensors::deserialize(&file).unwrap().tensor("d").unwrap().data(),
+        10f32.to_le_bytes()
+    );
 }

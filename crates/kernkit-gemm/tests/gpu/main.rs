@@ -21,6 +21,8 @@ mod runtime;
 mod tiles;
 #[path = "../../../../tests/tutorial/kernel.rs"]
 mod tutorial;
+#[path = "../gemm/weights.rs"]
+mod weights;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -6,7 +6,7 @@ use kernkit_gemm::{
 use kgraph::expr::Scalar;
 use rayon::prelude::*;
 
-use crate::{arithmetic, card, random, tutorial};
+use crate::{arithmetic, card, random, tutorial, weights};
 
 /// `SEEDS` in the environment says how many problems each target gets.
 #[test]
@@ -82,5 +82,15 @@ fn the_tutorials_softmax_is_right() {
         for (&x, &y) in x.iter().zip(y) {
             assert!((f64::from(y) * sum / f64::from(x).exp() - 1.0).abs() < 1e-5, "{y} for {x}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn quantised_weights_agree_with_plain_loops() {
+    let (_turn, device) = card();
+    for target in [device.target(), Target::SM_80] {
+        let selector = Selector::new(Hardware { target, ..Hardware::from(&device) });
+        weights::check_formats(&Gpu::with_selector(selector, device.clone()));
     }
 }

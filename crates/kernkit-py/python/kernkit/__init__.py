@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kernkit import _layers, _native
+from kernkit import _layers, _native, _prepacked
 
 if TYPE_CHECKING:
     import numpy.typing
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     _Array = TypeVar("_Array", torch.Tensor, numpy.typing.NDArray[Any])
 
-__all__ = ["attention", "gemm", "moe", "quantize", "warm"]
+__all__ = ["attention", "gemm", "moe", "prepack", "quantize", "warm"]
 __version__ = _native.VERSION
 
 _MOST_WARMED = 1 << 18
@@ -49,6 +49,7 @@ def gemm(expr: str, /, *, out: Any = None, out_dtype: Any = None, **operands: An
     """
     if out is not None:
         out = out if isinstance(out, (tuple, list)) else (out,)
+    expr, operands = _prepacked.expanded(expr, operands)
     results = _framework(operands.values()).gemm(expr, operands, out, out_dtype)
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -98,6 +99,24 @@ def moe(x: _Array, gate_up: Any, down: Any, experts: _Array, weights: _Array) ->
     return result
 
 
+def prepack(expr: str, /, **operands: Any) -> tuple[Any, ...]:
+    """Rearranges a quantised k x n weight once, for products with 16-bit activations.
+
+    For example, ``gemm("x @ w", x=x, w=prepack("gptq(q, z, s)", q=q, z=z, s=s))``.
+
+    Args:
+        expr: The weight, as it would stand on the right of ``@``.
+        **operands: Its arrays, as the checkpoint has them. They may have a leading axis of
+            experts. A ``g_idx`` is read on the host, which waits for the device.
+
+    Returns:
+        The name of a form, and then its int32 arrays. `gemm`, `warm` and `moe` take this tuple as
+        an operand. It holds none of `operands`.
+    """
+    form, arrays = _framework(operands.values()).prepack(expr, operands)
+    return (form, *arrays)
+
+
 def quantize(x: Any, /, *, block: int = 128, **operands: Any) -> tuple[Any, Any]:
     """Rounds activations to float8_e4m3fn, with a float32 scale for each block of a row.
 
@@ -134,6 +153,7 @@ def warm(expr: str, m: Iterable[int], /, *, out_dtype: Any = None, **operands: A
     rows = list(islice(m, _MOST_WARMED + 1))
     if len(rows) > _MOST_WARMED:
         raise ValueError(f"`m` has more than the limit of {_MOST_WARMED} values")
+    expr, operands = _prepacked.expanded(expr, operands)
     kernels: int = _framework(operands.values()).warm(expr, rows, operands, out_dtype)
     return kernels
 

@@ -12,6 +12,7 @@ __all__ = [
     "gemm",
     "gradient",
     "layer",
+    "prepack",
     "product_operands",
     "results",
     "warm",
@@ -83,6 +84,7 @@ def results(
     number_names: Sequence[str],
     out_dtype: Any,
 ) -> list[tuple[Any, list[tuple[int, int, int]]]]: ...
+def prepack(framework: Framework, expr: str, operands: dict[str, Any]) -> tuple[str, list[Any]]: ...
 def product_operands(expr: str, number_names: Sequence[str]) -> list[str]: ...
 def attention(
     framework: Framework, q: Any, k: Any, v: Any, out: Any, causal: bool, scale: float | None

@@ -49,6 +49,11 @@ def moe(x: Any, gate_up: Weights, down: Weights, experts: Any, weights: Any) -> 
     return _layer(*moe_call(x, gate_up, down, experts, weights))[0]
 
 
+def prepack(expr: str, operands: dict[str, Any]) -> tuple[str, Sequence[Any]]:
+    arrays = {name: _addressable(name, array) for name, array in operands.items()}
+    return _native.prepack(_NUMPY, expr, arrays)
+
+
 def quantize(x: Any, block: int) -> Sequence[Any]:
     # It gives NumPy the type of the codes.
     import_module("ml_dtypes")

@@ -71,6 +71,13 @@ def moe(x: Tensor, gate_up: Weights, down: Weights, experts: Tensor, weights: Te
     return torch.ops.kernkit.moe.default(x, *gate_up, *down, experts, weights)
 
 
+def prepack(expr: str, operands: dict[str, Any]) -> tuple[str, Sequence[Any]]:
+    for name, value in operands.items():
+        _check_is_tensor(name, value)
+    tensors = {name: tensor.detach().resolve_neg() for name, tensor in operands.items()}
+    return _native.prepack(FRAMEWORK, expr, tensors)
+
+
 def quantize(x: Tensor, block: int) -> Any:
     if not is_dynamo_compiling() and _is_unwatched() and _are_plain((x,), numbers=()):
         return _quantize(x, block)

@@ -7,6 +7,7 @@ mod emit;
 mod explain;
 mod folder;
 mod machine;
+mod prepack;
 mod run;
 mod tune;
 
@@ -25,6 +26,8 @@ use crate::{
 pub(crate) enum Command {
     /// Run each problem on random operands and check the result, or compute an expression of tensors
     Run(Box<run::Run>),
+    /// Rearrange a quantised weight once, for products with 16-bit activations
+    Prepack(prepack::Prepack),
     /// Check each problem's kernel, then time it beside cuBLASLt
     Bench(bench::Bench),
     /// Time each problem's candidate kernels and write the fastest to a library
@@ -41,6 +44,7 @@ impl Command {
     pub(crate) fn run(self, format: Format) -> Result<Verdict> {
         match self {
             Self::Run(command) => command.run(format),
+            Self::Prepack(command) => command.run(format),
             Self::Bench(command) => command.run(format),
             Self::Tune(command) => command.run(format),
             Self::Merge(command) => command.run(),

@@ -1,0 +1,34 @@
+"""Prepacked weights as operands."""
+
+from typing import Any
+
+_PARTS = ("codes", "scales", "rows")
+
+
+def expanded(expr: str, operands: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The expression with each prepacked weight as its form, and the operands with its arrays."""
+    for name, value in operands.items():
+        if type(value) is tuple:
+            return expanded(*_with_form(expr, operands, name, value))
+    return expr, operands
+
+
+def _with_form(
+    expr: str, operands: dict[str, Any], name: str, weight: tuple[Any, ...]
+) -> tuple[str, dict[str, Any]]:
+    if not (len(weight) in (3, 4) and isinstance(weight[0], str)):
+        raise TypeError(f"`{name}` is a tuple, but not one that `prepack` gave")
+    arrays = {f"{name}_{_PARTS[at]}": array for at, array in enumerate(weight[1:])}
+    others = {other: value for other, value in operands.items() if other != name}
+    for taken in arrays:
+        if taken in others:
+            raise TypeError(f"`{taken}` was given, but is the name of a part of `{name}`")
+    form, pieces, uses = f"{weight[0]}({', '.join(arrays)})", expr.split("@"), 0
+    for at in range(1, len(pieces)):
+        piece = pieces[at].lstrip()
+        following = piece[len(name) : len(name) + 1]
+        if piece.startswith(name) and not (following.isalnum() or following in ("_", "(")):
+            pieces[at], uses = form + piece[len(name) :], uses + 1
+    if not uses:
+        raise TypeError(f"`{name}` is prepacked, but does not stand on the right of `@`")
+    return "@".join(pieces), {**others, **arrays}
