@@ -79,7 +79,7 @@ def attention(
 def moe(x: _Array, gate_up: Any, down: Any, experts: _Array, weights: _Array) -> _Array:
     """Computes a SwiGLU expert layer, with the same bits on every run. It has no gradient.
 
-    Each token gets the weighted sum of ``(silu(x @ gate.T) * (x @ up.T)) @ down.T`` over its experts.
+    A token gets the weighted sum of its experts' ``(silu(x @ gate.T) * (x @ up.T)) @ down.T``.
 
     Args:
         x: The tokens, ``[tokens, k]``, in bfloat16, float16 or float32.
