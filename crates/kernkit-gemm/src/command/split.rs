@@ -6,7 +6,8 @@ use kgraph::Feature;
 use scratch::Allocator;
 
 use super::{
-    Command, Concatenation, Decode, Encoding, Factor, Gather, K_AXIS, Order, Output, Prepacking, View,
+    Command, Concatenation, Decode, Encoding, Factor, Gather, K_AXIS, Order, Output, Prepacking,
+    View,
     encoding::{self, OuterScales},
 };
 use crate::{

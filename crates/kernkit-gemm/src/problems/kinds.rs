@@ -3,7 +3,9 @@
 use predicate_lib::log::{Call, Quantisation};
 
 use super::Unusable;
-use crate::{Axis, DataType, Format, Problem};
+use crate::{Axis, Code, DataType, Format, Problem, command::GROUPS};
+
+const INT4: Format = Format::Prepacked(Code::Int4);
 
 /// What a word in the `kind` column stands for.
 pub(super) struct Kind {
@@ -27,7 +29,8 @@ impl Kind {
             "blockfp8" | "scaled" => ("scaled(a, sa)", "scaled(b, sb)", plain),
             "int8" | "w8a8" => ("a", "b * sa[m] * sb[n]", [int8; 2]),
             "w8a16" => ("a", "b * sb[n]", [None, int8]),
-            "w4a16" | "gptq" => ("a", "gptq(q, z, s)", plain),
+            "w4a16" => ("a", "prepacked_int4(q, s)", plain),
+            "gptq" => ("a", "gptq(q, z, s)", plain),
             "awq" => ("a", "awq(q, z, s)", plain),
             "mxfp4" => ("a", "mxfp4(q, s).T", plain),
             _ if is_grouped || matches!(name, "moe" | "attention") => {
@@ -56,6 +59,12 @@ pub(super) fn set_further_sizes(problem: &mut Problem, call: &Call) -> Result<()
     let group_size = group_size.map(|size| if size == 0 { call.k.max(1) } else { size });
     problem.set_blocks(|format, side| match format {
         Format::Scaled => blocks[side],
+        // A longer group has its scale once for each 128 rows.
+        INT4 => group_size.map(|size| {
+            let shares = |&group: &u64| size >= call.k || size.is_multiple_of(group);
+            [1, GROUPS.into_iter().find(shares).unwrap_or(size)]
+        }),
+        Format::Prepacked(_) => None,
         _ => group_size.map(|size| [1, size]),
     });
 
@@ -70,7 +79,7 @@ pub(super) fn set_further_sizes(problem: &mut Problem, call: &Call) -> Result<()
     for (column, is_given, is_used) in [
         ("a_block", blocks[0].is_some(), has(&[Format::Scaled], Some(0))),
         ("b_block", blocks[1].is_some(), has(&[Format::Scaled], Some(1))),
-        ("group_size", group_size.is_some(), has(&[Format::Gptq, Format::Awq], None)),
+        ("group_size", group_size.is_some(), has(&[Format::Gptq, Format::Awq, INT4], None)),
         ("experts", experts.is_some(), is_grouped),
         ("rows", rows.is_some(), is_grouped),
     ] {

@@ -110,7 +110,7 @@ fn prepacked(
     let value = match code {
         Code::Mxfp4 => {
             let exponent = scale.to_le_bytes()[(row % 128 / 32) as usize];
-            let sign = if stored % 2 == 0 { 1.0 } else { -1.0 };
+            let sign = if stored.is_multiple_of(2) { 1.0 } else { -1.0 };
             return sign * E2M1[stored as usize / 2] * 2f64.powi(i32::from(exponent) - 127);
         }
         Code::Int4 => stored as f32 - (scale % 32) as f32,

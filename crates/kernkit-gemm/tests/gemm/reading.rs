@@ -35,7 +35,7 @@ fn kinds_and_their_columns_give_forms_their_sizes() {
     let list = "kind,m,n,k,expr,a_block,b_block,group_size,experts,rows\n\
         BlockFP8,5,300,512,,,,,,\n\
         ,5,300,512,\"scaled(a, s) @ scaled(b, t)\",1x32,\"[64, 256]\",,,\n\
-        w4a16,5,64,512,,,,-1,,\n\
+        gptq,5,64,512,,,,-1,,\n\
         grouped-awq,5,64,512,,,,32,,2 0 3\n\
         int8,5,64,512,,,,,,\n\
         prefill,5,64,512,,,,,,\n";

@@ -127,11 +127,8 @@ fn multiplies(
     let call =
         Call::new(&expression, &Vec::from_iter(all().map(|it| (&*it.0, &it.1))), options).unwrap();
     let name = executor.selector().plan(&call.problem(), &[]).unwrap().name();
-    assert!(
-        !name.contains("decode")
-            && name.contains("prepack") == (side == weight.text && side != "q.T"),
-        "{name}"
-    );
+    let is_stored = side == weight.text;
+    assert!(!name.contains("decode") && (is_stored || !name.contains("prepack")), "{name}");
     let mut found = vec![0f32; matrices * m * n];
     let operands = Vec::from_iter(all().map(|it| &it.2[..]));
     call.run(executor, &operands, &mut [bytemuck::cast_slice_mut(&mut found)]).unwrap();

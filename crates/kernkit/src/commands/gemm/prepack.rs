@@ -46,6 +46,7 @@ impl Prepack {
         files::write(&self.output, prepacked)?;
         let mut report = Report::new(&["form"]);
         report.push(row![form]);
-        report.print(format).map(|()| Verdict::Passed)
+        report.print(format)?;
+        Ok(Verdict::Passed)
     }
 }
