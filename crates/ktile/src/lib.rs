@@ -68,7 +68,7 @@ pub use program::Loaded;
 pub use program::{Program, View};
 pub use raw::{RawBuffer, RawTile};
 pub use roles::{PingPong, Turn};
-pub use scales::{BlockScales, ScaleBlocks};
+pub use scales::{BlockScales, ScaleBlocks, ScaledOperand};
 pub use schedule::{Schedule, Split, Work, rasterize};
 pub use shared::{Shared, SharedLayout};
 pub use split_k::SplitK;

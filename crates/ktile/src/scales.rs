@@ -1,8 +1,10 @@
-//! The scales of a block-scaled operand, in registers, read far ahead of the steps that need them.
+//! The scales of block-scaled operands, in registers, read far ahead of the steps that need them.
 //!
 //! Lanes that have the same rows, or columns, of an accumulator each load the scales of a different
 //! step, and hand them round by shuffles. So scales of any strides take no shared memory, and a load
 //! has at least four steps in which to arrive.
+
+use std::ops::Range;
 
 use kgraph::{
     Op, Type, Value,
@@ -10,7 +12,7 @@ use kgraph::{
 };
 use num_integer::gcd;
 
-use crate::{Axis, Distribution, GlobalTile, Tile, element};
+use crate::{Axis, Distribution, GlobalTile, Tile, element, global::moved};
 
 /// The rows, or columns, that the lanes of a wave span in an accumulator.
 const LANE_SPAN: u32 = 8;
@@ -30,19 +32,35 @@ pub struct ScaleBlocks {
     pub alignment: u32,
 }
 
-/// One operand's scales for the steps of one tile.
+/// An operand's scales.
+#[derive(Clone)]
+pub struct ScaledOperand<'k> {
+    /// All of them: a row for each block along the operand's axis, and a column for each along k. Those
+    /// past the edges are 0.
+    pub scales: GlobalTile<'k>,
+    /// What each serves.
+    pub blocks: ScaleBlocks,
+    /// The tile's first row, or column.
+    pub origin: Value<'k>,
+}
+
+/// Some operands' scales for the steps of one tile.
 pub struct BlockScales<'k> {
     spread: Distribution<'k>,
-    blocks: ScaleBlocks,
-    from: GlobalTile<'k>,
-    /// The tile's first row or column, and its first step.
-    origin: [Value<'k>; 2],
+    operands: Vec<Held<'k>>,
+    steps: Range<Value<'k>>,
+    taken: VarId,
+}
+
+struct Held<'k> {
+    operand: ScaledOperand<'k>,
     /// The first of each run of the thread's rows, or columns, that is known to lie in one block.
     runs: Vec<u32>,
-    /// For each run, what this lane has for the present round of steps, and is loading for the next.
+    /// How many lanes need the same scales, and so how many steps a round of loads serves.
+    sharers: u32,
+    /// For each run, what this lane has for the present round, and is loading for the next.
     present: Vars,
     loading: Vars,
-    taken: VarId,
 }
 
 impl ScaleBlocks {
@@ -62,104 +80,117 @@ impl ScaleBlocks {
 }
 
 impl<'k> Distribution<'k> {
-    /// Starts loading an operand's scales, for the tile of this accumulator whose first row, or column,
-    /// and first step along k are `origin`. `from` is all the scales: a row for each block along the
-    /// operand's axis, and a column for each along k. Those past its edges are 0.
+    /// Starts loading the scales for these steps along k of a tile of this accumulator.
     #[track_caller]
     pub fn block_scales(
         &self,
-        from: &GlobalTile<'k>,
-        blocks: ScaleBlocks,
-        origin: [Value<'k>; 2],
+        operands: impl IntoIterator<Item = ScaledOperand<'k>>,
+        steps: Range<Value<'k>>,
     ) -> BlockScales<'k> {
         let k = self.0.k;
-        k.require(self.0.blocks.is_some() && blocks.alignment > 0 && from.require_held(), || {
-            "block scales need an accumulator, and an alignment".into()
-        });
-        let run = blocks.run().max(1);
-        let mut runs: Vec<_> =
-            self.0.offsets[blocks.axis as usize].iter().map(|at| at / run * run).collect();
-        runs.dedup();
-        let count = runs.len() as u32;
-        let scales = BlockScales {
-            spread: self.clone(),
-            blocks,
-            from: from.clone(),
-            origin,
-            runs,
-            present: k.vars("scales", Type::F32, count),
-            loading: k.vars("next_scales", Type::I32, count),
-            taken: k.var("scaled_steps", 0),
+        let hold = |operand: ScaledOperand<'k>| {
+            let (ScaleBlocks { axis, alignment, .. }, run) = (operand.blocks, operand.blocks.run());
+            let suits = self.0.blocks.is_some() && alignment > 0 && operand.scales.require_held();
+            k.require(suits, || "block scales need an accumulator, and an alignment".into());
+            let mut runs: Vec<_> =
+                self.0.offsets[axis as usize].iter().map(|at| at - at % run.max(1)).collect();
+            runs.dedup();
+            let sharers = match (run, axis) {
+                (1, Axis::Rows) => QUAD,
+                (1, Axis::Columns) => LANE_SPAN,
+                _ => k.target().lanes,
+            };
+            let present = k.vars("scales", Type::F32, runs.len() as u32);
+            present.iter().for_each(|var| k.set(var, 0.0));
+            let loading = k.vars("next_scales", Type::I32, present.len);
+            Held { operand, runs, sharers, present, loading }
         };
-        scales.present.iter().for_each(|var| k.set(var, 0.0));
-        scales.load(k.value(0));
+        let operands = operands.into_iter().map(hold).collect();
+        let scales =
+            BlockScales { spread: self.clone(), operands, steps, taken: k.var("taken", 0) };
+        scales.operands.iter().for_each(|held| scales.load(held, k.value(0)));
         scales
     }
 }
 
 impl<'k> BlockScales<'k> {
-    /// The scales of the next step: a value for each row, or for each column. The steps that were taken
+    /// Each operand's scales for the next step: a value for each row, or for each column. The steps
     /// before it are `phase` more than a multiple of `period`, as in a loop that is so often unrolled.
-    pub fn take(&self, phase: u32, period: u32) -> Tile<'k> {
-        let (k, (sharers, _)) = (self.spread.0.k, self.sharers());
-        let taken = k.value(self.taken);
-        let turn = taken & (sharers - 1);
-        if phase.is_multiple_of(gcd(period, sharers)) {
-            k.when(turn.equals(0), || {
-                for (present, loaded) in self.present.iter().zip(k.values(self.loading)) {
-                    k.set(
-                        present,
-                        element::unpack(self.from.element, &[loaded], 0).cast(Type::F32),
-                    );
+    pub fn take(&self, phase: u32, period: u32) -> Vec<Tile<'k>> {
+        let (Self { spread, operands, .. }, k) = (self, self.spread.0.k);
+        let (taken, shortest) =
+            (k.value(self.taken), operands.iter().map(|it| it.sharers).min().unwrap_or(1));
+        let turn = |sharers: u32| taken & (sharers - 1);
+        let if_due = |held: &Held<'k>, body: &dyn Fn()| match held.sharers == shortest {
+            true => body(),
+            false => k.when(turn(held.sharers).equals(0), body),
+        };
+        if phase.is_multiple_of(gcd(period, shortest)) {
+            // A wave that reads what it has loaded waits for all its loads, so new ones start after that.
+            k.when(turn(shortest).equals(0), || {
+                operands.iter().for_each(|held| if_due(held, &|| held.start_round()));
+                for held in operands {
+                    if_due(held, &|| self.load(held, taken + held.sharers));
                 }
-                self.load(taken + sharers);
             });
         }
-        let holder = match sharers {
-            QUAD => k.lane() / QUAD * QUAD + turn,
-            LANE_SPAN => k.lane() % QUAD + turn * QUAD,
-            _ => turn,
+        let own = |held: &Held<'k>| {
+            let (axis, turn) = (held.operand.blocks.axis as usize, turn(held.sharers));
+            let holder = match held.sharers {
+                QUAD => k.lane() / QUAD * QUAD + turn,
+                LANE_SPAN => k.lane() % QUAD + turn * QUAD,
+                _ => turn,
+            };
+            let values: Vec<_> = held.present.iter().map(|var| k.shuffle(var, holder)).collect();
+            spread.tile([axis == 0, axis == 1], |at| {
+                let offset = spread.0.offsets[axis][at[axis]];
+                values[held.runs.partition_point(|&first| first <= offset) - 1]
+            })
         };
-        let own: Vec<_> = self.present.iter().map(|var| k.shuffle(var, holder)).collect();
+        let scales = operands.iter().map(own).collect();
         k.set(self.taken, taken + 1);
-        let axis = self.blocks.axis as usize;
-        self.spread.tile([axis == 0, axis == 1], |at| {
-            let offset = self.spread.0.offsets[axis][at[axis]];
-            own[self.runs.partition_point(|&first| first <= offset) - 1]
-        })
-    }
-
-    /// How many lanes need the same scales, and this one's number among them.
-    fn sharers(&self) -> (u32, Value<'k>) {
-        let k = self.spread.0.k;
-        match (self.blocks.run(), self.blocks.axis) {
-            (1, Axis::Rows) => (QUAD, k.lane() % QUAD),
-            (1, Axis::Columns) => (LANE_SPAN, k.lane() / QUAD),
-            _ => (k.target().lanes, k.lane()),
-        }
+        scales
     }
 
     /// Starts this lane's loads for the round that starts after so many steps.
-    fn load(&self, after: Value<'k>) {
-        let (Self { spread, blocks, from, .. }, k) = (self, self.spread.0.k);
-        let block = |index: Value<'k>, side: u32| if side == 0 { k.value(0) } else { index / side };
-        let along_k = block(self.origin[1] + after + self.sharers().1, blocks.steps);
-        let axis = blocks.axis as usize;
-        let first = self.origin[0]
-            + if blocks.run() == 1 { spread.origin()[axis] } else { spread.0.wave[axis] };
-        for (index, &run) in (0..).zip(&self.runs) {
+    fn load(&self, held: &Held<'k>, after: Value<'k>) {
+        let (ScaledOperand { scales, blocks, origin }, k) = (&held.operand, self.spread.0.k);
+        let (axis, block) =
+            (
+                blocks.axis as usize,
+                |index: Value<'k>, side: u32| {
+                    if side == 0 { k.value(0) } else { index / side }
+                },
+            );
+        let (sharer, first) = match held.sharers {
+            QUAD => (k.lane() % QUAD, self.spread.origin()[axis]),
+            LANE_SPAN => (k.lane() / QUAD, self.spread.origin()[axis]),
+            _ => (k.lane(), self.spread.0.wave[axis]),
+        };
+        let (step, first) = (self.steps.start + after + sharer, *origin + first);
+        for (index, &run) in (0..).zip(&held.runs) {
             // Offsets from one base share most of their arithmetic.
             let (base, offset) = match blocks.side {
-                1 => ([first, along_k], [run, 0]),
-                side => ([block(first + run, side), along_k], [0; 2]),
+                1 => ([first, block(step, blocks.steps)], [run, 0]),
+                side => ([block(first + run, side), block(step, blocks.steps)], [0; 2]),
             };
             k.push(Op::Load {
-                dest: self.loading.slice(index, 1),
-                from: from.checked(from.place_of(base, offset), crate::global::moved(base, offset)),
-                bytes: from.element.bytes(),
-                guard: from.has(base, offset).id(),
+                dest: held.loading.slice(index, 1),
+                from: scales.checked(scales.place_of(base, offset), moved(base, offset)),
+                bytes: scales.element.bytes(),
+                guard: (scales.has(base, offset) & step.lt(self.steps.end)).id(),
                 acquire: false,
             });
+        }
+    }
+}
+
+impl Held<'_> {
+    fn start_round(&self) {
+        let GlobalTile { k, element, .. } = self.operand.scales;
+        for (present, loaded) in self.present.iter().zip(k.values(self.loading)) {
+            // The assembler would put a plain copy after the next load, where it waits for that.
+            k.set(present, element::unpack(element, &[loaded], 0).cast(Type::F32) + 0.0);
         }
     }
 }

@@ -4,6 +4,7 @@ mod bounds;
 mod groups;
 mod integers;
 mod memory;
+mod scales;
 mod schedules;
 mod strides;
 mod tutorial;

@@ -147,8 +147,7 @@ pub(super) fn lower(
         }
         schedule.every(config.ping_pong_consumers, own).for_each_work(|work| {
             let position = tiles.locate(work);
-            let first_k = work.first_block * resources.step;
-            let scales = Scales::start(declared, (spec, config), &spread, position, first_k);
+            let scales = Scales::start(declared, (spec, config), &spread, position, work);
             let started = epilogue.start(position);
             // The first instruction ignores these sums, but the assembler cannot know. Left unset, they
             // stay live through the previous epilogue, and CUDA 12 serialises the instructions (C7515).

@@ -50,8 +50,7 @@ pub(super) fn lower<'k>(
         let started = epilogue.start(position);
         if !sums.is_empty() {
             sums.iter().for_each(|sums| sums.set(0));
-            let first_k = work.first_block * resources.step;
-            let scales = Scales::start(declared, (spec, config), &spread, position, first_k);
+            let scales = Scales::start(declared, (spec, config), &spread, position, work);
             let for_loop = k.for_range(work.first_block, work.end_block, 1, |block| {
                 for operand in operands.iter().flatten() {
                     let [row, column] =

@@ -1,17 +1,23 @@
 //! The scales of `scaled` operands, by which each step's sums are multiplied as they are added up.
 
 use kgraph::Op;
-use ktile::{Axis, BlockScales, Distribution, Registers, ScaleBlocks, Tile, Value};
+use ktile::{
+    Axis, BlockScales, Distribution, Registers, ScaleBlocks, ScaledOperand, Tile, Value, Work,
+};
 use num_integer::gcd;
 
 use super::{Declarations, GemmSpec, K_BLOCK_BYTES, Slot, decode::block_of, tiles::Position};
 use crate::{Config, DataType, Format};
 
 /// Of all operands, for one tile.
-pub(super) struct Scales<'k>([Vec<Option<BlockScales<'k>>>; 2]);
+pub(super) struct Scales<'k> {
+    /// The side and position of each operand that has any.
+    operands: Vec<[usize; 2]>,
+    scales: Option<BlockScales<'k>>,
+}
 
-/// Those of one step.
-pub(super) struct StepScales<'k>([Vec<Option<Tile<'k>>>; 2]);
+/// Those of one step, each with its operand.
+pub(super) struct StepScales<'k>(Vec<([usize; 2], Tile<'k>)>);
 
 impl GemmSpec {
     /// Whether its operands have 8 bits, and some have scales.
@@ -55,24 +61,26 @@ impl GemmSpec {
 }
 
 impl<'k> Scales<'k> {
-    /// Starts loading them, from an element along k on.
+    /// Starts loading those of some work.
     pub(super) fn start(
         declared: &Declarations<'k>,
         (spec, config): (&GemmSpec, &Config),
         spread: &Distribution<'k>,
         position: Position<'k>,
-        first_k: Value<'k>,
+        work: Work<'k>,
     ) -> Self {
-        let zero = declared.k.value(0);
-        Self([0, 1].map(|side| {
-            let start = |at| {
-                let (blocks, element) = spec.blocks(config, side, at)?;
-                let all = declared.strided(Slot::Scales(side, at), element);
-                let origin = [position.origin[side], first_k / spec.scaled_step()];
-                Some(spread.block_scales(&all.at([position.batch, zero, zero]), blocks, origin))
-            };
-            (0..spec.encodings[side].len()).map(start).collect()
-        }))
+        let (zero, steps) =
+            (declared.k.value(0), config.k_blocks * K_BLOCK_BYTES / spec.scaled_step());
+        let scaled = |[side, at]: [usize; 2]| {
+            let (blocks, element) = spec.blocks(config, side, at)?;
+            let scales =
+                declared.strided(Slot::Scales(side, at), element).at([position.batch, zero, zero]);
+            Some(([side, at], ScaledOperand { scales, blocks, origin: position.origin[side] }))
+        };
+        let all = (0..2).flat_map(|side| (0..spec.encodings[side].len()).map(move |at| [side, at]));
+        let (operands, scaled): (Vec<_>, Vec<_>) = all.filter_map(scaled).unzip();
+        let load = || spread.block_scales(scaled, work.first_block * steps..work.end_block * steps);
+        Self { scales: (!operands.is_empty()).then(load), operands }
     }
 
     /// One wave asks the cache for the first that a tile needs.
@@ -102,16 +110,16 @@ impl<'k> Scales<'k> {
 
     /// Of the next step, which is number `phase` of the `period` in a trip of the main loop.
     pub(super) fn take(&self, phase: u32, period: u32) -> StepScales<'k> {
-        let take = |scales: &Option<BlockScales<'k>>| Some(scales.as_ref()?.take(phase, period));
-        StepScales(self.0.each_ref().map(|side| side.iter().map(take).collect()))
+        let scales = self.scales.iter().flat_map(|it| it.take(phase, period));
+        StepScales(self.operands.iter().copied().zip(scales).collect())
     }
 }
 
 impl<'k> StepScales<'k> {
     /// Adds a step's sums, of these A and B operands, to some that are spread alike.
     pub(super) fn promote(&self, operands: [usize; 2], partial: &Tile<'k>, sums: &Registers<'k>) {
-        let own = (0..2).filter_map(|side| self.0[side][operands[side]].as_ref());
-        let scale = own.map(|it| it.part(sums.distribution())).reduce(|a, b| a * b);
+        let own = self.0.iter().filter(|&&([side, at], _)| operands[side] == at);
+        let scale = own.map(|(_, it)| it.part(sums.distribution())).reduce(|a, b| a * b);
         let partial = partial.cast(sums.ty());
         sums.set(scale.map_or_else(|| sums + &partial, |scale| partial.fma(scale, sums)));
     }
