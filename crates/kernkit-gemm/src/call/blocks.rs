@@ -14,7 +14,7 @@ pub(super) fn side(format: Format, size: u64, count: u64) -> Result<u64, u64> {
             let fits = |&side: &u64| format.takes_block(side, size) && size.div_ceil(side) == count;
             GROUPS.into_iter().find(fits).ok_or(size.div_ceil(GROUPS[0]))
         }
-        _ if count == 1 && size > 0 => Ok(size),
+        _ if count == 1 => Ok(size.max(1)),
         Format::Awq if !is_even && size > 0 => {
             Err(size >> power.trailing_zeros().min(size.trailing_zeros()))
         }

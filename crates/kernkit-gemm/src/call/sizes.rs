@@ -99,8 +99,11 @@ impl<'c> Use<'c> {
 
     fn check(&self, sizes: &Sizes<'_>) -> Result<(), CallError> {
         let (extents, units, found) = (sizes.of(self.axes), sizes.units(self), self.shape());
-        let needed @ [rows, _] =
-            [0, 1].map(|axis| self.units[axis].count(extents[axis], units[axis]));
+        let needed @ [rows, _] = [0, 1].map(|axis| match self.units[axis] {
+            // One scale for all of an axis also serves an empty one.
+            Unit::Block(_) if extents[axis] == 0 => found[axis].min(1),
+            unit => unit.count(extents[axis], units[axis]),
+        });
         if found == needed {
             return Ok(());
         }

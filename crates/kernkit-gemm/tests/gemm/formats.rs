@@ -4,7 +4,7 @@ use fastrand::Rng;
 use kernkit_gemm::{
     DataType::{self, Bf16, E4m3, F16, F32, I8, I32, U8},
     Simulator, Target,
-    call::{Array, Call, Options},
+    call::{self, Array, Call, Options},
 };
 use kgraph::number;
 
@@ -199,6 +199,22 @@ fn int8_sums_are_exact() {
 fn the_longest_int8_sum_fits() {
     let a = store(I8, &matrix([1, kernkit_gemm::MAX_INT8_K as usize], |_, _| -128.0));
     assert_eq!(run(Target::SM_90A, "a @ a.T", I32, &[("a", &a)]), [f64::from(i32::MAX) - 16383.0]);
+}
+
+#[test]
+fn scales_follow_their_rows_into_other_calls() {
+    let expression = "scaled(a, sa) @ scaled(b, sb).T".parse().unwrap();
+    let (a, b, sb) =
+        (Array::dense(E4m3, [2, 5, 256]), Array::dense(E4m3, [8, 256]), Array::dense(F32, []));
+    for (sa, rows_of_scales) in
+        [(Array::dense(F32, [2, 5, 2]), [0, 1, 300]), (sb.clone(), [0, 1, 1])]
+    {
+        let operands = [("a", &a), ("sa", &sa), ("b", &b), ("sb", &sb)];
+        let calls =
+            call::for_rows(&expression, &operands, &[0, 1, 300], Options::default()).unwrap();
+        let found: Vec<_> = calls.iter().map(|call| call.problem().shape(1)[0]).collect();
+        assert_eq!(found, rows_of_scales);
+    }
 }
 
 #[test]
