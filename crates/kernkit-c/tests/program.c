@@ -129,7 +129,7 @@ static void quantised_operands(KernkitDevice *device) {
     KernkitProblem problem = {"scaled(x, t) @ gptq(q, z, s)", operands, 5, NULL, 0, KERNKIT_F32, 0};
     KernkitPlan *plan;
     OK(kernkit_plan_create(device, &problem, &plan));
-    _Alignas(float) int8_t x[M * K];
+    int8_t *x = malloc(M * K);
     uint32_t q[K / 8 * N], z = 0x76543210;
     float *t = numbers(M * K / BLOCK), *s = numbers(N), found[M * N] = {0};
     for (int at = 0; at < M * K; at++) x[at] = (int8_t)(rand() % 255 - 127);
