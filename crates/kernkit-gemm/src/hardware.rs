@@ -1,6 +1,6 @@
 use kgraph::{Feature, Target};
 
-use crate::{DataType, Problem};
+use crate::{DataType, Problem, Rates};
 
 /// The GPU that kernels are chosen for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,8 @@ pub struct Hardware {
     /// How many clusters of 1 to 8 workgroups run at once, where one workgroup fits a
     /// multiprocessor and where two do. The multiprocessors limit them too.
     pub resident_clusters: [[u32; 8]; 2],
+    /// What the cost model takes it to do.
+    pub rates: Rates,
 }
 
 impl Hardware {
@@ -22,6 +24,7 @@ impl Hardware {
         target: Target::SM_90A,
         multiprocessors: 132,
         bandwidth: 3_000_000_000_000,
+        rates: Rates::HOPPER,
         resident_clusters: [
             [u32::MAX, u32::MAX, 39, 30, 22, 17, 15, 15],
             [u32::MAX, u32::MAX, 79, 62, 47, 39, 32, 30],
@@ -32,6 +35,7 @@ impl Hardware {
         target: Target::SM_80,
         multiprocessors: 108,
         bandwidth: 1_800_000_000_000,
+        rates: Rates::HOPPER,
         resident_clusters: [[u32::MAX; 8]; 2],
     };
 

@@ -56,7 +56,10 @@ pub use plan::{Grid, Plan, Step};
 pub use problem::{
     MAX_INT8_K, MAX_SIZE, MAX_TENSOR_BYTES, Problem, ProblemBuilder, ProblemError, Tensor,
 };
-pub use select::{Candidate, Estimate, Explanation, LibraryError, Selector, TunedLibrary};
+pub use select::{
+    Candidate, Estimate, Explanation, LibraryError, Quality, Rates, RatesError, Selector, Timings,
+    TunedLibrary,
+};
 pub use simulator::Simulator;
 
 #[cfg(doctest)]

@@ -8,6 +8,7 @@
 mod compare;
 #[cfg(feature = "cublaslt")]
 mod cublas;
+mod measure;
 mod tune;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub use compare::{Comparison, compare, compare_on};
 #[cfg(feature = "cublaslt")]
 pub use cublas::has_cublas;
 use kgraph_cuda::{DeviceBuffer, OwnedStream, Recording};
+pub use measure::measure;
 pub use tune::{Tuned, tune, tune_on};
 
 use crate::{

@@ -1,9 +1,7 @@
 //! Finding a problem's fastest configuration by timing.
 
-use rayon::prelude::*;
-
-use super::{Bench, Effort};
-use crate::{Config, Error, Executor, Gpu, Plan, Problem, verify::Operands};
+use super::{Bench, Effort, measure::compile};
+use crate::{Config, Error, Executor, Gpu, Problem, verify::Operands};
 
 /// The fastest few of the quick round, and the cost model's choice, are timed again in full.
 const FINALISTS: usize = 3;
@@ -30,11 +28,7 @@ pub fn tune_on(gpu: &Gpu, operands: Operands, candidates: usize) -> Result<Optio
     let problem = operands.problem();
     let mut ranked = gpu.selector().explain(problem, &[])?.ranked;
     ranked.truncate(candidates.max(1));
-    let compiled = ranked.par_iter().map(|candidate| {
-        let plan = gpu.selector().plan_with(problem, &[], candidate.config)?;
-        gpu.compile(&plan).map(|()| plan)
-    });
-    let plans: Vec<Plan> = compiled.collect::<Result<_, _>>()?;
+    let plans = compile(gpu, problem, &ranked.iter().map(|it| it.config).collect::<Vec<_>>())?;
     if plans.is_empty() {
         return Ok(None);
     }

@@ -18,6 +18,7 @@ pub(crate) struct CommandKey {
     is_transposed: bool,
     sizes: [u64; 3],
     k: u64,
+    shortfall: u64,
     concatenation: Option<Concatenation>,
     operands: [Vec<View>; 2],
     encodings: [Vec<Encoding>; 2],
@@ -46,6 +47,9 @@ impl Command {
 
         rounded.sizes[axis] = end;
         rounded.all_rows = rounded.sizes[0];
+        // Unless m is the end itself, a tile hangs over the edge where the end's does not.
+        rounded.shortfall =
+            if m == interval_end(m) { 0 } else { interval_length(m).min(32) * 5 / 8 };
         let Self { operands, encodings, ends, epilogue_operands, outputs, .. } = &mut rounded;
         for (side, encodings) in encodings.iter_mut().enumerate() {
             for encoding in encodings {
@@ -83,6 +87,7 @@ impl Command {
             is_transposed,
             sizes,
             k,
+            shortfall,
             concatenation,
             operands,
             encodings,
@@ -105,6 +110,7 @@ impl Command {
             is_transposed,
             sizes,
             k,
+            shortfall,
             concatenation,
             operands,
             encodings,
@@ -130,7 +136,11 @@ impl View {
 /// Intervals end where tiles do: the narrow ones of few rows, and the tall ones of many. From 64 on
 /// none is longer than a quarter of its start, and from 1,024 on a sixteenth.
 fn interval_end(m: u64) -> u64 {
-    m.next_multiple_of(match m {
+    m.next_multiple_of(interval_length(m))
+}
+
+fn interval_length(m: u64) -> u64 {
+    match m {
         ..=1 => 1,
         2..=64 => 8,
         65..=256 => 16,
@@ -138,7 +148,7 @@ fn interval_end(m: u64) -> u64 {
         1025..=4096 => 64,
         4097..=8192 => 128,
         _ => m.next_power_of_two() / 64,
-    })
+    }
 }
 
 /// The largest power of two that divides the value, up to `most`.

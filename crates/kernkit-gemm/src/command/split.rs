@@ -213,6 +213,7 @@ impl Splitter<'_> {
             sizes,
             k,
             all_rows: sizes[0],
+            shortfall: 0,
             concatenation: None,
             operands: Default::default(),
             encodings: Default::default(),

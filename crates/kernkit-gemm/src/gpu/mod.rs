@@ -71,7 +71,7 @@ impl From<&Device> for Hardware {
         {
             resident_clusters.as_flattened_mut().copy_from_slice(&counts);
         }
-        Self { target, multiprocessors, bandwidth, resident_clusters }
+        Self { target, multiprocessors, bandwidth, resident_clusters, ..Self::of(target) }
     }
 }
 

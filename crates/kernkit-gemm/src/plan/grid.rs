@@ -57,7 +57,11 @@ impl Grid {
         let [rows, cols] =
             [0, 1].map(|axis| u64::from(config.tile[axis] * config.cluster.tiles()[axis]));
         let square = (workers * u64::from(config.ping_pong_consumers) * cols / rows).isqrt().max(1);
+        let is_lone_round = tiles <= hardware.slots(size, config.occupancy).into();
         let raster_group = match command.grouped_axis() {
+            // Neighbours start together, so they should share the operand that has more to read from
+            // device memory, unless there are clusters to share one.
+            None if is_lone_round && config.cluster.tiles() == [1; 2] && sizes[0] > sizes[1] => 1,
             None => down.div_ceil(down.div_ceil(square.max(workers / across))),
             // It runs along the grouped axis, and the table evens it out in each group.
             Some(0) => square.max(workers / across),

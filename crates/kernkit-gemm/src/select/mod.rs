@@ -4,6 +4,7 @@ mod catalog;
 mod commands;
 mod cost;
 mod fastest;
+mod fit;
 mod needs;
 mod rates;
 mod thin;
@@ -11,7 +12,9 @@ mod tuned;
 mod weight_only;
 
 pub use cost::Estimate;
+pub use fit::{Quality, Timings};
 use predicate_lib::Solution;
+pub use rates::{Rates, RatesError};
 pub use tuned::{LibraryError, TunedLibrary};
 
 use crate::{Config, Error, Hardware, Plan, Problem, command::Command};

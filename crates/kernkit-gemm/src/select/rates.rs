@@ -1,98 +1,166 @@
-//! The cost model's constants. They are fitted to timings, as `docs/gemm.md` describes, so they rank
-//! configurations well but are not the hardware's own figures.
+//! The cost model's constants: properties of a card, which [`Rates::fit`] finds from timings.
 
-/// Cycles in a microsecond.
-pub(super) const CLOCK: f64 = 2_220.0;
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    str::FromStr,
+};
 
-/// The exponent of the norm over what overlaps.
-pub(super) const OVERLAP: f64 = 2.03;
+use serde::{Deserialize, Serialize};
 
-/// Starting a launch, and sharing a multiprocessor within it.
-pub(super) const START_US: f64 = 1.3;
-pub(super) const CROWDING_US: f64 = 0.104;
+const FORMAT: &str = "kernkit-gemm-rates";
+const VERSION: u32 = 1;
 
-/// The share of the busiest worker's lead over the average that nothing overlaps.
-pub(super) const TAIL: f64 = 0.498;
+macro_rules! rates {
+    ($($(#[$doc:meta])+ $name:ident = $value:literal,)*) => {
+        /// What the cost model takes a card to do. Cycles are at 1.8 GHz.
+        ///
+        /// It prints as, and parses from, its JSON file.
+        ///
+        /// ```
+        /// use kernkit_gemm::Rates;
+        ///
+        /// assert_eq!(Rates::HOPPER.to_string().parse::<Rates>()?, Rates::HOPPER);
+        /// # Ok::<(), kernkit_gemm::RatesError>(())
+        /// ```
+        #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct Rates {
+            $($(#[$doc])+ pub $name: f64,)*
+        }
 
-/// What a launch loses when only some of its workgroups start early: a time, and a share of its
-/// memory time.
-pub(super) const VACANCY_US: f64 = 2.33;
-pub(super) const VACANCY_SHARE: f64 = 0.261;
+        impl Rates {
+            /// Fitted to the timings in this crate's `timings` folder.
+            pub const HOPPER: Self = Self { $($name: $value,)* };
 
-/// The least cycles of a step, and those from asking for a stage to having it.
-pub(super) const STEP_CYCLES: f64 = 217.0;
-pub(super) const LOAD_CYCLES: f64 = 1_990.0;
+            /// Each with its name.
+            pub fn named(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
+                [$((stringify!($name), self.$name)),*].into_iter()
+            }
 
-/// The bytes that a multiprocessor receives in a cycle, and by multicast.
-pub(super) const RECEIVED_BYTES: f64 = 115.0;
-pub(super) const MULTICAST_BYTES: f64 = 53.8;
+            pub(super) fn values_mut(&mut self) -> Vec<&mut f64> {
+                vec![$(&mut self.$name),*]
+            }
+        }
+    };
+}
 
-/// The extra share of those when rows straddle sectors, for rows past an operand's edge, and for
-/// each extra panel in 128 bytes.
-pub(super) const STRADDLING: f64 = 1.27;
-pub(super) const ZERO_FILL: f64 = 5.0;
-pub(super) const NARROW_PANELS: f64 = 2.85;
+rates! {
+    /// From the end of one launch until the next has its first stage.
+    launch_us = 1.12,
+    /// And more where its workgroups must wait for the places of the last.
+    handover_us = 0.24,
+    /// The share of device memory's time that is lost for each share of the places that only a part of
+    /// the next launch can take early.
+    vacancy_share = 0.426,
+    /// The least cycles of a stage.
+    stage_cycles = 326.0,
+    /// The cycles from asking for a stage to having it.
+    latency_cycles = 2400.0,
+    /// The bytes that a multiprocessor receives in a cycle.
+    received_bytes = 77.7,
+    /// TMA's cycles for a row outside the tensor, where one inside takes 1.
+    zero_row_cycles = 8.0,
+    /// And for a row that starts inside a sector of 32 bytes.
+    straddling_cycles = 4.02,
+    /// The bytes of a multicast tile that it receives in a cycle.
+    multicast_bytes = 61.5,
+    /// The bytes that the L2 cache delivers in a cycle, to all multiprocessors.
+    cache_rate = 3120.0,
+    /// The chance that another workgroup's read of the same bytes is served with this one's.
+    coalescing = 0.0844,
+    /// That chance for neighbours in the grid, unless they are clusters.
+    neighbour_coalescing = 0.348,
+    /// The bytes of A and B that the cache keeps between their uses.
+    cache_bytes = 19.4e6,
+    /// The share of device memory's time that bytes take again when both halves of the cache need them.
+    crossing_share = 0.246,
+    /// The share of device memory's time for a written byte that the launch waits for.
+    write_share = 0.219,
+    /// The share of reads that miss the cache when workers are at different k.
+    drift_share = 0.496,
+    /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
+    power_cycles = 2710.0,
+    /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
+    load_energy = 0.466,
+    /// The extra share of the tensor cores' time for adding up outside them, at 128 columns.
+    promotion_share = 0.347,
+    /// Cycles for each element that is stored through shared memory.
+    staged_store_cycles = 0.151,
+    /// For each that is stored directly.
+    direct_store_cycles = 0.703,
+    /// For each operation on an element.
+    operation_cycles = 0.0104,
+    /// For an element of an `[m,n]` operand that comes through the pipeline.
+    pipelined_load_cycles = 0.118,
+    /// For one that is loaded where it is used.
+    direct_load_cycles = 0.502,
+    /// How much longer a store takes beside the other ping-pong consumer's products.
+    slowed_store = 3.15,
+    /// The barrier of a cluster that splits k.
+    split_us = 0.204,
+    /// Its cycles for each partial sum.
+    split_sum_cycles = 0.312,
+    /// Stream-K's round trips to its counter.
+    stream_us = 0.809,
+    /// Its cycles for each partial sum.
+    stream_sum_cycles = 0.17,
+}
 
-/// The extra share of matrix time for adding up 8-bit products outside the tensor cores, at 128 columns.
-pub(super) const PROMOTION: f64 = 0.155;
+/// Why a text holds no rates.
+#[derive(Debug, thiserror::Error)]
+pub enum RatesError {
+    /// It is not the JSON of them.
+    #[error("not a file of rates: {0}")]
+    Syntax(#[from] serde_json::Error),
+    /// It is another format, or from a later release.
+    #[error("the format is `{0}` version {1}; this release reads `{FORMAT}` version {VERSION}")]
+    Version(String, u32),
+    /// One is zero, negative or huge.
+    #[error("`{0}` must lie between 1e-9 and 1e12")]
+    Range(&'static str),
+}
 
-/// What a shuffle of a scale costs, in multiply-adds. It is an estimate.
-pub(super) const SCALE_SHUFFLE: f64 = 4.0;
+#[derive(Serialize, Deserialize)]
+struct File<R> {
+    format: String,
+    version: u32,
+    rates: R,
+}
 
-/// Cycles of a step of plain `f32` multiply-adds: for each sum, and for each row that a wave loads.
-/// These and the next three are read off timings directly.
-pub(super) const FMA: f64 = 0.46;
-pub(super) const FMA_LOAD: f64 = 5.5;
-/// How much slower they are when each scheduler has only one wave.
-pub(super) const LONE_FMA: f64 = 1.4;
+impl FromStr for Rates {
+    type Err = RatesError;
 
-/// What splitting `f32` operands saves in cycles a multiply-add, and costs in traffic for each byte.
-pub(super) const SPLIT_SAVING: f64 = 0.014;
-pub(super) const SPLIT_COPY: f64 = 3.0;
+    fn from_str(text: &str) -> Result<Self, RatesError> {
+        let header: File<serde::de::IgnoredAny> = serde_json::from_str(text)?;
+        if header.format != FORMAT || header.version != VERSION {
+            return Err(RatesError::Version(header.format, header.version));
+        }
+        let rates = serde_json::from_str::<File<Self>>(text)?.rates;
+        let stray = rates.named().find(|(_, value)| !(1e-9..=1e12).contains(value));
+        stray.map_or(Ok(rates), |(name, _)| Err(RatesError::Range(name)))
+    }
+}
 
-/// Cycles for each tile that is stored.
-pub(super) const TILE_CYCLES: f64 = 183.0;
+impl fmt::Display for Rates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = File { format: FORMAT.into(), version: VERSION, rates: self };
+        writeln!(f, "{}", serde_json::to_string_pretty(&file).map_err(|_| fmt::Error)?)
+    }
+}
 
-/// Cycles for each element: by its store, for each operation of the formula, and for each `[m,n]`
-/// epilogue operand.
-pub(super) const TMA_STORE: f64 = 0.0713;
-pub(super) const SHIFTED_STORE: f64 = 0.0784;
-pub(super) const DIRECT_STORE: f64 = 0.267;
-pub(super) const OPERATION: f64 = 0.0179;
-pub(super) const PIPELINED_EPILOGUE_LOAD: f64 = 0.129;
-pub(super) const DIRECT_EPILOGUE_LOAD: f64 = 0.335;
+impl PartialEq for Rates {
+    fn eq(&self, other: &Self) -> bool {
+        self.named().zip(other.named()).all(|(own, other)| own.1.to_bits() == other.1.to_bits())
+    }
+}
 
-/// How much longer a store takes beside the other ping-pong consumer's products.
-pub(super) const SLOWED_STORE: f64 = 2.4;
+impl Eq for Rates {}
 
-/// The reduction of split-K, and of Stream-K: a time, and cycles for each sum.
-pub(super) const SPLIT_US: f64 = 0.119;
-pub(super) const SPLIT_SUM: f64 = 0.252;
-pub(super) const STREAM_US: f64 = 1.09;
-pub(super) const STREAM_SUM: f64 = 0.123;
-
-/// The weights of a byte of device memory, and of one of the result.
-pub(super) const MEMORY_SHARE: f64 = 0.901;
-pub(super) const RESULT_SHARE: f64 = 0.683;
-
-/// The bytes that cross between the cache's halves in a microsecond.
-pub(super) const CROSSING_BYTES: f64 = 6_670_000.0;
-
-/// The bytes of A and B that stay in the cache between uses, and the share that drifting workers miss.
-pub(super) const CACHE_BYTES: f64 = 3_840_000.0;
-pub(super) const DRIFT: f64 = 0.317;
-
-/// The weight of a stage's round trip to device memory.
-pub(super) const ROUND_TRIP_US: f64 = 0.0448;
-
-/// Energy, with a cycle of the tensor cores as 1: of a microsecond, and of moving 128 bytes in shared
-/// memory and from the cache.
-pub(super) const POWER: f64 = 5_960.0;
-pub(super) const SHARED_ENERGY: f64 = 1.52;
-pub(super) const CACHE_ENERGY: f64 = 1.52;
-
-/// Copying A or B first: a time, and the bytes of traffic that each byte costs, shifted or
-/// gathered.
-pub(super) const COPY_US: f64 = 1.5;
-pub(super) const COPY: f64 = 2.3;
-pub(super) const GATHER: f64 = 2.6;
+/// A process seldom has two, and selection hashes them for every new problem.
+impl Hash for Rates {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.launch_us.to_bits().hash(state);
+    }
+}

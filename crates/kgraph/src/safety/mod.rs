@@ -52,6 +52,9 @@ const ATTEMPTS: [(Precision, u64); 4] = [
 ];
 /// The steps that each attempt may take, beyond those that the kernel's length calls for.
 const PROOF_STEPS: u64 = 4_000_000;
+/// The first attempt's, which proves nearly every safe kernel. One whose ping-pong consumers each
+/// choose among four results with barriers of their own takes 25 million.
+const FIRST_PROOF_STEPS: u64 = 40_000_000;
 
 /// What the safety checks make of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -151,7 +154,8 @@ fn prove(
 ) -> Result<(), Option<Violation>> {
     let graph = program.graph;
     let size = (program.lines.len() + graph.exprs.ids().len() / 4) as u64;
-    let limit = PROOF_STEPS
+    let is_first = matches!(subject, Subject::AllLaunches(precision, _) if !precision.forks_always);
+    let limit = if is_first { FIRST_PROOF_STEPS } else { PROOF_STEPS }
         + (8 * size * u64::from(graph.waves() * graph.signature.cluster)).min(16 * PROOF_STEPS);
     let suspect = |rule: &str, nodes, cause: &str| {
         Some(Violation::new(

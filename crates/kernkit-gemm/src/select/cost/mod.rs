@@ -1,27 +1,34 @@
-//! The cost model: what a launch takes, from the resources that it leans on.
+//! The cost model: how long a launch's slowest workgroup takes.
 //!
-//! Four things overlap, so the estimate is a norm of their times, near the largest: the busiest
-//! multiprocessor's steps, device memory's bytes, its latency, and the energy that holds the clock
-//! down. Starting, the last tile's store and the reduction of partial sums come on top.
-//! A step is one pipeline stage's k-blocks.
+//! It works in rounds of one tile, of which the last may have fewer workgroups. A round takes about
+//! the longest of its own steps and of its share in device memory, the cache and the power limit.
+//! Starting, the last tile's store and the reduction of partial sums come on top.
 
 mod bound;
 mod profile;
 
 pub(super) use self::{bound::Bound, profile::Profile};
-use super::rates::*;
 use crate::{
-    Cluster, Config, Grid, Hardware,
-    command::{CLASSES, Command, Major, View},
-    lower::K_BLOCK_BYTES,
+    Cluster, Grid, Hardware, Rates,
+    command::{Command, Major, View},
 };
+
+/// Cycles in a microsecond.
+const CLOCK: f64 = 1800.0;
+/// The cycles that splitting `f32` operands saves for each multiply-add. It and the next three are
+/// read off timings directly.
+const SPLIT_SAVING: f64 = 0.0114;
+/// The bytes of traffic for each byte of A or B that is split, shifted or gathered.
+const SPLIT_COPY: f64 = 3.0;
+const COPY: f64 = 2.3;
+const GATHER: f64 = 2.6;
 
 /// What a problem is expected to take, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     /// All of it, any copy of A and B included.
     pub total_us: f64,
-    /// The busiest multiprocessor's tiles.
+    /// The slowest workgroup's tiles.
     pub multiply_us: f64,
     /// The traffic of device memory, which overlaps that.
     pub memory_us: f64,
@@ -34,220 +41,219 @@ pub(super) fn splitting_pays(hardware: &Hardware, command: &Command) -> bool {
     let sizes = command.sizes.into_iter().chain([command.k, command.products.len() as u64]);
     let multiply_adds: f64 = sizes.map(|size| size as f64).product();
     let saved_us = multiply_adds * SPLIT_SAVING / f64::from(hardware.multiprocessors) / CLOCK;
-    let bytes: f64 = command.operands.iter().flatten().map(|view| view.dense_bytes() as f64).sum();
-    saved_us > COPY_US + SPLIT_COPY * bytes * 1e6 / hardware.bandwidth as f64
+    let bytes: f64 = operand_bytes(command).iter().sum();
+    saved_us > hardware.rates.launch_us + SPLIT_COPY * bytes * 1e6 / hardware.bandwidth as f64
 }
 
 pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
-    let hardware = &command.hardware;
-    let launch = Launch::new(command, profile);
-    let (bandwidth, step_cycles) = (hardware.bandwidth as f64 / 1e6, launch.step_cycles());
-    let (multiply_us, device_bytes) = (launch.multiply_us(step_cycles), launch.device_bytes());
-    let vacancy = launch.vacancy();
-    let traffic_us = MEMORY_SHARE * device_bytes / bandwidth
-        + shared_reads(&profile.config, launch.sizes, launch.operand_bytes) / CROSSING_BYTES;
-    let memory_us = traffic_us * (1.0 + VACANCY_SHARE * vacancy);
-    let overlapped = [multiply_us, memory_us, launch.latency_us(), launch.energy_us()];
-    let finish_us = profile.store_us + launch.reduction_us();
-    let start_us = START_US * (1.0 + launch.rounds) / 2.0
-        + VACANCY_US * vacancy
-        + CROWDING_US * f64::from(launch.load > 1.0);
-    let overlapped_us =
-        overlapped.map(|time| time.powf(OVERLAP)).iter().sum::<f64>().powf(OVERLAP.recip());
-    let total_us = copy_us(command, bandwidth)
-        + start_us
-        + overlapped_us
-        + launch.tail_us(step_cycles)
-        + finish_us;
+    let (launch, rates) = (Launch::new(command, profile), &command.hardware.rates);
+    let Launch { workers, streamed, tiles, steps, .. } = launch;
+    let (whole, rest) = (((tiles - streamed) / workers).floor(), (tiles - streamed) % workers);
+    let (whole_steps, last) = ((steps / profile.parts).ceil(), rest.min(1.0));
+    let streamed_steps = (streamed * steps / workers).ceil();
+
+    // The full rounds, and the last: the clusters that run, and one's tiles, steps and hidden stores.
+    let full_tiles = whole + (streamed / workers).ceil();
+    let rounds = [
+        (workers, full_tiles, whole * whole_steps + streamed_steps, full_tiles + last - 1.0),
+        (rest, last, last * whole_steps, 0.0),
+    ];
+    let free = 1.0 - workers / profile.places;
+    let vacancy = if free < 0.5 { free.min(0.25) } else { 0.0 };
+    let memory_us = launch.memory_us() * (1.0 + rates.vacancy_share * vacancy);
+    let shared_us = [memory_us, launch.cache_us(), power_us(command, profile, tiles * steps)];
+    let (mut multiply_us, mut overlapped_us) = (0.0, 0.0);
+    for (clusters, own_tiles, own_steps, stores) in rounds.into_iter().filter(|it| it.1 > 0.0) {
+        let own_us = launch.own_cycles(clusters, own_tiles, own_steps, stores) / CLOCK;
+        let share = clusters * own_steps / (tiles * whole_steps);
+        multiply_us += own_us;
+        overlapped_us += overlapped(shared_us.map(|all| share * all).into_iter().chain([own_us]));
+    }
+    let finish_us = profile.store_cycles / CLOCK + launch.reduction_us();
+    // A cluster that splits k has one tile, so later ones start afresh.
+    let restarts = if profile.parts > 1.0 { whole + last - 1.0 } else { 0.0 };
+    let start_us = rates.launch_us
+        + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
+        + if free < 0.5 { rates.handover_us } else { 0.0 };
+    let total_us = copy_us(command) + start_us + overlapped_us + finish_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
 
-fn copy_us(command: &Command, bandwidth: f64) -> f64 {
+/// The time that the power limit needs for so many steps of clusters' tiles.
+fn power_us(command: &Command, profile: &Profile, steps: f64) -> f64 {
+    let Hardware { multiprocessors, rates, .. } = &command.hardware;
+    let workgroups = f64::from(profile.config.cluster.size()) / profile.parts;
+    let energy = profile.matrix_cycles
+        + rates.load_energy * profile.loaded_bytes.iter().sum::<f64>() / 128.0;
+    steps * workgroups * energy / f64::from(*multiprocessors) / rates.power_cycles
+}
+
+fn copy_us(command: &Command) -> f64 {
+    let Hardware { bandwidth, rates, .. } = &command.hardware;
     let traffic = |from: &View, to: &View| {
         (from.dense_bytes() + to.dense_bytes()) as f64 / 2.0
             * if from.is_contiguous(1) { COPY } else { GATHER }
     };
     let bytes =
         command.copies.iter().map(|(from, to)| traffic(from, to)).reduce(|sum, bytes| sum + bytes);
-    bytes.map_or(0.0, |bytes| COPY_US + bytes / bandwidth)
+    bytes.map_or(0.0, |bytes| rates.launch_us + bytes * 1e6 / *bandwidth as f64)
 }
 
 /// A launch in the model's terms.
 struct Launch<'l> {
     command: &'l Command,
     profile: &'l Profile,
-    config: &'l Config,
-    grid: Grid,
-    /// The rows, columns and matrices that the tiles cover.
+    rates: &'l Rates,
+    /// The rows, columns and matrices that the tiles cover, and the clusters' tiles down and across.
     sizes: [u64; 3],
-    multiprocessors: f64,
-    workers: f64,
-    /// The workgroups of the busiest multiprocessor, and in how many turns they run.
-    load: f64,
-    rounds: f64,
+    counts: [f64; 2],
+    /// All clusters' tiles, those that are streamed, and the steps of each.
     tiles: f64,
+    streamed: f64,
     steps: f64,
-    operand_bytes: [f64; 2],
+    /// The clusters that run at once, and the height of their rasterisation group.
+    workers: f64,
+    group: f64,
+    /// The share of the work at which workers are at different k, by Stream-K's uneven shares.
+    drifting: f64,
 }
 
 impl<'l> Launch<'l> {
     fn new(command: &'l Command, profile: &'l Profile) -> Self {
         let Profile { config, resources, .. } = profile;
-        let grid = Grid::new(&command.hardware, config, resources, command);
-        let load = (f64::from(grid.workers) / profile.slots).ceil();
-        let (sizes, k) = command.extents(config);
+        let ((sizes, k), grid) =
+            (command.extents(config), Grid::new(&command.hardware, config, resources, command));
+        let (tiles, streamed) = (config.tiles(sizes) as f64, f64::from(grid.streamed_tiles));
         Self {
-            sizes,
-            multiprocessors: command.hardware.multiprocessors.into(),
-            workers: grid.workers.into(),
-            load,
-            rounds: (load / f64::from(config.occupancy)).ceil(),
-            tiles: config.tiles(sizes) as f64,
-            steps: resources.steps(k) as f64,
-            operand_bytes: operand_bytes(command),
             command,
             profile,
-            config,
-            grid,
-        }
-    }
-
-    /// The steps of all workgroups together.
-    fn all_steps(&self) -> f64 {
-        self.tiles * self.steps * self.profile.sharers[0] * self.profile.sharers[1]
-    }
-
-    /// The cycles that one step keeps the tensor cores busy, and shared memory.
-    fn unit_cycles(&self) -> [f64; 2] {
-        let [matrix, shared] = self.profile.unit_cycles;
-        let is_lone = self.profile.is_fma && f64::from(self.config.tile_waves()) * self.load <= 4.0;
-        [if is_lone { LONE_FMA * matrix } else { matrix }, shared]
-    }
-
-    fn step_cycles(&self) -> f64 {
-        let ([matrix, shared], spec) = (self.unit_cycles(), self.command.spec());
-        let received = [0, 1].map(|side| {
-            let Some((view, &(_, major))) =
-                self.command.operands[side].first().zip(spec.operands[side].first())
-            else {
-                return 0.0;
-            };
-            let panels = if major == Major::Mn {
-                (u64::from(K_BLOCK_BYTES) / view.element_bytes())
-                    .div_ceil(1 << self.config.tile[side].trailing_zeros()) as u32
+            rates: &command.hardware.rates,
+            sizes,
+            counts: config.tile_counts(sizes).map(|count| count as f64),
+            tiles,
+            streamed,
+            steps: resources.steps(k) as f64,
+            workers: f64::from(grid.workers).min(profile.places),
+            group: grid.raster_group.into(),
+            drifting: if grid.workers.is_multiple_of(grid.streamed_tiles) {
+                0.0
             } else {
-                1
-            };
-            let straddles = f64::from(!view.is_aligned(major as usize, 32));
-            let extent = self.sizes[side];
-            let outside = (extent.next_multiple_of(self.config.tile[side].min(32).into()) - extent)
-                as f64
-                / extent.next_multiple_of(self.config.tile[side].into()) as f64;
-            self.profile.stage_bytes[side]
-                * (1.0
-                    + STRADDLING * straddles
-                    + ZERO_FILL * outside
-                    + NARROW_PANELS * f64::from(panels - 1))
-        });
-        let Profile { promotion, multicast_cycles, waiting_cycles, .. } = *self.profile;
-        let receiving = (received[0] + received[1]) / RECEIVED_BYTES;
-        let busy = [matrix * (1.0 + promotion), shared, receiving, multicast_cycles];
-        let waiting = waiting_cycles.map(|cycles| cycles * self.rounds);
-        near_largest(busy.map(|cycles| cycles * self.load).into_iter().chain(waiting))
-    }
-
-    /// The busiest worker's tiles and steps.
-    fn longest_share(&self) -> (f64, f64) {
-        let streamed = f64::from(self.grid.streamed_tiles);
-        let whole = ((self.tiles - streamed) / self.workers).ceil();
-        let steps = whole * (self.steps / self.profile.parts).ceil()
-            + (streamed * self.steps / self.workers).ceil();
-        (whole + (streamed / self.workers).ceil(), steps)
-    }
-
-    fn tail_us(&self, step_cycles: f64) -> f64 {
-        let average = self.tiles * self.steps / self.profile.parts / self.workers;
-        TAIL * (self.longest_share().1 - average).max(0.0) * step_cycles / CLOCK
-    }
-
-    fn multiply_us(&self, step_cycles: f64) -> f64 {
-        let (tiles, steps) = self.longest_share();
-        let multiplying = steps * step_cycles / CLOCK;
-        if self.config.ping_pong_consumers == 1 {
-            return multiplying + (tiles * self.rounds - 1.0) * self.profile.store_us;
+                streamed / tiles
+            },
         }
-        let each = multiplying / tiles;
-        near_largest([
-            multiplying,
-            each + (tiles - 1.0) * (each + SLOWED_STORE * self.profile.store_us) / 2.0,
-        ])
     }
 
-    fn reduction_us(&self) -> f64 {
-        match (self.config.cluster, f64::from(self.grid.streamed_tiles)) {
-            (Cluster::Split(_), _) => SPLIT_US + SPLIT_SUM * self.profile.sums * self.load / CLOCK,
-            (_, 0.0) => 0.0,
-            (_, streamed) => {
-                STREAM_US
-                    + STREAM_SUM * self.profile.sums * (1.0 + (self.workers / streamed).ceil())
-                        / CLOCK
-            }
+    /// The workgroups on the busiest multiprocessor, while so many clusters run.
+    fn sharing(&self, clusters: f64) -> f64 {
+        (clusters / self.profile.slots).ceil().min(self.profile.config.occupancy.into())
+    }
+
+    /// Of one workgroup's tiles, while so many clusters run.
+    fn own_cycles(&self, clusters: f64, tiles: f64, steps: f64, stores: f64) -> f64 {
+        let Profile { busy_cycles, waiting_cycles, store_cycles, config, .. } = *self.profile;
+        let (sharing, tma_cycles) =
+            (self.sharing(clusters), self.tma_cycles(0) + self.tma_cycles(1));
+        let step = slowest([sharing * busy_cycles, sharing * tma_cycles, waiting_cycles]);
+        if config.ping_pong_consumers == 1 {
+            return steps * step + stores * store_cycles;
         }
+        // Each consumer multiplies and then stores every second tile.
+        let each = steps * step / tiles;
+        (tiles - stores) * each
+            + stores * slowest([each, (each + self.rates.slowed_store * store_cycles) / 2.0])
+    }
+
+    /// TMA's work on one side in a step.
+    fn tma_cycles(&self, side: usize) -> f64 {
+        let (Some(view), rates) = (self.command.operands[side].first(), self.rates) else {
+            return 0.0;
+        };
+        let major = self.command.spec().operands[side][0].1;
+        let straddling =
+            if view.is_aligned(major as usize, 32) { 0.0 } else { rates.straddling_cycles };
+        // One box of an edge tile hangs over, or each if the side is shorter than one.
+        let shortfall = if side == usize::from(self.command.is_transposed) {
+            self.command.shortfall
+        } else {
+            0
+        };
+        let (size, tile) = (
+            self.sizes[side].saturating_sub(shortfall).max(1),
+            u64::from(self.profile.config.tile[side]),
+        );
+        let height = tile.min(if major == Major::K { 32 } else { 64 });
+        let outside = match size % tile {
+            _ if size < height => (height - size) as f64 / height as f64,
+            rest => (rest.next_multiple_of(height).min(tile) - rest) as f64 / tile as f64,
+        };
+        let at_edge = if self.tiles > self.workers { self.counts[side].recip() } else { 1.0 };
+        self.profile.loaded_rows[side]
+            * (1.0 + straddling + rates.zero_row_cycles * outside * at_edge)
+    }
+
+    /// The share of a side's reads that reach the cache. It serves together what workgroups ask for at the
+    /// same time: most often for neighbours, which start together.
+    fn separate_share(&self, side: usize) -> f64 {
+        let readers =
+            [(self.workers / self.group).clamp(1.0, self.counts[1]), self.group.min(self.workers)];
+        let are_neighbours =
+            self.profile.config.cluster.size() == 1 && (side == 0) == (self.group == 1.0);
+        let chance =
+            if are_neighbours { self.rates.neighbour_coalescing } else { self.rates.coalescing };
+        let share = (1.0 + chance * (readers[side] - 1.0)).recip();
+        share + self.drifting * (1.0 - share)
+    }
+
+    fn cache_us(&self) -> f64 {
+        let Profile { config, parts, loaded_bytes, .. } = self.profile;
+        let bytes: f64 = (0..2).map(|side| loaded_bytes[side] * self.separate_share(side)).sum();
+        self.tiles * self.steps * f64::from(config.cluster.size()) / parts * bytes
+            / self.rates.cache_rate
+            / CLOCK
     }
 
     /// Each tensor once, and again where the cache cannot hold A or B until its next use.
-    fn device_bytes(&self) -> f64 {
-        let ([left, right], batch) = (self.operand_bytes, self.sizes[2] as f64);
-        let evicted = |bytes: f64| (bytes / CACHE_BYTES - 1.0).clamp(0.0, 1.0);
-        let raster_groups =
-            self.config.tile_counts(self.sizes)[0].div_ceil(self.grid.raster_group.into()) as f64;
-        let waves = self.tiles / batch / self.workers;
-        let group_waves = (waves / raster_groups).max(1.0);
-        let left_again = evicted((left / raster_groups + right / group_waves) / batch)
-            * (group_waves - 1.0)
-            * left;
-        let right_again = evicted((left + right) / batch)
-            * (raster_groups - 1.0)
-            * right
-            * f64::from(waves > 1.0);
-        left + right
-            + left_again
-            + right_again
-            + self.drifted_bytes()
-            + result_traffic(self.command)
+    fn memory_us(&self) -> f64 {
+        let (config, [left, right]) = (&self.profile.config, operand_bytes(self.command));
+        // The classes of interleaved rows all read one B.
+        let [batch, classes] = if config.interleave {
+            [1.0, self.sizes[2] as f64]
+        } else {
+            [self.sizes[2] as f64, 1.0]
+        };
+        let evicted = |bytes: f64| (bytes / batch / self.rates.cache_bytes - 1.0).clamp(0.0, 1.0);
+        let rounds = self.tiles / batch / self.workers;
+        let groups = ((self.counts[0] / self.group).ceil() * classes).min(rounds.ceil());
+        let group_rounds = (rounds / groups).clamp(1.0, self.counts[1]);
+        let again = evicted(left / groups + right / group_rounds) * (group_rounds - 1.0) * left
+            + evicted(left + right) * (groups - 1.0) * right;
+        let crossing = [(0, left), (1, right)].map(|(side, bytes)| {
+            bytes * (1.0 - (self.counts[1 - side] * self.separate_share(side)).max(1.0).recip())
+        });
+        let again = again + self.rates.crossing_share * (crossing[0] + crossing[1]);
+        let loaded: f64 = self.profile.loaded_bytes.iter().sum();
+        let (read, distinct) =
+            (self.tiles * self.steps * loaded * f64::from(config.cluster.size()), left + right);
+        let missed =
+            self.rates.drift_share * (self.drifting * distinct / self.rates.cache_bytes).min(1.0);
+        traffic_us(
+            self.command,
+            distinct + again + missed * self.drifting * (read - distinct).max(0.0),
+        )
     }
 
-    /// Workers with uneven shares of streamed tiles are at different k, so they share less.
-    fn drifted_bytes(&self) -> f64 {
-        let streamed = self.grid.streamed_tiles;
-        if streamed == 0 || self.grid.workers.is_multiple_of(streamed) {
-            return 0.0;
+    fn reduction_us(&self) -> f64 {
+        let (rates, sums) = (self.rates, self.profile.sums / CLOCK);
+        match self.profile.config.cluster {
+            Cluster::Split(_) => {
+                rates.split_us + rates.split_sum_cycles * sums * self.sharing(self.workers)
+            }
+            _ if self.streamed == 0.0 => 0.0,
+            _ => {
+                rates.stream_us
+                    + rates.stream_sum_cycles * sums * (1.0 + (self.workers / self.streamed).ceil())
+            }
         }
-        let cluster_stage = self.profile.stage_bytes[0] * self.profile.sharers[1]
-            + self.profile.stage_bytes[1] * self.profile.sharers[0];
-        let distinct =
-            f64::from(streamed) / self.tiles * (self.operand_bytes[0] + self.operand_bytes[1]);
-        DRIFT
-            * (f64::from(streamed) * self.steps * cluster_stage - distinct).max(0.0)
-            * (distinct / (3.0 * CACHE_BYTES)).min(1.0)
-    }
-
-    /// The round trips that the stages in flight need for all steps.
-    fn latency_us(&self) -> f64 {
-        let resident = (self.workers * f64::from(self.config.cluster.size()))
-            .min(self.multiprocessors * f64::from(self.config.occupancy));
-        ROUND_TRIP_US * self.all_steps() / (resident * f64::from(self.profile.resources.stages))
-    }
-
-    fn energy_us(&self) -> f64 {
-        let each_step = self.profile.step_energy(self.unit_cycles());
-        self.all_steps() * each_step / self.multiprocessors / POWER
-    }
-
-    /// The share of places left free, if they hold only a part of the next launch.
-    fn vacancy(&self) -> f64 {
-        let taken = self.workers / (self.profile.slots * f64::from(self.config.occupancy));
-        if taken > 0.5 { (1.0 - taken).clamp(0.0, 0.25) } else { 0.0 }
     }
 }
 
@@ -256,18 +262,21 @@ fn operand_bytes(command: &Command) -> [f64; 2] {
     command.operands.each_ref().map(|views| views.iter().map(|it| it.dense_bytes() as f64).sum())
 }
 
-fn result_traffic(command: &Command) -> f64 {
-    let views = command.epilogue_operands.iter().map(|(_, view)| view).chain(command.matrices());
-    RESULT_SHARE * views.map(|view| view.dense_bytes() as f64).sum::<f64>()
+/// Of so many bytes of A and B, and of the epilogue's tensors.
+fn traffic_us(command: &Command, operand_bytes: f64) -> f64 {
+    let Hardware { bandwidth, rates, .. } = &command.hardware;
+    let bytes = |view: &View| view.dense_bytes() as f64;
+    let read = operand_bytes + command.epilogue_operands.iter().map(|it| bytes(&it.1)).sum::<f64>();
+    let written: f64 = command.matrices().map(bytes).sum();
+    (read + written * rates.write_share) * 1e6 / *bandwidth as f64
 }
 
-/// The bytes that several clusters read, which must then reach both halves of the cache.
-fn shared_reads(config: &Config, sizes: [u64; 3], [left, right]: [f64; 2]) -> f64 {
-    let [down, across] = config.tile_counts(sizes).map(|count| count as f64);
-    let down = down * f64::from(if config.interleave { CLASSES } else { 1 });
-    left * (1.0 - across.recip()) + right * (1.0 - down.recip())
+/// What a multiprocessor's units do side by side takes hardly longer than the slowest.
+fn slowest(cycles: impl IntoIterator<Item = f64>) -> f64 {
+    cycles.into_iter().map(|value| value.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
 }
 
-fn near_largest(values: impl IntoIterator<Item = f64>) -> f64 {
-    values.into_iter().map(|value| value.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
+/// Waits for what all workgroups share overlap less well.
+fn overlapped(times: impl IntoIterator<Item = f64>) -> f64 {
+    times.into_iter().map(|value| value.powi(4)).sum::<f64>().sqrt().sqrt()
 }

@@ -1,83 +1,87 @@
 //! The model's terms that no size changes.
 
-use super::near_largest;
+use super::slowest;
 use crate::{
     Config, Hardware, Store,
+    command::Major,
     expression::{Arithmetic, Formula, Function, Node},
     lower::{GemmSpec, K_BLOCK_BYTES, Resources},
-    select::rates::*,
 };
 
-/// One kernel on one card.
+/// Cycles of a step of plain `f32` multiply-adds: for each sum, and for each row that a wave loads.
+/// They are read off the timings of single tiles.
+const FMA: f64 = 0.38;
+const FMA_LOAD: f64 = 4.5;
+/// How much slower those are when each scheduler has only one wave.
+const LONE_FMA: f64 = 1.4;
+/// What a shuffle of a scale costs, in multiply-adds. It is an estimate.
+const SCALE_SHUFFLE: f64 = 4.0;
+
+/// One kernel on one card. A step is one stage's k-blocks.
 pub(crate) struct Profile {
     pub(crate) config: Config,
     pub(super) resources: Resources,
-    pub(super) is_fma: bool,
-    /// The clusters that fit at one workgroup a multiprocessor.
+    /// The clusters that fit at one workgroup a multiprocessor, and at the kernel's occupancy.
     pub(super) slots: f64,
+    pub(super) places: f64,
     /// The elements of a tile, over all products.
     pub(super) sums: f64,
-    /// For A and B: one stage's bytes, and a cluster's tiles along the other side.
-    pub(super) stage_bytes: [f64; 2],
-    pub(super) sharers: [f64; 2],
     /// The workgroups of a cluster that split one tile's steps.
     pub(super) parts: f64,
-    /// The cycles that one step keeps the tensor cores busy, and shared memory.
-    pub(super) unit_cycles: [f64; 2],
-    /// The extra share of the former for adding up sums outside them.
-    pub(super) promotion: f64,
-    pub(super) multicast_cycles: f64,
-    /// The least cycles of a step, and its share of a load's round trip.
-    pub(super) waiting_cycles: [f64; 2],
-    /// For each workgroup of a multiprocessor, if no load is slowed.
-    pub(super) least_step_cycles: f64,
+    /// For A and B: the bytes that a workgroup asks for in a step, and the rows of their boxes.
+    pub(super) loaded_bytes: [f64; 2],
+    pub(super) loaded_rows: [f64; 2],
+    /// The cycles for which a step takes the tensor cores.
+    pub(super) matrix_cycles: f64,
+    /// And its multiprocessor's units together, TMA aside.
+    pub(super) busy_cycles: f64,
+    /// The cycles for which it waits anyway.
+    pub(super) waiting_cycles: f64,
     /// Storing one tile.
-    pub(super) store_us: f64,
+    pub(super) store_cycles: f64,
 }
 
 impl Profile {
     /// For a configuration that suits the specification.
     pub(crate) fn new(hardware: &Hardware, spec: &GemmSpec, config: Config) -> Self {
-        let (resources, size) = (Resources::new(spec, &config), config.cluster.size());
-        let sums = f64::from(config.tile[0] * config.tile[1]) * spec.products.len() as f64;
-        let stage_bytes = [0, 1]
-            .map(|side| f64::from(config.tile[side] * spec.row_bytes(side) * config.k_blocks));
+        let (rates, resources) = (&hardware.rates, Resources::new(spec, &config));
+        let (size, elements) = (config.cluster.size(), f64::from(config.tile[0] * config.tile[1]));
+        let sums = elements * spec.products.len() as f64;
         let sharers = [1, 0].map(|other| f64::from(config.cluster.tiles()[other]));
         let parts = f64::from(size) / (sharers[0] * sharers[1]);
-        let multicast: f64 = (0..2).map(|side| stage_bytes[side] * (sharers[side] - 1.0)).sum();
+        let bytes = [0, 1]
+            .map(|side| f64::from(config.tile[side] * spec.row_bytes(side) * config.k_blocks));
+        let loaded_bytes = [0, 1].map(|side| bytes[side] / sharers[side]);
+        let multicast: f64 =
+            (0..2).filter(|&side| sharers[side] > 1.0).map(|side| bytes[side]).sum();
+        let [matrix_cycles, shared] = unit_cycles(spec, &config, sums);
         let lone_warpgroup = if config.tile_waves() == 4 { 3.0 } else { 1.0 };
-        let promotion = PROMOTION * 128.0 / f64::from(config.tile[1]) * lone_warpgroup;
-        let elements = f64::from(config.tile[0] * config.tile[1]);
-        let promotion = if spec.promotes() { promotion * scaling(spec, &config) } else { 0.0 };
-        let unit_cycles @ [matrix, shared] = unit_cycles(spec, &config, sums);
-        let multicast_cycles = multicast / MULTICAST_BYTES;
-        let waiting_cycles = [STEP_CYCLES, LOAD_CYCLES / f64::from(resources.stages - 1)];
-        let receiving = (stage_bytes[0] + stage_bytes[1]) / RECEIVED_BYTES;
-        let busy = [matrix * (1.0 + promotion), shared, receiving, multicast_cycles];
-        let waiting = waiting_cycles.map(|cycles| cycles / f64::from(config.occupancy));
+        let promotion = rates.promotion_share * 128.0 / f64::from(config.tile[1]) * lone_warpgroup;
+        let matrix = if spec.promotes() {
+            matrix_cycles * (1.0 + promotion * scaling(spec, &config))
+        } else {
+            matrix_cycles
+        };
+        let waiting = [rates.stage_cycles, rates.latency_cycles / f64::from(resources.stages - 1)];
         Self {
-            is_fma: spec.is_fma(),
             slots: hardware.slots(size, 1).into(),
-            least_step_cycles: near_largest(busy.into_iter().chain(waiting)),
-            store_us: (TILE_CYCLES + store_cycles(spec, &config, &resources) * elements / parts)
-                / CLOCK,
+            places: hardware.slots(size, config.occupancy).into(),
+            loaded_rows: [0, 1].map(|side| loaded_bytes[side] / box_bytes(spec, &config, side)),
+            busy_cycles: slowest([
+                matrix,
+                shared,
+                (bytes[0] + bytes[1]) / rates.received_bytes,
+                multicast / rates.multicast_bytes,
+            ]),
+            waiting_cycles: slowest(waiting),
+            store_cycles: store_cycles(hardware, spec, &config, &resources) * elements / parts,
             config,
             resources,
             sums,
-            stage_bytes,
-            sharers,
             parts,
-            unit_cycles,
-            promotion,
-            multicast_cycles,
-            waiting_cycles,
+            loaded_bytes,
+            matrix_cycles,
         }
-    }
-
-    /// Of a step that takes these [`unit_cycles`](Self::unit_cycles).
-    pub(super) fn step_energy(&self, [matrix, shared]: [f64; 2]) -> f64 {
-        let cached = self.stage_bytes[0] / self.sharers[0] + self.stage_bytes[1] / self.sharers[1];
-        matrix + SHARED_ENERGY * shared + CACHE_ENERGY * (cached / f64::from(K_BLOCK_BYTES))
     }
 }
 
@@ -93,6 +97,7 @@ fn scaling(spec: &GemmSpec, config: &Config) -> f64 {
     (1.0 + more / sums) * f64::from(K_BLOCK_BYTES / spec.scaled_step())
 }
 
+/// The cycles that one step keeps the tensor cores busy, and shared memory.
 fn unit_cycles(spec: &GemmSpec, config: &Config, sums: f64) -> [f64; 2] {
     let (k_blocks, [rows, cols]) = (f64::from(config.k_blocks), config.tile.map(f64::from));
     if spec.is_asynchronous() {
@@ -101,24 +106,45 @@ fn unit_cycles(spec: &GemmSpec, config: &Config, sums: f64) -> [f64; 2] {
     }
     let [down, across] = config.waves.map(f64::from);
     if spec.is_fma() {
-        return [FMA * sums, FMA_LOAD * (rows * across + 2.0 * cols * down)];
+        let lone = if config.tile_waves() * config.occupancy <= 4 { LONE_FMA } else { 1.0 };
+        return [FMA * lone * sums, FMA_LOAD * (rows * across + 2.0 * cols * down)];
     }
     [sums / 16.0, rows * (across + 1.0) + cols * (down + 1.0)]
 }
 
+/// The bytes of a row of a side's boxes. An MN-major tile may need narrow ones.
+fn box_bytes(spec: &GemmSpec, config: &Config, side: usize) -> f64 {
+    match spec.operands[side].first() {
+        Some(&(element, Major::Mn)) => {
+            K_BLOCK_BYTES.min(element.bytes() << config.tile[side].trailing_zeros()).into()
+        }
+        _ => K_BLOCK_BYTES.into(),
+    }
+}
+
 /// For each element of a tile.
-fn store_cycles(spec: &GemmSpec, config: &Config, resources: &Resources) -> f64 {
-    let outputs = spec.outputs.iter().filter(|(output, _)| output.piece == 0);
+fn store_cycles(
+    hardware: &Hardware,
+    spec: &GemmSpec,
+    config: &Config,
+    resources: &Resources,
+) -> f64 {
+    let (rates, outputs) = (&hardware.rates, spec.outputs.iter().filter(|(it, _)| it.piece == 0));
     let operations = outputs.clone().map(|(output, _)| operations(&output.formula));
     let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as f64;
     let store = match config.store {
-        Store::Bulk(_) => TMA_STORE,
-        Store::Shifted => SHIFTED_STORE,
-        Store::Direct => DIRECT_STORE,
+        Store::Bulk(_) => rates.staged_store_cycles,
+        // It is as fast, but for the ends of unaligned rows, and needs more instructions.
+        Store::Shifted => rates.staged_store_cycles * 1.01,
+        Store::Direct => rates.direct_store_cycles,
     };
-    let load =
-        if resources.epilogue_stages > 0 { PIPELINED_EPILOGUE_LOAD } else { DIRECT_EPILOGUE_LOAD };
-    store * outputs.count() as f64 + OPERATION * operations.sum::<f64>() + load * matrices
+    let load = match resources.epilogue_stages {
+        0 => rates.direct_load_cycles,
+        _ => rates.pipelined_load_cycles,
+    };
+    store * outputs.count() as f64
+        + rates.operation_cycles * operations.sum::<f64>()
+        + load * matrices
 }
 
 /// The instructions of a formula for each element, roughly.

@@ -31,6 +31,9 @@ pub(super) struct Selection {
     /// A library from `gemm tune`
     #[arg(long, value_name = "LIB")]
     library: Option<PathBuf>,
+    /// The cost model's rates, from `gemm fit`
+    #[arg(long, value_name = "RATES.json")]
+    rates: Option<PathBuf>,
     /// Make each row's bits independent of m and of the batch count
     #[arg(long)]
     batch_invariant: bool,
@@ -97,7 +100,10 @@ impl Selection {
         ))
     }
 
-    fn selector(&self, hardware: Hardware) -> Result<Selector> {
+    fn selector(&self, mut hardware: Hardware) -> Result<Selector> {
+        if let Some(path) = &self.rates {
+            hardware.rates = files::read_text(path)?.parse().in_file(path)?;
+        }
         let library = self.library.as_deref().map(read_library).transpose()?.unwrap_or_default();
         Ok(Selector { hardware, batch_invariant: self.batch_invariant, library })
     }

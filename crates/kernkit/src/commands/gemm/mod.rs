@@ -5,6 +5,7 @@ mod chart;
 pub(crate) mod doctor;
 mod emit;
 mod explain;
+mod fit;
 mod folder;
 mod machine;
 mod prepack;
@@ -34,6 +35,10 @@ pub(crate) enum Command {
     Tune(tune::Tune),
     /// Join tuned libraries
     Merge(tune::Merge),
+    /// Time many kinds of kernel for each problem, for `gemm fit`
+    Measure(fit::Measure),
+    /// Find the cost model's rates from timings
+    Fit(fit::Fit),
     /// Write each problem's kernels as PTX, graph and launch description
     Emit(emit::Emit),
     /// Say why each problem gets its kernel
@@ -48,6 +53,8 @@ impl Command {
             Self::Bench(command) => command.run(format),
             Self::Tune(command) => command.run(format),
             Self::Merge(command) => command.run(),
+            Self::Measure(command) => command.run(),
+            Self::Fit(command) => command.run(format),
             Self::Emit(command) => command.run(format),
             Self::Explain(command) => command.run(format),
         }
