@@ -28,7 +28,7 @@ const MOST_REUSE: [u64; 2] = [64, 8];
 type Workgroup = [u32; 2];
 
 /// A wave's tiles.
-const TILES: [[u32; 2]; 14] = [
+const TILES: [[u32; 2]; 18] = [
     [16, 8],
     [16, 16],
     [16, 32],
@@ -41,10 +41,14 @@ const TILES: [[u32; 2]; 14] = [
     [32, 32],
     [32, 48],
     [32, 64],
+    [32, 80],
+    [32, 96],
+    [32, 112],
+    [32, 128],
     [64, 8],
     [64, 16],
 ];
-/// Those of the vector kernel.
+/// The vector kernel's.
 const VECTOR_WORKGROUPS: [Workgroup; 4] = [[8, 2], [8, 4], [16, 1], [32, 1]];
 
 impl Config {
@@ -59,7 +63,9 @@ fn workgroups([rows, columns]: [u32; 2]) -> [Workgroup; 3] {
     match rows * columns {
         ..=512 => [[4, 8], [4, 4], [8, 2]],
         513..=1024 => [[4, 5], [8, 2], [8, 2]],
-        _ => [[4, 4], [8, 2], [16, 1]],
+        1025..=2048 => [[4, 4], [8, 2], [16, 1]],
+        2049..=3584 => [[4, 3], [4, 2], [8, 1]],
+        _ => [[4, 2], [8, 1], [8, 1]],
     }
 }
 
@@ -140,6 +146,10 @@ fn element_bytes(command: &Command) -> u64 {
     command.operands[0][0].element_bytes()
 }
 
+fn bytes<'v>(views: impl Iterator<Item = &'v View>) -> f64 {
+    views.map(|view| view.dense_bytes() as f64).sum()
+}
+
 fn is_fma(command: &Command) -> bool {
     command.operands[0][0].element == DataType::F32
 }
@@ -192,8 +202,7 @@ fn estimate(command: &Command, config: &Config) -> Estimate {
         f64::from(hardware.multiprocessors).min(if config.stream { f64::MAX } else { tiles });
     let multiply_us = tiles * (200.0 + steps * each_step + stores) / busy / 3500.0;
     let views = command.operands.iter().flatten().chain(command.matrices());
-    let memory_us =
-        views.map(|it| it.dense_bytes() as f64).sum::<f64>() * 1e6 / hardware.bandwidth as f64;
+    let memory_us = bytes(views) * 1e6 / hardware.bandwidth as f64;
     let finish_us = if config.stream { 1.8 } else { 0.0 };
     Estimate {
         total_us: 1.5 + multiply_us.hypot(memory_us) + finish_us,
@@ -239,26 +248,26 @@ impl<'c> Sizes<'c> {
     fn new(command: &'c Command) -> Self {
         let ([rows, columns, _], hardware) = (command.sizes, &command.hardware);
         let operands = || command.operands.iter().flatten();
-        let copied: u64 = operands().filter(|it| it.major().is_none()).map(View::dense_bytes).sum();
-        let all: u64 = operands().chain(command.matrices()).map(View::dense_bytes).sum();
+        let copied = bytes(operands().filter(|it| it.major().is_none()));
+        let all = bytes(operands().chain(command.matrices()));
         // A copy costs a launch, which is nothing beside some tens of microseconds.
-        let is_negligible = all > (16 * copied).max(hardware.bandwidth / 40_000);
+        let is_negligible = all > (16.0 * copied).max(hardware.bandwidth as f64 * 25e-6);
         Self {
             command,
             multiprocessors: hardware.multiprocessors.into(),
             narrow: rows.min(columns),
             wide: rows.max(columns),
             matrix: &command.operands[usize::from(rows < columns)][0],
-            needs_copy: copied > 0 && !is_negligible,
+            needs_copy: copied > 0.0 && !is_negligible,
         }
     }
 
     /// Whether a few tiles have so long a k that all multiprocessors must share them.
     fn is_long(&self) -> bool {
         let (k, matrices) = (self.command.k, self.command.sizes[2]);
-        let least =
-            if self.needs_copy { LONG_K } else { (4 * LONG_K).max(8 * self.narrow * self.wide) };
-        self.wide <= 128 && k >= least && 8 * matrices <= self.multiprocessors
+        // The general kernels split k too, at a cost that grows with it.
+        let beats_split = || self.needs_copy || k >= (4 * LONG_K).max(8 * self.narrow * self.wide);
+        self.wide <= 128 && k >= LONG_K && beats_split() && 8 * matrices <= self.multiprocessors
     }
 
     /// The vector kernel, where the general ones would copy the matrix, multiply mostly zeros
@@ -282,11 +291,7 @@ impl<'c> Sizes<'c> {
                     (self.multiprocessors / 2..=self.multiprocessors).contains(&blocks(rows));
                 let lone = [if has_few_sums { 32 } else { 16 }, 1];
                 let least = self.multiprocessors * if is_alone { 0 } else { 3 };
-                (
-                    Some(rows).filter(|&rows| rows <= self.wide)?,
-                    if is_alone { lone } else { usual },
-                    least,
-                )
+                (rows <= self.wide).then_some((rows, if is_alone { lone } else { usual }, least))?
             }
         };
         let stream = blocks(rows) < least && command.k >= 4 * SHORT_K;
@@ -332,7 +337,10 @@ impl<'c> Sizes<'c> {
             }
             // A block of fewer columns has longer runs along k.
             [16, 64] if k > SHORT_K && columns > SHORT_K => tile[1] = 16,
-            // Whole rows are stored as one run.
+            // Whole rows are stored as one run. With more k, a taller tile gathers B less often.
+            [32, 64] if (65..=128).contains(&columns) && (17..=112).contains(&k) => {
+                tile[1] = columns.next_multiple_of(16) as u32;
+            }
             [32, 64] if (65..=96).contains(&columns) && k <= 64 => tile = [16, 96],
             [32, 64] if columns > 64 && k <= 64 => tile = [16, 128],
             [_, 64] if columns.next_multiple_of(48) < columns.next_multiple_of(64) => tile[1] = 48,
