@@ -8,20 +8,39 @@ use kgraph::{
 use scratch::ScratchPolicy;
 use serde_json::{Value, json};
 
-use crate::{Error, Kernel, Plan, Problem, command::Source};
+use crate::{Error, Kernel, Plan, Problem, command::Source, lower::has_mfma};
 
-/// A kernel with its PTX, and the launches that some problems make of it.
+/// A kernel with its PTX or LLVM IR, and the launches that some problems make of it.
 #[derive(Clone, Debug)]
 pub struct Emitted {
     kernel: Kernel,
-    ptx: kgraph_ptx::Module,
+    code: Code,
     launches: Vec<Value>,
+}
+
+/// What a target's printer gives.
+#[derive(Clone, Debug)]
+struct Code {
+    extension: &'static str,
+    text: String,
+    entry: String,
+    scalars: Vec<ExprId>,
+    /// The shared memory that a launch must ask for. LLVM IR declares its own.
+    dynamic_bytes: u32,
 }
 
 impl Emitted {
     /// With no launches yet.
     pub fn new(kernel: Kernel) -> Result<Self, Error> {
-        Ok(Self { ptx: kernel.ptx()?, kernel, launches: Vec::new() })
+        let code = if has_mfma(&kernel.graph.target) {
+            let kgraph_amdgpu::Module { text, entry, scalars, .. } = kernel.llvm_ir()?;
+            Code { extension: "ll", text, entry, scalars, dynamic_bytes: 0 }
+        } else {
+            let kgraph_ptx::Module { text, entry, scalars, .. } = kernel.ptx()?;
+            let dynamic_bytes = kernel.graph.signature.shared_bytes();
+            Code { extension: "ptx", text, entry, scalars, dynamic_bytes }
+        };
+        Ok(Self { kernel, code, launches: Vec::new() })
     }
 
     /// Adds step `position` of a problem's plan, which uses this kernel.
@@ -45,7 +64,7 @@ impl Emitted {
             let pointers = names
                 .zip(step.sources(&self.kernel))
                 .map(|(name, source)| Ok(pointer(&name, source, problem)));
-            let scalars = self.ptx.scalars.iter().map(|&id| values.get(id).map(scalar));
+            let scalars = self.code.scalars.iter().map(|&id| values.get(id).map(scalar));
             let arguments: Vec<_> =
                 maps.chain(pointers).chain(scalars).collect::<Result<_, _>>()?;
             let scratch = ScratchPolicy::ALL.map(|policy| {
@@ -77,16 +96,16 @@ impl Emitted {
         let description = json!({
             "format": "kernkit-launch",
             "version": 1,
-            "entry": self.ptx.entry,
+            "entry": self.code.entry,
             "target": graph.target.name,
             "threads": graph.signature.threads,
             "cluster": graph.signature.cluster,
-            "shared_bytes": graph.signature.shared_bytes(),
+            "shared_bytes": self.code.dynamic_bytes,
             "may_start_early": graph.may_start_early(),
             "launches": self.launches,
         });
         [
-            ("ptx", self.ptx.text.clone()),
+            (self.code.extension, self.code.text.clone()),
             ("kgraph", graph.to_string()),
             ("json", format!("{description:#}\n")),
         ]

@@ -12,7 +12,7 @@ pub enum Error {
     #[error(transparent)]
     Unusable(#[from] crate::problems::Unusable),
     /// The target has no instructions for a type.
-    #[error("{target} has no instructions for {element}; use sm_90a, or bf16, f16, tf32 or f32")]
+    #[error("{target} has no instructions for {element}; use {}, or bf16, f16, tf32 or f32", converters(*element))]
     Unsupported {
         /// The target's name.
         target: &'static str,
@@ -103,9 +103,17 @@ pub enum Error {
     /// The lowered kernel violates a constraint.
     #[error("the kernel is faulty: {0}")]
     Constraint(#[from] kgraph::passes::PipelineError),
+    /// The target's kernels do not read prepacked weights.
+    #[error(
+        "prepacked weights are for NVIDIA's cards; give {0} the weight as its checkpoint has it"
+    )]
+    Prepacked(&'static str),
     /// The kernel has no PTX.
     #[error(transparent)]
     Ptx(#[from] kgraph_ptx::Error),
+    /// The kernel has no LLVM IR.
+    #[error(transparent)]
+    LlvmIr(#[from] kgraph_amdgpu::Error),
     /// The simulator found a fault.
     #[error("{0}")]
     Fault(Box<kgraph_sim::Fault>),
@@ -129,6 +137,7 @@ impl Error {
                 | Self::ReductionTooLarge(_)
                 | Self::HostMemory(_)
                 | Self::Unsupported { .. }
+                | Self::Prepacked(_)
                 | Self::ForeignPlan
                 | Self::EditedPlan
                 | Self::InputCount { .. }
@@ -145,4 +154,10 @@ impl From<kgraph_sim::Fault> for Error {
     fn from(fault: kgraph_sim::Fault) -> Self {
         Self::Fault(fault.into())
     }
+}
+
+/// The names of the targets that have an 8-bit float.
+fn converters(element: DataType) -> String {
+    let targets = kgraph::Target::BUILT_IN.into_iter().filter(|it| it.converts(element));
+    targets.map(|it| it.name).collect::<Vec<_>>().join(" or ")
 }

@@ -39,6 +39,21 @@ impl Hardware {
         resident_clusters: [[u32::MAX; 8]; 2],
     };
 
+    /// AMD's MI300X: what `gfx942` means where there is no GPU. The bandwidth is 80% of its data sheet's.
+    pub const MI300X: Self = Self {
+        target: Target::GFX942,
+        multiprocessors: 304,
+        bandwidth: 4_240_000_000_000,
+        ..Self::AMPERE
+    };
+    /// AMD's MI355X: the same for `gfx950`.
+    pub const MI355X: Self = Self {
+        target: Target::GFX950,
+        multiprocessors: 256,
+        bandwidth: 6_400_000_000_000,
+        ..Self::AMPERE
+    };
+
     /// How many clusters of a size run at once, if so many workgroups fit a multiprocessor.
     pub(crate) fn slots(&self, cluster: u32, occupancy: u32) -> u32 {
         let known =
@@ -48,7 +63,9 @@ impl Hardware {
 
     /// The usual card of a target.
     pub fn of(target: Target) -> Self {
-        Self { target, ..if target.has(Feature::AsyncMatrix) { Self::H100 } else { Self::AMPERE } }
+        let amd = [Self::MI300X, Self::MI355X].into_iter().find(|it| it.target.name == target.name);
+        let nvidia = if target.has(Feature::AsyncMatrix) { Self::H100 } else { Self::AMPERE };
+        Self { target, ..amd.unwrap_or(nvidia) }
     }
 
     /// The least time that the problem can take on a Hopper card with this memory, in microseconds:

@@ -31,6 +31,11 @@ impl Kernel {
     pub fn ptx(&self) -> Result<kgraph_ptx::Module, Error> {
         Ok(kgraph_ptx::print(&self.graph)?)
     }
+
+    /// Its LLVM IR, for one of AMD's targets.
+    pub fn llvm_ir(&self) -> Result<kgraph_amdgpu::Module, Error> {
+        Ok(kgraph_amdgpu::print(&self.graph)?)
+    }
 }
 
 /// Values that are each made once, by the first thread that asks, while others make other ones.

@@ -11,12 +11,14 @@ use crate::{
     verify::zeroed,
 };
 
-const TYPES: [(Dtype, DataType); 8] = [
+const TYPES: [(Dtype, DataType); 10] = [
     (Dtype::BF16, DataType::Bf16),
     (Dtype::F16, DataType::F16),
     (Dtype::F32, DataType::F32),
     (Dtype::F8_E4M3, DataType::E4m3),
     (Dtype::F8_E5M2, DataType::E5m2),
+    (Dtype::F8_E4M3FNUZ, DataType::E4m3Fnuz),
+    (Dtype::F8_E5M2FNUZ, DataType::E5m2Fnuz),
     (Dtype::I8, DataType::I8),
     (Dtype::U8, DataType::U8),
     (Dtype::I32, DataType::I32),

@@ -1,7 +1,7 @@
 //! Masked copies from global to shared memory by the threads themselves: `cp.async`, or plain accesses.
 
 use kgraph::{
-    Feature, Op, Source, Value,
+    Feature, Op, Place, Source, Value,
     op::{Fence, Queue},
 };
 
@@ -39,7 +39,7 @@ impl<'k> Shared<'k> {
     }
 
     #[track_caller]
-    fn takes(&self, from: &GlobalTile<'k>) -> bool {
+    pub(crate) fn takes(&self, from: &GlobalTile<'k>) -> bool {
         let element = self.layout.element;
         let fits = from.element == element && element::is_held(element) && !self.is_transposed;
         self.k.require(fits, || format!("a copy needs a tensor of {element}, of at most 32 bits, and a tile that is not transposed"))
@@ -47,46 +47,52 @@ impl<'k> Shared<'k> {
 
     /// This thread's share of the first rows, of so many threads. The checks blame `at` for the writes.
     #[track_caller]
-    fn copy_rows(
+    fn copy_rows(&self, from: &GlobalTile<'k>, rows: u32, sharers: (Value<'k>, u32), at: &Source) {
+        let (k, element, (own, offsets)) =
+            (self.k, self.layout.element, self.vectors(rows, sharers));
+        let length = VECTOR_BYTES / element.bytes();
+        for offset @ [row, column] in offsets {
+            let (source, to) = (from.place_of(own, offset), self.vector_place(own, offset));
+            if !from.alignment.rows {
+                let values = from.gather(own, offset).map(Value::id).into();
+                let (to, guard) = (to.address(), own[0].lt(rows - row).id());
+                k.push_at(Op::Store { to, values, bytes: VECTOR_BYTES, guard }, at.clone());
+                continue;
+            }
+            let bytes = (from.remaining(1, own[1]) - column).min(length).max(0) * element.bytes();
+            let exists = k.value(row).lt(from.remaining(0, own[0]))
+                & from.has_started(0, own[0], row)
+                & from.has_started(1, own[1], column);
+            let source_bytes = exists.select(bytes, 0).id();
+            let copy = Op::CopyAsync {
+                to: to.address(),
+                from: from.checked(source, moved(own, offset)),
+                source_bytes,
+            };
+            k.when(own[0].lt(rows - row), || k.push_at(copy, at.clone()));
+        }
+    }
+
+    /// How threads share the vectors of the first rows: this one's first row and column, and the offsets
+    /// of all its vectors from there.
+    pub(crate) fn vectors(
         &self,
-        from: &GlobalTile<'k>,
         rows: u32,
         (thread, threads): (Value<'k>, u32),
-        at: &Source,
-    ) {
-        let (k, columns, element) = (self.k, self.layout.shape[1], self.layout.element);
-        let length = VECTOR_BYTES / element.bytes();
-        let across = self.layout.panel_columns() / length;
-        let (own, rows_at_once) =
-            ([thread / across, thread % across * length], (threads / across).max(1));
-        for column in (0..columns).step_by(self.layout.panel_columns() as usize) {
-            for row in (0..rows).step_by(rows_at_once as usize) {
-                let source = from.place_of(own, [row, column]);
-                let octet = row / 8 * 8;
-                let to = self.place_of(
-                    [octet, column].map(|at| k.value(at)),
-                    [own[0] + (row - octet), own[1]],
-                );
-                if !from.alignment.rows {
-                    let values = from.gather(own, [row, column]).map(Value::id).into();
-                    let (to, guard) = (to.address(), own[0].lt(rows - row).id());
-                    k.push_at(Op::Store { to, values, bytes: VECTOR_BYTES, guard }, at.clone());
-                    continue;
-                }
-                let bytes =
-                    (from.remaining(1, own[1]) - column).min(length).max(0) * element.bytes();
-                let exists = k.value(row).lt(from.remaining(0, own[0]))
-                    & from.has_started(0, own[0], row)
-                    & from.has_started(1, own[1], column);
-                let source_bytes = exists.select(bytes, 0).id();
-                let copy = Op::CopyAsync {
-                    to: to.address(),
-                    from: from.checked(source, moved(own, [row, column])),
-                    source_bytes,
-                };
-                k.when(own[0].lt(rows - row), || k.push_at(copy, at.clone()));
-            }
-        }
+    ) -> ([Value<'k>; 2], impl Iterator<Item = [u32; 2]> + use<>) {
+        let (panel, length) =
+            (self.layout.panel_columns(), VECTOR_BYTES / self.layout.element.bytes());
+        let across = panel / length;
+        let down = (0..rows).step_by((threads / across).max(1) as usize);
+        let panels = (0..self.layout.shape[1]).step_by(panel as usize);
+        let offsets = panels.flat_map(move |column| down.clone().map(move |row| [row, column]));
+        ([thread / across, thread % across * length], offsets)
+    }
+
+    /// Where one of those [vectors](Self::vectors) is.
+    pub(crate) fn vector_place(&self, own: [Value<'k>; 2], [row, column]: [u32; 2]) -> Place<'k> {
+        let octet = row / SWIZZLE_ROWS * SWIZZLE_ROWS;
+        self.place_of([octet, column].map(|at| self.k.value(at)), [own[0] + (row - octet), own[1]])
     }
 }
 
@@ -101,7 +107,7 @@ impl<'k> GlobalTile<'k> {
 
     /// The words of the vector at `base + offset`.
     #[track_caller]
-    fn gather(&self, base: [Value<'k>; 2], [row, column]: [u32; 2]) -> [Value<'k>; 4] {
+    pub(crate) fn gather(&self, base: [Value<'k>; 2], [row, column]: [u32; 2]) -> [Value<'k>; 4] {
         let (k, bytes, mut words) = (self.k, self.element.bytes(), [self.k.value(0); 4]);
         let (mut place, [rows, columns]) = (self.place_of(base, [row, column]), self.matrix_axes());
         let has_row = (rows.first + base[0] + row).lt(rows.size);

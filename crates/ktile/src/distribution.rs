@@ -3,9 +3,8 @@
 use std::{ops::Range, rc::Rc};
 
 use kgraph::{Feature, Value};
-use layout::{Fragment, Operand, fragment::nvidia};
 
-use crate::Kernel;
+use crate::{Kernel, fragment::SumFragment};
 
 /// The most elements that a thread may hold of one tile.
 const MOST_VALUES: u32 = 1024;
@@ -17,7 +16,7 @@ pub struct Distribution<'k>(pub(crate) Rc<Spread<'k>>);
 /// Who runs one matrix instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MatrixScope {
-    /// A wave: `mma.sync`.
+    /// A wave: `mma.sync`, or an MFMA.
     Wave,
     /// A warpgroup: `wgmma`.
     Warpgroup,
@@ -50,11 +49,13 @@ pub(crate) struct Blocks<'k> {
     pub(crate) pitch: u32,
     /// The first row of the waves that run an instruction together.
     pub(crate) first_row: Value<'k>,
+    /// Otherwise the fragments are those that `ldmatrix` moves.
+    pub(crate) is_mfma: bool,
 }
 
 impl<'k> Distribution<'k> {
     /// That of a product's sums, for the widest instruction. Each consumer wave gets whole rows, a
-    /// multiple of 16, and the columns are a multiple of 8.
+    /// multiple of 16, and the columns are a multiple of 8, or of 16 for MFMAs.
     #[track_caller]
     pub fn accumulator(k: &'k Kernel, shape: [u32; 2]) -> Self {
         let (target, waves) = (k.target(), k.workgroup.consumers);
@@ -90,17 +91,14 @@ impl<'k> Distribution<'k> {
         let suits = k.require(is_grid, || {
             format!("{consumers} consumers cannot multiply as {waves:?} waves")
         }) && fits(k, shape, unit);
-        let (Ok(fragment), true) =
-            (nvidia::mma(Operand::D, target.wave_tile()[0].into(), 16, 16), suits)
-        else {
+        let fragment = SumFragment::of(&target);
+        k.require(fragment.is_some(), || format!("the fragments of {} are unknown", target.name));
+        let (Some(fragment), true) = (fragment, suits) else {
             return Self::rows(k, [consumers, target.lanes], 1);
         };
         let (blocks, pitch, columns) =
             (shape[0] / unit[0], group * target.wave_tile()[0], shape[1] / waves[1]);
-        let position = |lane: u32, value: i64| {
-            fragment.position(lane.into(), value).map_or([0; 2], |at| at.map(|at| at as u32))
-        };
-        let own: Vec<_> = (0..fragment.values()).map(|value| position(0, value)).collect();
+        let own: Vec<_> = fragment.positions(0).collect();
         let corners = (0..blocks).flat_map(|block| {
             (0..columns)
                 .step_by(target.wave_tile()[1] as usize)
@@ -118,18 +116,25 @@ impl<'k> Distribution<'k> {
             shape,
             waves,
             wave: [first_row + down % group * target.wave_tile()[0], across * columns],
-            lane: lane_position(k, &fragment),
+            lane: fragment.origin(k.lane()),
             offsets,
             order,
-            row_lanes: lane_bits(k).filter(|&lane| position(lane, 0)[0] == 0).collect(),
-            blocks: Some(Blocks { scope, pitch, first_row }),
+            row_lanes: fragment.row_lanes().collect(),
+            blocks: Some(Blocks { scope, pitch, first_row, is_mfma: fragment.is_exchanged }),
         }))
     }
 
-    /// Waves take rows in turn, and lanes take `vector` columns at a time in turn.
+    /// Waves take rows in turn, and lanes take `vector` columns at a time in turn: fewer, if a row is
+    /// too short for the target's lanes.
     #[track_caller]
     pub fn rows(k: &'k Kernel, mut shape: [u32; 2], mut vector: u32) -> Self {
         let (lanes, waves) = (k.target().lanes, k.workgroup.consumers);
+        while vector > 1
+            && vector.is_multiple_of(2)
+            && !shape[1].is_multiple_of(lanes.saturating_mul(vector))
+        {
+            vector /= 2;
+        }
         if !fits(k, shape, [waves, lanes.saturating_mul(vector)]) {
             (shape, vector) = ([waves, lanes], 1);
         }
@@ -274,9 +279,4 @@ fn fits(k: &Kernel, shape: [u32; 2], unit: [u32; 2]) -> bool {
     }) && k.require(is_small, || {
         format!("a tile of {shape:?} gives each thread more than {MOST_VALUES} elements")
     })
-}
-
-/// The row and column of this lane's first element in a fragment.
-fn lane_position<'k>(k: &'k Kernel, fragment: &Fragment) -> [Value<'k>; 2] {
-    fragment.position_expr(k.lane(), k.value(0))
 }

@@ -38,7 +38,7 @@ impl StoreMethod {
         match self {
             Self::Direct => 0,
             Self::Dense(rows) => rows.saturating_mul(row_bytes).saturating_add(16),
-            Self::Shifted => shifted::ROWS * (row_bytes.min(shifted::MOST_BYTES) + 16),
+            Self::Shifted => shifted::rows(target) * (row_bytes.min(shifted::MOST_BYTES) + 16),
             Self::Tma(buffers) => buffers.saturating_mul(target.wave_tile()[0] * tma::ROW_BYTES),
         }
     }

@@ -247,6 +247,13 @@ impl<'k> GlobalTile<'k> {
         place + axes[0].stride * offset[0] + axes[1].stride * offset[1]
     }
 
+    /// Where an element is, as the tile's place, which all threads share, and an offset from that.
+    /// Under small strides a back end can then keep each thread's offset in 32 bits.
+    pub(crate) fn place_near(&self, [row, column]: [Value<'k>; 2]) -> Place<'k> {
+        let [rows, columns] = self.matrix_axes();
+        self.place_of([self.k.value(0); 2], [0; 2]) + (rows.stride * row + columns.stride * column)
+    }
+
     /// Whether that element comes before the tensor's last row and column have ended.
     pub(crate) fn has(&self, base: [Value<'k>; 2], offset: [u32; 2]) -> Value<'k> {
         let [has_row, has_column] =

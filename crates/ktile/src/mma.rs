@@ -1,6 +1,7 @@
-//! Matrix products on the tensor cores: `wgmma` by warpgroups, and `mma.sync` by waves.
+//! Matrix products on the tensor cores: `wgmma` by warpgroups, and `mma.sync` or MFMAs by waves.
 
 mod fma;
+mod mfma;
 mod raw;
 
 use std::ops::Range;
@@ -142,10 +143,12 @@ impl<'k> Product<'_, 'k> {
         self.scope() == Some(MatrixScope::Warpgroup)
     }
 
-    /// The target's instruction for it. `F32` has none, and takes multiply-adds.
+    /// The target's instruction for it. Without one, `Tf32` takes that of `F32`, and `F32` multiply-adds.
     fn instruction(&self) -> Option<&'static MatrixInstruction> {
         let storage = if self.is_async() { Storage::Shared } else { Storage::Registers };
-        self.b.k.target().matrix_instruction(self.b.layout.element, storage)
+        let (target, element) = (self.b.k.target(), self.b.layout.element);
+        let wider = if element == DataType::Tf32 { DataType::F32 } else { element };
+        target.matrix_instruction(element, storage).or(target.matrix_instruction(wider, storage))
     }
 
     /// The k of one instruction.
@@ -168,8 +171,8 @@ impl<'k> Product<'_, 'k> {
         };
         let (is_async, step, instruction) = (self.is_async(), self.step(), self.instruction());
         let (left_element, sum_type) = (a.element(), element::register_type(element));
-        let types_agree =
-            instruction.map_or(&[element][..], |it| it.elements).contains(&left_element);
+        let types_agree = left_element == element
+            || instruction.is_some_and(|it| it.elements.contains(&left_element));
         let fits = left == [m, depth]
             && columns == n
             && depth.is_multiple_of(step)
@@ -215,7 +218,7 @@ impl Kernel {
     }
 
     /// Starts several products of one k, which load each operand once. Warpgroups do so inside a
-    /// [`product_group`](Self::product_group). `F32` operands take plain fused multiply-adds,
+    /// [`product_group`](Self::product_group). `F32` operands take MFMAs or plain fused multiply-adds,
     /// and 8-bit integers, signed or not, are summed in [`integer_registers`](Distribution::integer_registers).
     #[track_caller]
     pub fn multiply<'k>(&'k self, products: &[Product<'_, 'k>], accumulate: impl Operand<'k>) {
@@ -252,6 +255,11 @@ impl Kernel {
             for Product { sums, .. } in products {
                 sums.set(accumulate.into_tile(&sums.distribution).select(*sums, 0));
             }
+        }
+        if let Some(instruction) = first.instruction()
+            && first.sums.distribution.0.blocks.is_some_and(|blocks| blocks.is_mfma)
+        {
+            return mfma::multiply(self, products, instruction, along);
         }
         if element == DataType::F32 {
             return fma::multiply(self, products);

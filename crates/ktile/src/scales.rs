@@ -7,17 +7,15 @@
 use std::ops::Range;
 
 use kgraph::{
-    Op, Type, Value,
+    Op, Target, Type, Value,
     expr::{VarId, Vars},
 };
 use num_integer::gcd;
 
-use crate::{Axis, Distribution, GlobalTile, Tile, element, global::moved};
-
-/// The rows, or columns, that the lanes of a wave span in an accumulator.
-const LANE_SPAN: u32 = 8;
-/// The neighbouring lanes that have the same rows.
-const QUAD: u32 = 4;
+use crate::{
+    Axis, Distribution, GlobalTile, Tile, distribution::lane_bits, element, fragment::SumFragment,
+    global::moved,
+};
 
 /// Which of an operand's elements share a scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +56,8 @@ struct Held<'k> {
     runs: Vec<u32>,
     /// How many lanes need the same scales, and so how many steps a round of loads serves.
     sharers: u32,
+    /// From one of those lanes to the next.
+    apart: u32,
     /// For each run, what this lane has for the present round, and is loading for the next.
     present: Vars,
     loading: Vars,
@@ -65,18 +65,22 @@ struct Held<'k> {
 
 impl ScaleBlocks {
     /// So many neighbouring rows, or columns, are known to have one scale.
-    fn run(&self) -> u32 {
-        Some(gcd(self.side, self.alignment))
-            .filter(|run| run.is_multiple_of(LANE_SPAN))
-            .unwrap_or(1)
+    fn run(&self, target: &Target) -> u32 {
+        let span = lanes(target)[0];
+        Some(gcd(self.side, self.alignment)).filter(|run| run.is_multiple_of(span)).unwrap_or(1)
     }
 
     /// The scales that a thread needs in each step, if its wave has so many rows, or columns. Each
     /// takes three registers and a shuffle.
-    pub fn per_thread(&self, extent: u32) -> u32 {
-        let of_thread = if self.axis == Axis::Rows { LANE_SPAN } else { QUAD };
-        extent.div_ceil(self.run().max(of_thread))
+    pub fn per_thread(&self, target: &Target, extent: u32) -> u32 {
+        extent.div_ceil(self.run(target).max(lanes(target)[self.axis as usize]))
     }
+}
+
+/// An accumulator's lanes down and across. Those down span as many rows as all span columns.
+fn lanes(target: &Target) -> [u32; 2] {
+    let down = SumFragment::of(target).map_or(1, |fragment| fragment.register_rows());
+    [down, (target.lanes / down).max(1)]
 }
 
 impl<'k> Distribution<'k> {
@@ -89,21 +93,21 @@ impl<'k> Distribution<'k> {
     ) -> BlockScales<'k> {
         let k = self.0.k;
         let hold = |operand: ScaledOperand<'k>| {
-            let (ScaleBlocks { axis, alignment, .. }, run) = (operand.blocks, operand.blocks.run());
+            let (ScaleBlocks { axis, alignment, .. }, run) =
+                (operand.blocks, operand.blocks.run(&k.target()));
             let suits = self.0.blocks.is_some() && alignment > 0 && operand.scales.require_held();
             k.require(suits, || "block scales need an accumulator, and an alignment".into());
             let mut runs: Vec<_> =
                 self.0.offsets[axis as usize].iter().map(|at| at - at % run.max(1)).collect();
             runs.dedup();
-            let sharers = match (run, axis) {
-                (1, Axis::Rows) => QUAD,
-                (1, Axis::Columns) => LANE_SPAN,
-                _ => k.target().lanes,
-            };
+            let is_shared =
+                |bit: &u32| run != 1 || self.0.row_lanes.contains(bit) == (axis == Axis::Rows);
+            let bits: Vec<_> = lane_bits(k).filter(is_shared).collect();
+            let (sharers, apart) = (1 << bits.len(), bits.first().copied().unwrap_or(1));
             let present = k.vars("scales", Type::F32, runs.len() as u32);
             present.iter().for_each(|var| k.set(var, 0.0));
             let loading = k.vars("next_scales", Type::I32, present.len);
-            Held { operand, runs, sharers, present, loading }
+            Held { operand, runs, sharers, apart, present, loading }
         };
         let operands = operands.into_iter().map(hold).collect();
         let scales =
@@ -136,11 +140,8 @@ impl<'k> BlockScales<'k> {
         }
         let own = |held: &Held<'k>| {
             let (axis, turn) = (held.operand.blocks.axis as usize, turn(held.sharers));
-            let holder = match held.sharers {
-                QUAD => k.lane() / QUAD * QUAD + turn,
-                LANE_SPAN => k.lane() % QUAD + turn * QUAD,
-                _ => turn,
-            };
+            let span = held.sharers * held.apart;
+            let holder = k.lane() / span * span + k.lane() % held.apart + turn * held.apart;
             let values: Vec<_> = held.present.iter().map(|var| k.shuffle(var, holder)).collect();
             spread.tile([axis == 0, axis == 1], |at| {
                 let offset = spread.0.offsets[axis][at[axis]];
@@ -162,10 +163,10 @@ impl<'k> BlockScales<'k> {
                     if side == 0 { k.value(0) } else { index / side }
                 },
             );
-        let (sharer, first) = match held.sharers {
-            QUAD => (k.lane() % QUAD, self.spread.origin()[axis]),
-            LANE_SPAN => (k.lane() / QUAD, self.spread.origin()[axis]),
-            _ => (k.lane(), self.spread.0.wave[axis]),
+        let sharer = k.lane() / held.apart % held.sharers;
+        let first = match held.sharers < k.target().lanes {
+            true => self.spread.origin()[axis],
+            false => self.spread.0.wave[axis],
         };
         let (step, first) = (self.steps.start + after + sharer, *origin + first);
         for (index, &run) in (0..).zip(&held.runs) {

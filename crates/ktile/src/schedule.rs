@@ -97,6 +97,19 @@ impl<'k> Schedule<'k> {
         Self { alternates: true, ..self }
     }
 
+    /// Gives each chiplet a run of neighbouring workers, whose tiles then share operands in its
+    /// cache. The GPU deals workgroups to so many chiplets in turn.
+    #[doc(alias = "XCD")]
+    pub fn over_chiplets(self, chiplets: u32) -> Self {
+        if chiplets <= 1 {
+            return self;
+        }
+        // The first chiplets have one more if some are left over.
+        let (Self { worker, workers, .. }, chiplet) = (self, self.worker % chiplets);
+        let first = chiplet * (workers / chiplets) + chiplet.min(workers % chiplets);
+        Self { worker: first + worker / chiplets, ..self }
+    }
+
     /// Every `count`-th of the worker's whole tiles, from number `first`: one ping-pong consumer's.
     #[track_caller]
     pub fn every(self, count: u32, first: Value<'k>) -> Self {

@@ -35,7 +35,7 @@ impl<'k> Distribution<'k> {
 
     /// How many of a thread's neighbouring columns one access moves.
     #[track_caller]
-    fn vector_length(&self, tile: &GlobalTile<'k>) -> u32 {
+    pub(crate) fn vector_length(&self, tile: &GlobalTile<'k>) -> u32 {
         tile.require_held();
         self.neighbours()
             .min(1 << tile.alignment.vector.max(1).ilog2())
@@ -90,7 +90,7 @@ impl<'k> Shared<'k> {
     pub fn load(&self, part: &Distribution<'k>) -> Tile<'k> {
         let (k, element, spread) = (self.k, self.layout.element, &part.0);
         let (columns, mut values) = (part.columns(), Vec::new());
-        let is_by_matrices = spread.blocks.is_some()
+        let is_by_matrices = spread.blocks.is_some_and(|blocks| !blocks.is_mfma)
             && spread.offsets[0].len() % 2 == 0
             && spread.waves[1] == 1
             && element.bytes() == 2;
@@ -167,8 +167,10 @@ impl Kernel {
     #[track_caller]
     pub fn sync_waves(&self, waves: u32) {
         // Groups must not share a number with all consumers, who may be at the next barrier.
-        let id =
-            if waves == self.workgroup.consumers { self.value(1) } else { self.wave() / waves + 2 };
+        let id = match waves == self.workgroup.consumers {
+            true => self.value(u32::from(self.target().barriers > 1)),
+            false => self.wave() / waves + 2,
+        };
         self.push(Op::Barrier { id: id.id(), waves });
     }
 

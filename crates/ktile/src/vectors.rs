@@ -34,10 +34,16 @@ pub struct Fetched<'a, 'k> {
 
 impl Kernel {
     /// Declares vectors along these axes of a tile of `shape`, once for each `waves` consumers.
-    pub fn shared_vectors(&self, shape: [u32; 2], axes: &[Axis], waves: u32) -> SharedVectors<'_> {
+    pub fn shared_vectors(
+        &self,
+        shape: [u32; 2],
+        axes: &[Axis],
+        waves: u32,
+        lifetime: Lifetime,
+    ) -> SharedVectors<'_> {
         let (waves, bytes) = (waves.max(1), SharedVectors::bytes(shape, axes.iter().copied()));
         let copies = self.workgroup.consumers.div_ceil(waves);
-        let mut next = self.allocate("vectors", bytes.saturating_mul(copies), 16, Lifetime::Kernel)
+        let mut next = self.allocate("vectors", bytes.saturating_mul(copies), 16, lifetime)
             + self.wave() / waves * bytes;
         let vector = |&axis: &Axis| {
             let (length, place) = (shape[axis as usize], next);
@@ -56,9 +62,10 @@ impl Footprint<'_> {
         shape: [u32; 2],
         axes: impl IntoIterator<Item = Axis>,
         waves: u32,
+        lifetime: Lifetime,
     ) -> Self {
         let copies = self.workgroup.consumers.div_ceil(waves.max(1));
-        self.allocate(SharedVectors::bytes(shape, axes).saturating_mul(copies), Lifetime::Kernel)
+        self.allocate(SharedVectors::bytes(shape, axes).saturating_mul(copies), lifetime)
     }
 }
 

@@ -7,7 +7,7 @@ const REGISTER_UNIT: u32 = 8;
 /// The most registers that a thread can name, and the most that it can be handed.
 const MOST_REGISTERS: u32 = 255;
 const MOST_TRADED_REGISTERS: u32 = 240;
-/// Shared memory that the system takes for each workgroup.
+/// Shared memory that CUDA takes for each workgroup.
 const RESERVED_BYTES: u32 = 1024;
 /// Shared memory is given out in such pieces.
 const SHARED_UNIT: u32 = 128;
@@ -78,8 +78,10 @@ impl Workgroup {
     /// The most shared memory that it can have at its occupancy, in bytes.
     #[inline]
     pub fn shared_capacity(&self, target: &Target) -> u32 {
-        let share = target.shared_bytes.saturating_add(RESERVED_BYTES) / self.occupancy.max(1);
-        (share / SHARED_UNIT * SHARED_UNIT).saturating_sub(RESERVED_BYTES)
+        let reserved =
+            if Target::AMD.iter().any(|it| it.lanes == target.lanes) { 0 } else { RESERVED_BYTES };
+        let share = target.shared_bytes.saturating_add(reserved) / self.occupancy.max(1);
+        (share / SHARED_UNIT * SHARED_UNIT).saturating_sub(reserved)
     }
 
     pub(crate) fn warpgroups(&self, target: &Target) -> u32 {

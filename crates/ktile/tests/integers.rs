@@ -75,7 +75,7 @@ fn products_of_bytes_are_exact_with_any_signs() {
                     tile.copy(&k.input(name, element, [outer, depth]).at(origin));
                     tile
                 });
-            let bias = k.shared_vectors([64, 48], &[Axis::Columns], 4);
+            let bias = k.shared_vectors([64, 48], &[Axis::Columns], 4, ktile::Lifetime::Kernel);
             bias.fetch(&[k.input("bias", I32, [n]).at([origin[0]])]).publish();
             k.finish_copies();
             let spread = Distribution::accumulator(&k, [64, 48]);

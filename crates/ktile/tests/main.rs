@@ -75,14 +75,18 @@ fn product(a: &[f32], b: &[f32], [m, n, k]: [usize; 3], transposed: [bool; 2]) -
 
 #[test]
 fn rms_norm_is_that_of_the_host() {
-    for (target, rows, columns) in
-        [(Target::SM_80, 7, 512), (Target::SM_90A, 1, 8), (Target::SM_90A, 9, 264)]
-    {
+    for (target, width, rows, columns) in [
+        (Target::SM_80, 512, 7, 512),
+        (Target::SM_90A, 512, 1, 8),
+        (Target::SM_90A, 512, 9, 264),
+        (Target::GFX942, 256, 5, 200),
+        (Target::GFX950, 1024, 9, 776),
+    ] {
         let (x, weight, view) =
             (values(rows * columns, 1), values(columns, 2), View::dense([rows, columns]));
         let inputs = [(Bf16, view.clone(), &x[..]), (Bf16, View::dense([columns]), &weight)];
         let y =
-            run(&tutorial::rms_norm(target, 512).unwrap(), &inputs, (Bf16, view), &[1e-3.into()])
+            run(&tutorial::rms_norm(target, width).unwrap(), &inputs, (Bf16, view), &[1e-3.into()])
                 .unwrap();
         for (x, y) in x.chunks(columns as usize).zip(y.chunks(columns as usize)) {
             let size = (x.iter().map(|x| x * x).sum::<f32>() / columns as f32 + 1e-3).sqrt();
@@ -172,9 +176,18 @@ fn products_take_every_type_layout_and_place_of_operands() {
         (Tf32, [64, 16, 40]),
         (E4m3, [64, 40, 64]),
     ];
-    for (target, (element, size)) in
-        Target::ALL.into_iter().flat_map(|target| cases.map(|case| (target, case)))
-    {
+    let for_mfma = [
+        (Bf16, [64, 32, 32]),
+        (F16, [128, 64, 96]),
+        (Tf32, [64, 16, 40]),
+        (F32, [64, 48, 24]),
+        (E4m3, [64, 48, 96]),
+        (E5m2, [64, 16, 256]),
+        (E4m3Fnuz, [128, 16, 64]),
+    ];
+    let nvidia = Target::ALL.into_iter().flat_map(|target| cases.map(|case| (target, case)));
+    let amd = Target::AMD.into_iter().flat_map(|target| for_mfma.map(|case| (target, case)));
+    for (target, (element, size)) in nvidia.chain(amd) {
         let ([m, n, k], is_wide) =
             (size.map(|size| size as usize), element.bytes() == 2 && size[1] % 16 == 0);
         let variants = (0..if is_wide { 8 } else { 1 })

@@ -18,7 +18,7 @@ fn a_footprint_is_the_size_of_the_built_kernel() {
         );
         k.ping_pong();
         k.staging_for(method, 128, Lifetime::Kernel);
-        k.shared_vectors(tile, &axes, 4);
+        k.shared_vectors(tile, &axes, 4, Lifetime::Kernel);
         Distribution::accumulator(&k, tile).split_k(2);
         let footprint = Footprint::new(&target, workgroup)
             .allocate(2048, Lifetime::MainLoop)
@@ -26,7 +26,7 @@ fn a_footprint_is_the_size_of_the_built_kernel() {
             .pipeline(5, 4096)
             .ping_pong()
             .staging(method, 128, Lifetime::Kernel)
-            .shared_vectors(tile, axes, 4)
+            .shared_vectors(tile, axes, 4, Lifetime::Kernel)
             .split_k(32, 2);
         assert_eq!(footprint.bytes(), k.into_graph().unwrap().signature.shared_bytes());
     }

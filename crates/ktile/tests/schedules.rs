@@ -64,7 +64,7 @@ fn gemm(kind: Kind, method: StoreMethod, element: DataType) -> Result<Program, E
     let spread = Distribution::accumulator(&k, [64, 32]);
     let (staging, vectors) = (
         k.staging_for(method, 32 * 4, Lifetime::Kernel),
-        k.shared_vectors([64, 32], &[Axis::Columns], 4),
+        k.shared_vectors([64, 32], &[Axis::Columns], 4, Lifetime::Kernel),
     );
     let split_k = (kind == Kind::SplitK).then(|| spread.split_k(1));
 

@@ -1,13 +1,12 @@
 //! How an A or B operand's stored elements become its values.
 
+use kgraph::Storage;
+
 use super::View;
 use crate::{DataType, Format, MAX_INT8_K, Problem, Target};
 
 /// The side of a block that spans its axis, however long that is.
 pub(crate) const WHOLE_AXIS: u64 = 1 << 31;
-
-/// The k of a matrix instruction on 8 bits.
-const LEAST_SCALED_STEP: u64 = 32;
 
 /// Axes are the operand's: (row or column, k, batch or expert). Views count stored elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -105,11 +104,15 @@ pub(super) fn take_outer_scales(factors: &mut [Factor; 2]) -> Vec<OuterScales> {
 
 /// Whether a main loop takes a product's left and right operands as they are stored. Otherwise those
 /// that are quantised are decoded first.
-pub(super) fn is_multiplied_in_place(_target: Target, factors: [Factor; 2]) -> bool {
+pub(super) fn is_multiplied_in_place(target: Target, factors: [Factor; 2]) -> bool {
+    if factors.iter().all(|(_, it)| (it.format, it.packing) == (Format::Mxfp4, [1, 2])) {
+        return target.matrix_elements(DataType::F32).contains(&DataType::E2m1);
+    }
     let [left, right] = factors.map(|(view, _)| view.element);
+    let step = target.matrix_instruction(left, Storage::Registers).map_or(1, |it| it.shape.k);
     let is_taken = |(_, it): &Factor| match it.format {
         Format::Plain => true,
-        Format::Scaled => it.block[1] >= LEAST_SCALED_STEP,
+        Format::Scaled => it.block[1] >= step.into(),
         _ => false,
     };
     factors.iter().all(is_taken) && (left == right || left.is_float8() && right.is_float8())

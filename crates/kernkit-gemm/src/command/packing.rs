@@ -6,7 +6,10 @@ use kgraph::Feature;
 use scratch::Allocator;
 
 use super::{CLASSES, Command, Major, VECTOR_BYTES, View};
-use crate::{DataType, Error, lower::PARTS};
+use crate::{
+    DataType, Error,
+    lower::{PARTS, has_mfma},
+};
 
 /// A shorter operand is copied K-major, which leaves tiles of any width open to it.
 const LEAST_MN_MAJOR_RUN: u64 = 256;
@@ -22,9 +25,11 @@ impl Command {
                 (operand.sizes[major as usize] * operand.element_bytes())
                     .is_multiple_of(VECTOR_BYTES)
             };
-            let major = operand.major().filter(|&major| major == Major::K || !is_weight_only);
+            // An MFMA's lanes read runs along k, and nothing turns them on the way.
+            let needs_k_major = is_weight_only || has_mfma(&target);
+            let major = operand.major().filter(|&major| major == Major::K || !needs_k_major);
             let is_readable = major.is_some_and(|major| has_tma || ends_whole(major));
-            (!is_readable).then(|| if is_weight_only { Major::K } else { copy_major(operand) })
+            (!is_readable).then(|| if needs_k_major { Major::K } else { copy_major(operand) })
         })
     }
 
@@ -70,7 +75,8 @@ impl Command {
         for side in 0..2 {
             let each_piece = self.operands[side].len() / self.pieces(side);
             for index in 0..self.operands[side].len() {
-                if self.encodings[side][index].packing != [1; 2] {
+                if self.encodings[side][index].packing != [1; 2] && !has_mfma(&self.hardware.target)
+                {
                     continue;
                 }
                 let first = self.operands[side][index % each_piece].major();

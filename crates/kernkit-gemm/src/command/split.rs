@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Axis, DataType, Error, MAX_INT8_K, MAX_SIZE, Problem, Selector,
     expression::{Arithmetic, Formula, Node, Product, RmsNorm, position_or_push},
-    lower::EncodingSpec,
+    lower::{EncodingSpec, has_mfma},
 };
 
 /// What computes a problem, in order.
@@ -245,16 +245,22 @@ impl Splitter<'_> {
             Some(_) => Vec::new(),
         };
         let is_wide = |(view, it): Factor| it == Encoding::PLAIN && view.element_bytes() == 2;
+        // The weight-only main loop, and the order of prepacked codes, are those of NVIDIA's fragments.
+        let target = self.selector.hardware.target;
+        if pair[1].1.format.is_prepacked() && has_mfma(&target) {
+            return Err(Error::Prepacked(target.name));
+        }
         if pair[1].1.format.is_prepacked() && !is_wide(pair[0]) {
             pair[0] = (self.decoded(pair[0], DataType::Bf16)?, Encoding::PLAIN);
         }
         let ends = self.problem.expression.ends.map(|at| self.views[at]);
         if is_wide(pair[0])
+            && !has_mfma(&target)
             && let Some(pair) = self.split.weight_only(&mut self.allocator, pair, ends)?
         {
             return Ok((pair, outer_scales));
         }
-        if encoding::is_multiplied_in_place(self.selector.hardware.target, pair) {
+        if encoding::is_multiplied_in_place(target, pair) {
             return Ok((pair, outer_scales));
         }
         let element = encoding::decoded_element(pair);
@@ -270,7 +276,7 @@ impl Splitter<'_> {
         element: DataType,
     ) -> Result<View, Error> {
         let target = self.selector.hardware.target;
-        if codes.element.is_float8() && !target.has(Feature::Float8) {
+        if codes.element.is_float8() && !target.converts(codes.element) {
             return Err(Error::Unsupported { target: target.name, element: codes.element });
         }
         let is_same = |it: &&Decode| it.from == from && it.to.element == element;

@@ -1,6 +1,6 @@
 //! The forms in which checkpoints store a side of `@`: several tensors that stand for one matrix.
 
-use core_types::DataType::{self, Bf16, E4m3, E5m2, F16, F32, I8, I32, U8};
+use core_types::DataType::{self, Bf16, E4m3, E4m3Fnuz, E5m2, E5m2Fnuz, F16, F32, I8, I32, U8};
 
 use super::{Axis, Expression, Role};
 use crate::lower::{BLOCK_COLUMNS, BLOCK_DEPTH};
@@ -67,7 +67,7 @@ static DEFINITIONS: [Definition; 9] = [
         name: "scaled",
         usage: "`scaled(x, s)`",
         parts: (&[Role::Scales], 1),
-        codes: &[E4m3, E5m2, I8],
+        codes: &[E4m3, E5m2, E4m3Fnuz, E5m2Fnuz, I8],
         scales: FLOATS,
         packing: [1, 1],
         block: [None, None],

@@ -8,8 +8,8 @@ use ktile::{
 
 use super::{
     Argument, Declarations, GemmSpec, Resources, Slot, formula,
-    resources::{EpilogueLoad, staging_lifetime, store_method},
-    spec::Access,
+    resources::{EpilogueLoad, staging_lifetime, store_method, vector_lifetime},
+    spec::{Access, lane_run},
     tiles::Position,
 };
 use crate::{
@@ -71,7 +71,8 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             declared.k,
             spec.epilogue_operands.iter().filter_map(Access::axis).collect::<Vec<_>>(),
         );
-        let vectors = k.shared_vectors(config.tile, &axes, resources.vector_waves);
+        let vectors =
+            k.shared_vectors(config.tile, &axes, resources.vector_waves, vector_lifetime(spec));
         let row_bytes = config.tile[1] / config.waves[1] * spec.output.element.bytes();
         let staging = k.staging_for(store_method(config), row_bytes, staging_lifetime(spec));
         let split_k = matches!(config.cluster, Cluster::Split(_))
@@ -264,7 +265,10 @@ impl Access {
             element: if self.element == DataType::Tf32 { DataType::F32 } else { self.element },
             shape: [matrices, rows, columns],
             strides: [declared.stride(slot, 2), down, across],
-            alignment: Alignment { rows: is_aligned, vector: if self.is_paired { 2 } else { 1 } },
+            alignment: Alignment {
+                rows: is_aligned,
+                vector: if self.is_paired { lane_run(&k.target()) } else { 1 },
+            },
             prefetches_maps: true,
         }
     }

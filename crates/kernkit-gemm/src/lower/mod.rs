@@ -7,6 +7,7 @@ pub(crate) mod groups;
 mod hopper;
 mod interface;
 mod interleave;
+mod mfma;
 mod norm;
 mod operands;
 mod pack;
@@ -30,6 +31,7 @@ mod weights;
 pub(crate) use interface::{Argument, Interface, MOST_STREAMED_TILES, Slot};
 use kgraph::passes::Pipeline as Passes;
 use ktile::Workgroup;
+pub(crate) use mfma::{chiplets, has_mfma};
 pub(crate) use norm::MOST_FOR_ONE_WAVE;
 pub(crate) use parts::{PART_SCALE, PARTS};
 pub(crate) use prepack::PrepackSpec;
@@ -69,6 +71,7 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
                 Passes::new()
             })
         }
+        Spec::Prepack(target, _) if has_mfma(target) => Err(Error::Prepacked(target.name)),
         Spec::Prepack(target, prepack) => {
             build(&spec.name(), *target, prepack::WORKGROUP, |declared| {
                 prepack::lower(declared, prepack);
@@ -105,6 +108,9 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
         Spec::Gemm(gemm, config) => {
             let resources = Resources::new(gemm, config);
             build(&spec.name(), gemm.target, resources.workgroup, |declared| {
+                if has_mfma(&gemm.target) {
+                    return mfma::lower(declared, gemm, config, &resources);
+                }
                 if gemm.is_weight_only() {
                     return weight_only::lower(declared, gemm, config, &resources);
                 }

@@ -33,8 +33,6 @@ pub(super) fn lower<'k>(
     );
     let spread = Distribution::accumulator_on(k, config.tile, config.waves, MatrixScope::Wave);
     let epilogue = Epilogue::new(declared, spec, config, resources, &spread, tiles.schedule);
-    let partial =
-        || Vec::from_iter(spec.products.iter().map(|_| spec.sum_registers(&spread, "partial")));
     let multiply = |sums: &[Registers<'k>], along, accumulate: bool| {
         let products = sums.iter().zip(&spec.products).map(|(sums, product)| {
             let [a, b] = [0, 1].map(|side| operands[side][product[side]].matrix(k, stage, 0));
@@ -62,16 +60,9 @@ pub(super) fn lower<'k>(
                     return multiply(&sums, 0..resources.step, true);
                 }
                 // A step is summed apart first, to be scaled, or so that the error grows slowly with k.
-                let (partial, length) = (partial(), spec.scaled_step().min(resources.step));
-                for step in 0..resources.step / length {
-                    multiply(&partial, step * length..(step + 1) * length, false);
-                    let scales = scales.take(step, resources.step / length);
-                    for ((sums, partial), &operands) in
-                        sums.iter().zip(&partial).zip(&spec.products)
-                    {
-                        scales.promote(operands, partial, sums);
-                    }
-                }
+                scales.multiply(spec, resources.step, &sums, |partial, along| {
+                    multiply(partial, along, false)
+                });
             });
             passes = Passes::new()
                 .then(SoftwarePipeline { for_loop, stages: resources.stages })

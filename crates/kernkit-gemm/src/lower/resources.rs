@@ -5,7 +5,7 @@ use std::ops::Range;
 use kgraph::signature::SHARED_ALIGN;
 use ktile::{Footprint, Lifetime, StoreMethod, StreamKScratch, Workgroup};
 
-use super::{GemmSpec, StageLayout, spec::Access};
+use super::{GemmSpec, StageLayout, has_mfma, mfma, spec::Access};
 use crate::{Cluster, Config, Store, command::CLASSES};
 
 /// The bytes along k of a k-block: the widest swizzle.
@@ -72,7 +72,7 @@ impl Resources {
         let axes = spec.epilogue_operands.iter().filter_map(Access::axis);
         let mut others = Footprint::new(target, workgroup)
             .staging(store_method(config), row_bytes, staging_lifetime(spec))
-            .shared_vectors(config.tile, axes, vector_waves);
+            .shared_vectors(config.tile, axes, vector_waves, vector_lifetime(spec));
         if matches!(config.cluster, Cluster::Split(_)) {
             others = others.split_k(each, products);
         }
@@ -84,7 +84,17 @@ impl Resources {
             false => others.allocate(stages * stage_bytes, Lifetime::MainLoop).fits(),
         };
         let most = workgroup.shared_capacity(target).checked_div(stage_bytes).unwrap_or(u32::MAX);
-        let stages = (1..=most.min(config.stages)).rfind(fits).unwrap_or(0);
+        let stages = match has_mfma(target) {
+            // The second is in registers.
+            true if others
+                .allocate(stage_bytes + mfma::scale_bytes(spec, config), Lifetime::MainLoop)
+                .fits() =>
+            {
+                2
+            }
+            true => 0,
+            false => (1..=most.min(config.stages)).rfind(fits).unwrap_or(0),
+        };
 
         let loads = epilogue_loads(spec, config, stage_bytes, stages);
         Self {
@@ -92,7 +102,8 @@ impl Resources {
             fits_registers,
             sums: each * products,
             partials: partials(spec, config),
-            step: config.k_blocks * K_BLOCK_BYTES / spec.element().bytes(),
+            step: config.k_blocks * K_BLOCK_BYTES / spec.element().bytes()
+                * if spec.is_mxfp4() { 2 } else { 1 },
             lead: if config.interleave { CLASSES - 1 } else { 0 },
             stage_bytes,
             stages,
@@ -135,6 +146,11 @@ fn workgroup(
     let share = plain.launch_registers(target);
     let [by_row, by_column] = spec.scales_per_thread(config);
     let scales = (SCALE_REGISTERS * (by_row + by_column)).saturating_sub(FREE_IN_MAIN_LOOP);
+    if has_mfma(target) {
+        let sums = accumulators * (1 + u32::from(spec.is_scaled()));
+        let scales = SCALE_REGISTERS * (by_row + by_column);
+        return (plain, sums + scales + mfma::registers(spec, config) <= share);
+    }
     if !spec.is_asynchronous() {
         let sums = match spec.is_fma() {
             true => 2 * accumulators + WORKING_REGISTERS,
@@ -178,6 +194,11 @@ pub(super) fn store_method(config: &Config) -> StoreMethod {
 /// A producer loads the next tile during the epilogue. Without one, staging can reuse the stages.
 pub(super) fn staging_lifetime(spec: &GemmSpec) -> Lifetime {
     if spec.is_asynchronous() { Lifetime::Kernel } else { Lifetime::Epilogue }
+}
+
+/// The MFMA kernel's largest stage leaves no shared memory over.
+pub(super) fn vector_lifetime(spec: &GemmSpec) -> Lifetime {
+    if has_mfma(&spec.target) { Lifetime::Epilogue } else { Lifetime::Kernel }
 }
 
 /// Sends as many matrix operands through the pipeline as its stages hold at once.

@@ -1,5 +1,7 @@
 //! The scales of `scaled` operands, by which each step's sums are multiplied as they are added up.
 
+use std::ops::Range;
+
 use kgraph::Op;
 use ktile::{
     Axis, BlockScales, Distribution, Registers, ScaleBlocks, ScaledOperand, Tile, Value, Work,
@@ -37,7 +39,10 @@ impl GemmSpec {
         [0, 1].map(|side| {
             let own =
                 (0..self.encodings[side].len()).filter_map(|at| self.blocks(config, side, at));
-            own.map(|(blocks, _)| blocks.per_thread(config.tile[side] / config.waves[side])).sum()
+            own.map(|(blocks, _)| {
+                blocks.per_thread(&self.target, config.tile[side] / config.waves[side])
+            })
+            .sum()
         })
     }
 
@@ -104,6 +109,27 @@ impl<'k> Scales<'k> {
                     let inside = [0, 1, 2].map(|axis| wanted[axis].min(all.shape[axis] - 1));
                     k.push(Op::Prefetch(all.element(inside).address()));
                 }
+            }
+        }
+    }
+
+    /// Adds the next `depth` elements along k to `sums`, a step at a time. `multiply` sets partial
+    /// sums to the products over a part of them.
+    pub(super) fn multiply(
+        &self,
+        spec: &GemmSpec,
+        depth: u32,
+        sums: &[Registers<'k>],
+        multiply: impl Fn(&[Registers<'k>], Range<u32>),
+    ) {
+        let registers = |sums: &Registers<'k>| spec.sum_registers(sums.distribution(), "partial");
+        let (partial, length) =
+            (Vec::from_iter(sums.iter().map(registers)), spec.scaled_step().min(depth));
+        for step in 0..depth / length {
+            multiply(&partial, step * length..(step + 1) * length);
+            let scales = self.take(step, depth / length);
+            for ((sums, partial), &operands) in sums.iter().zip(&partial).zip(&spec.products) {
+                scales.promote(operands, partial, sums);
             }
         }
     }

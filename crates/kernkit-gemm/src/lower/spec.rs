@@ -7,7 +7,7 @@ use kgraph::{Feature, Target};
 use ktile::{Distribution, Registers};
 
 use super::{
-    K_BLOCK_BYTES, PARTS, PrepackSpec, ReorderSpec, ThinSpec,
+    K_BLOCK_BYTES, PARTS, PrepackSpec, ReorderSpec, ThinSpec, has_mfma, mfma,
     rows::{CombineSpec, ConvertSpec},
 };
 use crate::{
@@ -104,6 +104,8 @@ pub(crate) struct GemmSpec {
     pub(crate) is_split: bool,
     /// The sides of split operands are exchanged. Their terms must still be summed in one order.
     pub(crate) is_split_transposed: bool,
+    /// The MFMA kernel may count the offsets within its tiles in 32 bits.
+    pub(crate) has_short_pitches: bool,
     pub(crate) products: Vec<[usize; 2]>,
     pub(crate) epilogue_operands: Vec<Access>,
     /// A reduction's axes are here those that each wave reduces.
@@ -120,7 +122,7 @@ pub(crate) struct Access {
     pub(crate) varies: [bool; 2],
     /// A row's elements are neighbours.
     pub(crate) is_contiguous: bool,
-    /// Rows consist of aligned pairs.
+    /// Rows consist of aligned [runs](lane_run), which are pairs on NVIDIA's cards.
     pub(crate) is_paired: bool,
     /// Rows start at multiples of 16 bytes.
     pub(crate) is_aligned: bool,
@@ -158,6 +160,9 @@ impl Spec {
             Self::Thin(spec, config) => {
                 format!("{}_{config}_{}", spec.gemm.element(), digest(spec))
             }
+            Self::Gemm(spec, config) if spec.is_mxfp4() => {
+                format!("mxfp4_{config}_{}", digest(spec))
+            }
             Self::Gemm(spec, config) => {
                 let element = if spec.is_split { DataType::F32 } else { spec.element() };
                 format!("{element}_{config}_{}", digest(spec))
@@ -174,8 +179,10 @@ impl GemmSpec {
             let views = views[..views.len() / command.pieces(side)].iter();
             views.map(|view| (view.element, view.major().unwrap_or(Major::K))).collect()
         });
-        let access =
-            |varies, view: &View| Access::new(varies, view).grouped_along(command.grouped_axis());
+        let run = lane_run(&command.hardware.target).into();
+        let access = |varies, view: &View| {
+            Access::new(varies, view, run).grouped_along(command.grouped_axis())
+        };
         let output = |(output, view): &(Output, View)| match output.reduction {
             None => (output.clone(), access([true; 2], view)),
             // What a wave reduces depends on its tile, and so would the order of the whole sum.
@@ -196,6 +203,7 @@ impl GemmSpec {
             pieces: command.concatenation.as_ref().map(|it| (it.axis, it.lengths.len() as u32)),
             is_split: command.is_split,
             is_split_transposed: command.is_split && command.is_transposed,
+            has_short_pitches: mfma::has_short_pitches(command),
             products: command.products.clone(),
             epilogue_operands: command
                 .epilogue_operands
@@ -209,7 +217,7 @@ impl GemmSpec {
 
     /// With no epilogue: its one product is stored as it is.
     pub(crate) fn storing_sums(self, to: &View) -> Self {
-        let (mut formula, output) = (Formula::default(), Access::new([true; 2], to));
+        let (mut formula, output) = (Formula::default(), Access::new([true; 2], to, 2));
         formula.push(Node::Product(0));
         let outputs = vec![(Output { formula, piece: 0, reduction: None }, output)];
         Self { epilogue_operands: Vec::new(), outputs, output, ..self }
@@ -227,7 +235,7 @@ impl GemmSpec {
 
     /// Whether plain multiply-adds make the products, and not the tensor cores.
     pub(crate) fn is_fma(&self) -> bool {
-        !self.products.is_empty() && self.element() == DataType::F32
+        !self.products.is_empty() && self.element() == DataType::F32 && !has_mfma(&self.target)
     }
 
     /// The most columns that one matrix instruction has.
@@ -246,12 +254,12 @@ impl GemmSpec {
 
     /// Whether short sums leave the tensor cores, to be added up outside them.
     pub(crate) fn promotes(&self) -> bool {
-        self.is_split || self.element().is_float8() || self.is_scaled()
+        self.is_split || self.element().is_float8() && !has_mfma(&self.target) || self.is_scaled()
     }
 
     /// Registers for what matrix instructions sum: exactly, if those are integers.
     pub(super) fn sum_registers<'k>(&self, spread: &Distribution<'k>, name: &str) -> Registers<'k> {
-        match self.element().is_integer() {
+        match self.element().is_integer() && !self.is_mxfp4() {
             true => spread.integer_registers(name),
             false => spread.registers(name),
         }
@@ -335,7 +343,7 @@ impl Access {
         }
     }
 
-    fn new(varies: [bool; 2], view: &View) -> Self {
+    fn new(varies: [bool; 2], view: &View, run: u64) -> Self {
         let is_matrix = varies == [true; 2];
         let is_aligned = is_matrix && view.is_aligned(1, VECTOR_BYTES);
         Self {
@@ -343,8 +351,8 @@ impl Access {
             varies,
             is_contiguous: is_matrix && view.is_contiguous(1),
             is_paired: is_matrix
-                && view.is_aligned(1, 2 * view.element_bytes())
-                && view.sizes[1].is_multiple_of(2),
+                && view.is_aligned(1, run * view.element_bytes())
+                && view.sizes[1].is_multiple_of(run),
             is_aligned,
             is_aligned_transposed: is_matrix
                 && !is_aligned
@@ -352,6 +360,11 @@ impl Access {
                 && view.is_aligned(0, VECTOR_BYTES),
         }
     }
+}
+
+/// The neighbouring columns that a lane has of a product's sums.
+pub(super) fn lane_run(target: &Target) -> u32 {
+    if has_mfma(target) { 4 } else { 2 }
 }
 
 fn digest(value: impl std::hash::Hash) -> String {

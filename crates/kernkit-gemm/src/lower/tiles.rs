@@ -3,7 +3,7 @@
 use kgraph::coordinates::DimensionKind;
 use ktile::{GroupTile, Kernel, Schedule, Split, TileTable, Value, Work, rasterize};
 
-use super::{Argument, Declarations, GemmSpec, Resources, Slot, interleave};
+use super::{Argument, Declarations, GemmSpec, Resources, Slot, chiplets, interleave};
 use crate::{Cluster, Config, command::K_AXIS};
 
 pub(super) struct Tiles<'d, 'k> {
@@ -69,7 +69,7 @@ impl<'d, 'k> Tiles<'d, 'k> {
             groups,
             config: *config,
             pieces: spec.pieces.filter(|&(axis, _)| axis != K_AXIS),
-            schedule,
+            schedule: schedule.over_chiplets(chiplets(&spec.target)),
             counts: [down, across, batches],
         }
     }

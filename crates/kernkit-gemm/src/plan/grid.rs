@@ -1,6 +1,10 @@
 //! How a launch assigns tiles to workers, which are its persistent clusters.
 
-use crate::{Cluster, Config, Hardware, command::Command, lower::Resources};
+use crate::{
+    Cluster, Config, Hardware,
+    command::Command,
+    lower::{Resources, chiplets},
+};
 
 /// A worker with fewer steps along k than this spends more on the reduction than it saves.
 const LEAST_SHARE: u64 = 4;
@@ -53,19 +57,21 @@ impl Grid {
                 (workers.min(tiles * (steps / LEAST_SHARE).max(1)), tiles)
             }
         };
-        // The tiles in flight cover a square, which needs the fewest bytes of both operands.
+        // The tiles in flight at one cache cover a square, which needs the fewest bytes of both operands.
+        let near = workers.div_ceil(chiplets(&hardware.target).into());
         let [rows, cols] =
             [0, 1].map(|axis| u64::from(config.tile[axis] * config.cluster.tiles()[axis]));
-        let square = (workers * u64::from(config.ping_pong_consumers) * cols / rows).isqrt().max(1);
-        let is_lone_round = tiles <= hardware.slots(size, config.occupancy).into();
+        let square = (near * u64::from(config.ping_pong_consumers) * cols / rows).isqrt().max(1);
+        let is_lone_round =
+            near == workers && tiles <= hardware.slots(size, config.occupancy).into();
         let raster_group = match command.grouped_axis() {
             // Neighbours start together, so they should share the operand that has more to read from
             // device memory, unless there are clusters to share one.
             None if is_lone_round && config.cluster.tiles() == [1; 2] && sizes[0] > sizes[1] => 1,
-            None => down.div_ceil(down.div_ceil(square.max(workers / across))),
+            None => down.div_ceil(down.div_ceil(square.max(near / across))),
             // It runs along the grouped axis, and the table evens it out in each group.
-            Some(0) => square.max(workers / across),
-            Some(_) => (square * rows / cols).max(workers / down).max(1),
+            Some(0) => square.max(near / across),
+            Some(_) => (square * rows / cols).max(near / down).max(1),
         };
         let in_flight = workers * u64::from(size) * u64::from(resources.stage_bytes);
         Self {

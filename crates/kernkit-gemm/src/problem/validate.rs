@@ -1,6 +1,6 @@
 //! What makes a problem valid.
 
-use core_types::DataType::{self, Bf16, E4m3, E5m2, F16, F32, I8, I32, Tf32};
+use core_types::DataType::{self, Bf16, F16, F32, I8, I32, Tf32};
 
 use super::{MAX_INT8_K, MAX_SIZE, MAX_TENSOR_BYTES, Problem, ProblemError};
 use crate::{
@@ -82,7 +82,8 @@ impl Problem {
             }
             None => {
                 let [wide, narrow] = if role.is_product_operand() { [Tf32, I8] } else { [F32; 2] };
-                let is_allowed = [Bf16, F16, E4m3, E5m2, F32, wide, narrow].contains(&element);
+                let is_allowed =
+                    element.is_float8() || [Bf16, F16, F32, wide, narrow].contains(&element);
                 let refusal = || ProblemError::Element { name: name.into(), element, wide };
                 return is_allowed.then_some(()).ok_or_else(refusal);
             }

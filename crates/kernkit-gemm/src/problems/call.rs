@@ -61,6 +61,16 @@ pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
     Ok(problem.with_tensors(tensors)?)
 }
 
+/// Older releases of AMD's libraries log gfx942's 8-bit floats without their `fnuz`.
+pub(super) fn with_fnuz(mut call: Call) -> Call {
+    if matches!(call.api, Api::Rocblas | Api::HipblasLt) {
+        for matrix in [&mut call.a, &mut call.b, &mut call.c, &mut call.d] {
+            matrix.element = matrix.element.without_negative_zero();
+        }
+    }
+    call
+}
+
 fn refuse_unsupported(call: &Call) -> Result<(), Unusable> {
     let narrowest = call.a.element.bits().min(call.b.element.bits());
     let is_beta_usable = call.beta.is_finite() || (call.beta.is_nan() && call.api == Api::CublasLt);

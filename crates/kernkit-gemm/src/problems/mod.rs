@@ -14,7 +14,7 @@ use std::{collections::hash_map::Entry, io::BufRead};
 use predicate_lib::log::{self, Api, Purpose};
 use rustc_hash::FxHashMap;
 
-use crate::{Error, ParseError, Problem, ProblemError, verify::Operands};
+use crate::{DataType, Error, ParseError, Problem, ProblemError, Target, verify::Operands};
 
 /// One row of a table, or all the calls of a log that are alike.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,10 +106,17 @@ pub fn read(text: &str) -> Result<Vec<Listed>, ListError> {
 /// # Ok::<(), kernkit_gemm::problems::ListError>(())
 /// ```
 pub fn read_items(input: impl BufRead) -> Result<Vec<Item>, ListError> {
+    read_items_for(input, Target::SM_90A)
+}
+
+/// As [`read_items`], as a target's card would run the calls. On `gfx942`, the `f8_r` and `bf8_r` of
+/// rocBLAS and hipBLASLt are its `fnuz` types.
+pub fn read_items_for(input: impl BufRead, target: Target) -> Result<Vec<Item>, ListError> {
+    let has_fnuz = target.converts(DataType::E4m3Fnuz);
     let (mut items, mut places) = (Vec::<Item>::new(), FxHashMap::default());
     log::read_list(input, Purpose::Compile, |entry| {
         let api = entry.as_ref().map_or_else(|refusal| refusal.api, |call| call.api);
-        let item = item(entry);
+        let item = item(entry.map(|it| if has_fnuz { call::with_fnuz(it) } else { it }));
         if api != Api::Table {
             let problem = item.problem.as_ref().map_err(Unusable::to_string).cloned();
             match places.entry((item.name.clone(), problem)) {

@@ -7,7 +7,7 @@ use super::{
     needs::{Solution, guard},
     weight_only,
 };
-use crate::{Cluster, Config, Store, command::Command};
+use crate::{Cluster, Config, Store, command::Command, lower::has_mfma};
 
 /// The portable kernel's tiles, each with its waves.
 type Shape = ([u32; 2], [u32; 2]);
@@ -35,6 +35,20 @@ const FMA_SHAPES: [Shape; 9] = [
     ([256, 16], [8, 1]),
 ];
 
+/// MFMAs have twice the registers for each wave.
+const MFMA_SHAPES: [Shape; 10] = [
+    ([32, 32], [2, 2]),
+    ([64, 16], [4, 1]),
+    ([64, 32], [4, 1]),
+    ([64, 64], [2, 2]),
+    ([128, 32], [4, 1]),
+    ([128, 64], [2, 2]),
+    ([128, 128], [2, 2]),
+    ([128, 256], [2, 4]),
+    ([256, 128], [4, 2]),
+    ([256, 256], [2, 4]),
+];
+
 pub(super) fn of(command: &Command) -> &'static [Solution] {
     type Lazy = LazyLock<Vec<Solution>>;
     static ASYNCHRONOUS: Lazy = Lazy::new(|| {
@@ -44,7 +58,11 @@ pub(super) fn of(command: &Command) -> &'static [Solution] {
     static SPLIT: Lazy = Lazy::new(|| library(true, [wide(), narrow(&[(1, 1), (2, 1)])].concat()));
     static PORTABLE: Lazy = Lazy::new(|| library(false, portable(&MATRIX_SHAPES)));
     static FMA: Lazy = Lazy::new(|| library(false, portable(&FMA_SHAPES)));
+    static MFMA: Lazy = Lazy::new(|| {
+        library(false, vary(portable(&MFMA_SHAPES), &[2], |it, stages| Config { stages, ..it }))
+    });
     match command.spec() {
+        spec if has_mfma(&spec.target) => &MFMA,
         spec if command.weight_side().is_some() => weight_only::catalog(spec),
         spec if spec.is_split => &SPLIT,
         spec if spec.is_asynchronous() => &ASYNCHRONOUS,

@@ -4,7 +4,7 @@ use kgraph::Feature;
 
 use super::cost;
 use crate::{
-    Config, DataType, Error, Problem, Role, Selector,
+    Code, Config, DataType, Error, Problem, Role, Selector,
     command::{Command, Split, VECTOR_BYTES},
 };
 
@@ -22,8 +22,10 @@ impl Selector {
                 misalignments.get(position).map_or(0, |&misalignment| u64::from(misalignment)),
             );
             // The weight-only main loop takes 8-bit floats apart itself.
-            let is_weight = role == Role::Right && problem.element().bytes() == 2;
-            if element.is_float8() && !target.has(Feature::Float8) && !is_weight {
+            let is_weight = role == Role::Right
+                && problem.element().bytes() == 2
+                && Code::of_bytes(element).is_some();
+            if element.is_float8() && !target.converts(element) && !is_weight {
                 return Err(Error::Unsupported { target: target.name, element });
             }
             if misalignment >= VECTOR_BYTES || !misalignment.is_multiple_of(element.bytes().into())

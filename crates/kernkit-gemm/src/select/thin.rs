@@ -8,7 +8,7 @@ use super::{Candidate, Estimate, needs};
 use crate::{
     Config, DataType, Selector, Store,
     command::{Command, Major, View},
-    lower::{K_BLOCK_BYTES, STEP_BYTES, ThinShape},
+    lower::{K_BLOCK_BYTES, STEP_BYTES, ThinShape, has_mfma},
     plan::Blocks,
 };
 
@@ -110,6 +110,10 @@ pub(super) fn is_well_formed(config: &Config) -> bool {
 /// Whether a thin kernel can compute a command at all. Its sums are not in the general kernels'
 /// order, and the sizes decide between them, so `batch_invariant` rules it out.
 pub(super) fn takes(command: &Command) -> bool {
+    // They are written for `ldmatrix`.
+    if has_mfma(&command.hardware.target) {
+        return false;
+    }
     let is_readable = |view: &View| {
         !view.element.is_integer()
             && view.contiguous_axis().is_some()

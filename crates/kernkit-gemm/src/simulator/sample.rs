@@ -3,7 +3,7 @@
 use crate::{
     Cluster, Step,
     command::Source,
-    lower::{MOST_STREAMED_TILES, Resources, Slot, Spec},
+    lower::{MOST_STREAMED_TILES, Resources, Slot, Spec, chiplets},
 };
 
 /// What the simulator does in a fraction of a second, in multiply-adds.
@@ -87,8 +87,15 @@ pub(super) fn sample(step: &Step) -> (Step, Option<Vec<Pick>>) {
         .into_iter()
         .take(wanted)
         .flat_map(workers_of)
-        .map(|worker| Pick::At(worker as u32))
+        .map(|worker| Pick::At(cluster_of(worker, workers, chiplets(&spec.target).into()) as u32))
         .collect();
     clusters.sort_unstable();
     (step, Some(clusters))
+}
+
+/// Each chiplet has a run of workers, and the chiplets get clusters in turn.
+fn cluster_of(worker: u64, workers: u64, chiplets: u64) -> u64 {
+    let start = |chiplet: u64| chiplet * (workers / chiplets) + chiplet.min(workers % chiplets);
+    let chiplet = (0..chiplets).rfind(|&it| start(it) <= worker).unwrap_or(0);
+    (worker - start(chiplet)) * chiplets + chiplet
 }

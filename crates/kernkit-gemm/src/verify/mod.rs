@@ -142,8 +142,14 @@ impl Found<'_> {
             if !is_poison(&buffer[end..run.start]) {
                 return Err(Mismatch::Stray);
             }
-            // All ones is -1 in an integer, so only the comparison finds that one is missing.
-            if !self.tensor.element.is_integer() && has_poison(&buffer[run.clone()]) {
+            // All ones is a number in an integer or a `fnuz` float, where only the comparison finds a gap.
+            if kgraph::number::decode(
+                self.tensor.element,
+                u32::MAX >> (32 - self.tensor.element.bits()),
+            )
+            .is_nan()
+                && has_poison(&buffer[run.clone()])
+            {
                 return Err(Mismatch::Unwritten(run.start - start));
             }
             end = run.end;

@@ -133,7 +133,7 @@ fn sum_error(element: DataType, k: f64) -> f64 {
     let truncations = k * f64::from(element.bytes()) / 32.0 * 2f64.powi(-23);
     match element {
         DataType::F32 => 2f64.powi(-20) + k.sqrt() * 2f64.powi(-24),
-        DataType::E4m3 | DataType::E5m2 => 2f64.powi(-9) + truncations,
+        _ if element.is_float8() => 2f64.powi(-9) + truncations,
         _ => 2f64.powi(-19) + truncations,
     }
 }

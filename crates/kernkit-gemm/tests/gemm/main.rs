@@ -1,5 +1,6 @@
 //! The compiler, on the simulator.
 
+mod amd;
 mod arithmetic;
 mod calls;
 mod experts;
@@ -51,7 +52,16 @@ fn every_tile_width_stores_bytes() {
 
 #[test]
 fn random_problems_match_the_reference() {
-    for (target, count) in [(Target::SM_90A, 320), (Target::SM_80, 80)] {
+    check_random([(Target::SM_90A, 320), (Target::SM_80, 80)]);
+}
+
+#[test]
+fn random_problems_match_the_reference_on_amd() {
+    check_random([(Target::GFX942, 40), (Target::GFX950, 40)]);
+}
+
+fn check_random(counts: [(Target, u64); 2]) {
+    for (target, count) in counts {
         let mut simulator = Simulator::new(small(target));
         simulator.interleavings = 2;
         let failures: Vec<_> = (0..count)

@@ -46,7 +46,7 @@ const WIDE_EXPRESSIONS: [&str; 16] = [
 ];
 
 /// `x` has 16 bits, `a` is `I8`, and `#` tells two weights apart.
-const QUANTISED_SIDES: [(&str, &str); 14] = [
+const QUANTISED_SIDES: [(&str, &str); 15] = [
     ("scaled(b, sb)", "scaled(w#, s#).T"),
     ("scaled(b, sb)", "scaled(w#, s#).T"),
     ("scaled(b, sb)", "scaled(w#, s#).T"),
@@ -61,6 +61,7 @@ const QUANTISED_SIDES: [(&str, &str); 14] = [
     ("x", "awq(q#, z#, s#)"),
     ("x", "mxfp4(q#, s#).T"),
     ("scaled(b, sb)", "mxfp4(q#, s#).T"),
+    ("mxfp4(b, sb)", "mxfp4(q#, s#).T"),
 ];
 
 /// Of a left side `L`, and the right sides `R` and `S`.
@@ -133,7 +134,8 @@ fn length(random: &mut Rng, largest: u64, is_tidy: bool) -> u64 {
 /// Also whether it is to be aligned.
 fn case(random: &mut Rng, selector: &Selector, largest: u64) -> (Problem, bool) {
     use DataType::*;
-    let elements = selector.hardware.target.matrix_elements(F32);
+    let mut elements = selector.hardware.target.matrix_elements(F32);
+    elements.retain(|it| it.bits() >= 8);
     let element = match random.u8(..5) {
         0 | 1 => Bf16,
         2 => F32,
@@ -177,13 +179,16 @@ fn encoded_case(
     use DataType::*;
     let is_plain = is_grouped && !is_weight_only && random.u8(..3) > 0;
     let (left, right) = match is_weight_only {
-        true => ("x", random.choice(WEIGHTS).unwrap()),
+        true if selector.hardware.target.lanes == 32 => ("x", random.choice(WEIGHTS).unwrap()),
+        true => ("x", random.choice(WEIGHTS).filter(|it| !it.starts_with("pre")).unwrap_or("w#")),
         false if is_plain => ("x", "w#"),
         false => random.choice(QUANTISED_SIDES).unwrap(),
     };
-    let has_float8 =
-        selector.hardware.target.has(kgraph::Feature::Float8) || right == "w#" && is_weight_only;
-    let byte = if has_float8 { random.choice([E4m3, E4m3, E5m2, I8]).unwrap() } else { I8 };
+    let target = selector.hardware.target;
+    let is_unpacked = right == "w#" && is_weight_only && target.lanes == 32;
+    let mut floats = [[E4m3, E5m2], [E4m3Fnuz, E5m2Fnuz]].into_iter();
+    let floats = floats.find(|it| is_unpacked || target.converts(it[0]));
+    let byte = floats.map_or(I8, |[fine, wide]| random.choice([fine, fine, wide, I8]).unwrap());
     let wide = random.choice([Bf16, F16]).unwrap();
     let element = match left {
         "x" if is_plain && random.u8(..6) == 0 => F32,

@@ -1,17 +1,20 @@
 //! Stores rows of any alignment 16 bytes at a time.
 //!
-//! A wave stages 8 rows, each shifted by its global address modulo 16, so that aligned vectors in
+//! A wave stages the rows of one register, each shifted by its global address modulo 16, so that aligned vectors in
 //! shared memory are aligned in the result too. Only a row's two ends go element by element.
 
-use kgraph::{Op, Place, Type, Value, signature::Memory};
+use kgraph::{Op, Place, Target, Type, Value, signature::Memory};
 
 use super::{Epilogue, PAIRS_IN_FLIGHT, Staging, StoreMethod, result};
-use crate::{Distribution, GlobalTile, element, global::moved};
+use crate::{Distribution, GlobalTile, element, fragment::SumFragment, global::moved};
 
-/// The rows staged at once: half a block.
-pub(super) const ROWS: u32 = 8;
 /// The most bytes of a row that are staged at once.
 pub(super) const MOST_BYTES: u32 = 512;
+
+/// The rows staged at once.
+pub(super) fn rows(target: &Target) -> u32 {
+    SumFragment::of(target).map_or(1, |fragment| fragment.register_rows())
+}
 
 /// One staged row.
 struct Row<'k> {
@@ -44,7 +47,7 @@ impl<'k> Staging<'k> {
         ) {
             return;
         }
-        let (widest, run) = (MOST_BYTES / bytes, to.alignment.vector.clamp(1, 2));
+        let (widest, run) = (MOST_BYTES / bytes, spread.vector_length(to));
         let in_flight = PAIRS_IN_FLIGHT * k.target().wave_tile()[1];
         for &down in &spread.0.offsets[0] {
             for first in (0..columns).step_by(widest as usize) {
@@ -69,7 +72,7 @@ impl<'k> Staging<'k> {
                     }
                 }
                 k.push(Op::WaveBarrier);
-                self.copy_out(to, &own, row, count * bytes);
+                self.copy_out(spread, to, &own, row, count * bytes);
                 k.push(Op::WaveBarrier);
             }
         }
@@ -95,7 +98,7 @@ impl<'k> Staging<'k> {
         let length =
             (to.remaining(1, base[1]) - offset[1]).min(columns).max(0) * to.element.bytes();
         Row {
-            staged: self.start + k.wave() * self.bytes + index * (self.bytes / ROWS),
+            staged: self.start + k.wave() * self.bytes + index * (self.bytes / rows(&k.target())),
             global: global + -start.wide(),
             first: moved(base, offset),
             start,
@@ -105,6 +108,7 @@ impl<'k> Staging<'k> {
 
     fn copy_out(
         &self,
+        spread: &Distribution<'k>,
         to: &GlobalTile<'k>,
         own: &Row<'k>,
         row: impl Fn(Value<'k>) -> Row<'k>,
@@ -126,7 +130,7 @@ impl<'k> Staging<'k> {
             }
         };
         let across = if vectors.is_multiple_of(16) { 16 } else { 8 };
-        for first_row in (0..ROWS).step_by((lanes / across) as usize) {
+        for first_row in (0..rows(&k.target())).step_by((lanes / across) as usize) {
             let row = row(k.lane() / across + first_row);
             for first in (0..vectors).step_by(across as usize) {
                 let at = (k.lane() % across + first) * 16;
@@ -134,9 +138,9 @@ impl<'k> Staging<'k> {
             }
         }
         // The lanes that staged a row share its two ends.
-        let (sharers, head_end) = (lanes / ROWS, (own.start + 15) & -16);
+        let (sharers, head_end) = (1 << spread.0.row_lanes.len(), (own.start + 15) & -16);
         for first in (0..16).step_by((sharers * bytes) as usize) {
-            let at = k.lane() % sharers * bytes + first;
+            let at = k.lane() / spread.0.row_lanes[0] % sharers * bytes + first;
             if !to.alignment.rows {
                 plan(own, own.start + at, bytes, (own.start + at).lt(head_end.min(own.end)));
             }

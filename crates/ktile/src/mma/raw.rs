@@ -59,9 +59,12 @@ impl<'k> Registers<'k> {
             is_whole && (1..=spread.shape[side]).contains(&held) && own.bits() == element.bits()
         };
         let suits = spread.blocks.is_some() && spread.waves == [1, 1] && self.ty() == Type::F32;
-        if !k.require(suits && fits(0) && fits(1), || {
-            "a raw product needs one wave's float sums, which have all that its tiles hold".into()
-        }) {
+        if !k.require(k.target().lanes == 32, || "a raw product needs `ldmatrix`".into())
+            || !k.require(suits && fits(0) && fits(1), || {
+                "a raw product needs one wave's float sums, which have all that its tiles hold"
+                    .into()
+            })
+        {
             return;
         }
         let readers = [0, 1].map(|side| Reader::new(product, side));

@@ -159,6 +159,8 @@ impl ElementType {
             Self::Xf32 => DataType::Tf32,
             Self::F8 => DataType::E4m3,
             Self::Bf8 => DataType::E5m2,
+            Self::F8Fnuz => DataType::E4m3Fnuz,
+            Self::Bf8Fnuz => DataType::E5m2Fnuz,
             _ => return None,
         })
     }

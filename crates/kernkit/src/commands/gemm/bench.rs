@@ -25,7 +25,7 @@ pub(crate) struct Bench {
 impl Bench {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
         self.chart.as_deref().map(|path| files::output_format(path, &["svg"])).transpose()?;
-        let batch = Batch::read(&self.problems)?;
+        let batch = Batch::read(&self.problems, &self.selection)?;
         let gpu = self.selection.gpu()?;
         let outcomes = batch
             .each("timing", |listed, problem| bench::compare_on(&gpu, listed.operands(problem)?));

@@ -19,7 +19,7 @@ use crate::{
 pub(crate) struct Emit {
     /// The problems, as for `gemm run`
     problems: PathBuf,
-    /// The folder for each kernel's .ptx, .kgraph and .json
+    /// The folder for each kernel's .ptx (for AMD, .ll), .kgraph and .json
     #[arg(long, short, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
@@ -28,7 +28,8 @@ pub(crate) struct Emit {
 
 impl Emit {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
-        let (batch, selector) = (Batch::read(&self.problems)?, self.selection.nominal_selector()?);
+        let (batch, selector) =
+            (Batch::read(&self.problems, &self.selection)?, self.selection.nominal_selector()?);
         let mut kernels: BTreeMap<String, Emitted> = BTreeMap::new();
         let outcomes = batch.each("compiling", |listed, problem| {
             let name = listed.name.as_str();

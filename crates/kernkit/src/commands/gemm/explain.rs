@@ -28,7 +28,8 @@ pub(crate) struct Explain {
 
 impl Explain {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
-        let (batch, selector) = (Batch::read(&self.problems)?, self.selection.local_selector()?);
+        let (batch, selector) =
+            (Batch::read(&self.problems, &self.selection)?, self.selection.local_selector()?);
         let outcomes = batch.each("ranking", |listed, problem| {
             Ok(rows(&listed.name, &selector.explain(problem, &[])?, self.top))
         });

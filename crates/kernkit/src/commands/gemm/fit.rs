@@ -50,12 +50,17 @@ pub(crate) struct Fit {
 impl Measure {
     pub(super) fn run(self) -> Result<Verdict> {
         files::output_format(&self.output, &["csv"])?;
-        let batch = read_named(&self.problems)?;
+        let batch = read_named(&self.problems, &self.selection)?;
         let (gpu, mut report) = (self.selection.gpu()?, Report::new(&COLUMNS));
         let gbytes_per_s = gpu.selector().hardware.bandwidth / 1_000_000_000;
         let outcomes = batch.each("measuring", |listed, problem| {
             for (config, time_us) in bench::measure(&gpu, problem, self.candidates)? {
-                report.push(row![listed.name.as_str(), config.to_string(), rounded(time_us, 4), gbytes_per_s]);
+                report.push(row![
+                    listed.name.as_str(),
+                    config.to_string(),
+                    rounded(time_us, 4),
+                    gbytes_per_s
+                ]);
             }
             Ok(())
         });
@@ -69,7 +74,8 @@ impl Measure {
 impl Fit {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
         self.output.as_deref().map(|path| files::output_format(path, &["json"])).transpose()?;
-        let (batch, selector) = (read_named(&self.problems)?, self.selection.local_selector()?);
+        let (batch, selector) =
+            (read_named(&self.problems, &self.selection)?, self.selection.local_selector()?);
         let mut timings = Vec::new();
         for path in &self.timings {
             timings.extend(read_timings(path, &batch, &selector).in_file(path)?);
@@ -96,8 +102,8 @@ impl Fit {
 }
 
 /// Timings find their problems by name.
-fn read_named(path: &Path) -> Result<Batch> {
-    let (batch, mut lines) = (Batch::read(path)?, HashMap::new());
+fn read_named(path: &Path, selection: &Selection) -> Result<Batch> {
+    let (batch, mut lines) = (Batch::read(path, selection)?, HashMap::new());
     for listed in &batch.problems {
         if let Some(first) = lines.insert(listed.name.clone(), listed.line) {
             let (line, name) = (listed.line, &listed.name);

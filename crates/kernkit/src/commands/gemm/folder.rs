@@ -15,7 +15,7 @@ use crate::{
     progress,
 };
 
-const CODE: [&str; 2] = ["ptx", "kgraph"];
+const CODE: [&str; 3] = ["ptx", "ll", "kgraph"];
 
 /// A kernel's launch description, and the texts of its other files unless they are in the folder.
 struct Kernel {
@@ -53,7 +53,7 @@ pub(super) fn update(folder: &Path, emitted: &BTreeMap<String, Emitted>) -> Resu
     // Another release's kernel of the same name may take other arguments, so its launches keep it.
     for (&name, kernel) in &new {
         let differs = |(extension, text): &(&str, String)| {
-            *extension == "ptx"
+            *extension != "kgraph"
                 && fs::read(path(name, extension)).is_ok_and(|it| it != text.as_bytes())
         };
         if kernel.code.iter().any(differs)

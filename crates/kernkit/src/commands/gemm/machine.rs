@@ -25,7 +25,7 @@ pub(super) enum DeviceChoice {
 
 #[derive(clap::Args)]
 pub(super) struct Selection {
-    /// The instruction set: sm_90a or sm_80 [default: the GPU's, else sm_90a]
+    /// The instruction set: sm_90a, sm_80, gfx942 or gfx950 [default: the GPU's, else sm_90a]
     #[arg(long, value_parser = parse_target)]
     target: Option<Target>,
     /// A library from `gemm tune`
@@ -75,7 +75,7 @@ impl Selection {
         self.selector(self.nominal())
     }
 
-    fn nominal(&self) -> Hardware {
+    pub(super) fn nominal(&self) -> Hardware {
         Hardware::of(self.target.unwrap_or(Target::SM_90A))
     }
 
@@ -92,7 +92,8 @@ impl Selection {
         let device = Device::open(0)?;
         let own = Hardware::from(&device);
         let wanted = self.target.unwrap_or(own.target);
-        let runs = wanted.features.iter().all(|&feature| own.target.has(feature));
+        let runs = wanted.lanes == own.target.lanes
+            && wanted.features.iter().all(|&feature| own.target.has(feature));
         ensure!(runs, "{} cannot run {}", device.properties().name, wanted.name);
         Ok((
             device,
@@ -114,5 +115,5 @@ pub(super) fn read_library(path: &Path) -> Result<TunedLibrary> {
 }
 
 fn parse_target(name: &str) -> Result<Target, &'static str> {
-    Target::named(name).ok_or("the targets are sm_90a and sm_80")
+    Target::named(name).ok_or("the targets are sm_90a, sm_80, gfx942 and gfx950")
 }

@@ -39,7 +39,7 @@ pub(crate) enum Command {
     Measure(fit::Measure),
     /// Find the cost model's rates from timings
     Fit(fit::Fit),
-    /// Write each problem's kernels as PTX, graph and launch description
+    /// Write each problem's kernels as PTX or LLVM IR, graph and launch description
     Emit(emit::Emit),
     /// Say why each problem gets its kernel
     Explain(explain::Explain),
@@ -68,8 +68,12 @@ struct Batch {
 }
 
 impl Batch {
-    fn read(path: &Path) -> Result<Self> {
-        let problems = kernkit_gemm::problems::read_items(files::open_text(path)?).in_file(path)?;
+    fn read(path: &Path, selection: &machine::Selection) -> Result<Self> {
+        let problems = kernkit_gemm::problems::read_items_for(
+            files::open_text(path)?,
+            selection.nominal().target,
+        )
+        .in_file(path)?;
         Ok(Self { path: path.into(), problems })
     }
 

@@ -81,7 +81,7 @@ impl Run {
     }
 
     fn check(&self, problems: &Path, format: Format) -> Result<Verdict> {
-        let batch = Batch::read(problems)?;
+        let batch = Batch::read(problems, &self.selection)?;
         let (executor, device) = self.selection.executor(self.device)?;
         let mut kernels = HashMap::new();
         let outcomes = batch.each("checking", |listed, problem| {

@@ -42,7 +42,7 @@ pub(crate) struct Merge {
 impl Tune {
     pub(super) fn run(self, format: Format) -> Result<Verdict> {
         files::output_format(&self.output, &["json"])?;
-        let batch = Batch::read(&self.problems)?;
+        let batch = Batch::read(&self.problems, &self.selection)?;
         let gpu = self.selection.gpu()?;
         let mut libraries = vec![gpu.selector().library.clone()];
         let outcomes = batch.each("tuning", |listed, problem| {
