@@ -143,6 +143,21 @@ enum KernkitStatus kernkit_plan_create(const struct KernkitDevice *device,
                                        const struct KernkitProblem *problem,
                                        struct KernkitPlan **plan);
 
+// As `kernkit_plan_create`, for a plan that prepacks a quantised weight. The expression is what would
+// stand on the right of `@`, such as `gptq(q, z, s)`. The results are `codes`, `scales` and perhaps
+// `rows`, and `*format` becomes the name of their form, such as `prepacked_int4`. That text lives as
+// long as the plan; `format` may be null.
+//
+// `group_index` is null, or a row-major copy of `g_idx` on the host, with which the results are smaller.
+//
+// # Safety
+// Each pointer, those within `problem` too, is null or valid.
+enum KernkitStatus kernkit_prepack_create(const struct KernkitDevice *device,
+                                          const struct KernkitProblem *problem,
+                                          const int32_t *group_index,
+                                          struct KernkitPlan **plan,
+                                          const char **format);
+
 // Destroys a plan, or does nothing with null. While its device is open, this waits for nothing,
 // and its launches and graphs are unharmed.
 //
