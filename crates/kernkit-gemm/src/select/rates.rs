@@ -48,64 +48,66 @@ macro_rules! rates {
 
 rates! {
     /// From the end of one launch until the next has its first stage.
-    launch_us = 1.12,
+    launch_us = 1.11,
     /// And more where its workgroups must wait for the places of the last.
-    handover_us = 0.24,
+    handover_us = 0.207,
     /// The share of device memory's time that is lost for each share of the places that only a part of
     /// the next launch can take early.
-    vacancy_share = 0.426,
+    vacancy_share = 0.438,
     /// The least cycles of a stage.
     stage_cycles = 326.0,
     /// The cycles from asking for a stage to having it.
-    latency_cycles = 2400.0,
+    latency_cycles = 2300.0,
     /// The bytes that a multiprocessor receives in a cycle.
-    received_bytes = 77.7,
+    received_bytes = 83.8,
+    /// The cycles of shared memory that 128 received bytes take from the tensor cores' reads.
+    shared_write_cycles = 0.5,
     /// TMA's cycles for a row outside the tensor, where one inside takes 1.
-    zero_row_cycles = 8.0,
+    zero_row_cycles = 8.8,
     /// And for a row that starts inside a sector of 32 bytes.
-    straddling_cycles = 4.02,
+    straddling_cycles = 3.88,
     /// The bytes of a multicast tile that it receives in a cycle.
-    multicast_bytes = 61.5,
+    multicast_bytes = 52.8,
     /// The bytes that the L2 cache delivers in a cycle, to all multiprocessors.
-    cache_rate = 3120.0,
+    cache_rate = 3240.0,
     /// The chance that another workgroup's read of the same bytes is served with this one's.
-    coalescing = 0.0844,
+    coalescing = 0.0795,
     /// That chance for neighbours in the grid, unless they are clusters.
-    neighbour_coalescing = 0.348,
+    neighbour_coalescing = 0.284,
     /// The bytes of A and B that the cache keeps between their uses.
-    cache_bytes = 19.4e6,
+    cache_bytes = 18.5e6,
     /// The share of device memory's time that bytes take again when both halves of the cache need them.
-    crossing_share = 0.246,
+    crossing_share = 0.214,
     /// The share of device memory's time for a written byte that the launch waits for.
-    write_share = 0.219,
+    write_share = 0.199,
     /// The share of reads that miss the cache when workers are at different k.
-    drift_share = 0.496,
+    drift_share = 0.457,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    power_cycles = 2710.0,
+    power_cycles = 2610.0,
     /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
-    load_energy = 0.466,
+    load_energy = 0.97,
     /// The extra share of the tensor cores' time for adding up outside them, at 128 columns.
-    promotion_share = 0.347,
+    promotion_share = 0.364,
     /// Cycles for each element that is stored through shared memory.
-    staged_store_cycles = 0.151,
+    staged_store_cycles = 0.137,
     /// For each that is stored directly.
-    direct_store_cycles = 0.703,
+    direct_store_cycles = 0.753,
     /// For each operation on an element.
-    operation_cycles = 0.0104,
+    operation_cycles = 0.0114,
     /// For an element of an `[m,n]` operand that comes through the pipeline.
-    pipelined_load_cycles = 0.118,
+    pipelined_load_cycles = 0.123,
     /// For one that is loaded where it is used.
-    direct_load_cycles = 0.502,
+    direct_load_cycles = 0.461,
     /// How much longer a store takes beside the other ping-pong consumer's products.
-    slowed_store = 3.15,
+    slowed_store = 3.21,
     /// The barrier of a cluster that splits k.
-    split_us = 0.204,
+    split_us = 0.182,
     /// Its cycles for each partial sum.
-    split_sum_cycles = 0.312,
+    split_sum_cycles = 0.381,
     /// Stream-K's round trips to its counter.
-    stream_us = 0.809,
+    stream_us = 0.815,
     /// Its cycles for each partial sum.
-    stream_sum_cycles = 0.17,
+    stream_sum_cycles = 0.166,
 }
 
 /// Why a text holds no rates.

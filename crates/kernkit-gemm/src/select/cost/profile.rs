@@ -69,7 +69,7 @@ impl Profile {
             loaded_rows: [0, 1].map(|side| loaded_bytes[side] / box_bytes(spec, &config, side)),
             busy_cycles: slowest([
                 matrix,
-                shared,
+                shared + rates.shared_write_cycles * (bytes[0] + bytes[1]) / 128.0,
                 (bytes[0] + bytes[1]) / rates.received_bytes,
                 multicast / rates.multicast_bytes,
             ]),
