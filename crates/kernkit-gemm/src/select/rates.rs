@@ -48,66 +48,66 @@ macro_rules! rates {
 
 rates! {
     /// From the end of one launch until the next has its first stage.
-    launch_us = 1.11,
+    launch_us = 1.13,
     /// And more where its workgroups must wait for the places of the last.
-    handover_us = 0.207,
+    handover_us = 0.189,
     /// The share of device memory's time that is lost for each share of the places that only a part of
     /// the next launch can take early.
-    vacancy_share = 0.438,
+    vacancy_share = 0.447,
     /// The least cycles of a stage.
-    stage_cycles = 326.0,
+    stage_cycles = 320.0,
     /// The cycles from asking for a stage to having it.
     latency_cycles = 2300.0,
     /// The bytes that a multiprocessor receives in a cycle.
-    received_bytes = 83.8,
+    received_bytes = 99.2,
     /// The cycles of shared memory that 128 received bytes take from the tensor cores' reads.
-    shared_write_cycles = 0.5,
+    shared_write_cycles = 0.562,
     /// TMA's cycles for a row outside the tensor, where one inside takes 1.
     zero_row_cycles = 8.8,
     /// And for a row that starts inside a sector of 32 bytes.
-    straddling_cycles = 3.88,
+    straddling_cycles = 3.96,
     /// The bytes of a multicast tile that it receives in a cycle.
-    multicast_bytes = 52.8,
+    multicast_bytes = 49.4,
     /// The bytes that the L2 cache delivers in a cycle, to all multiprocessors.
-    cache_rate = 3240.0,
+    cache_rate = 3300.0,
     /// The chance that another workgroup's read of the same bytes is served with this one's.
-    coalescing = 0.0795,
+    coalescing = 0.0764,
     /// That chance for neighbours in the grid, unless they are clusters.
-    neighbour_coalescing = 0.284,
+    neighbour_coalescing = 0.258,
     /// The bytes of A and B that the cache keeps between their uses.
-    cache_bytes = 18.5e6,
+    cache_bytes = 18e6,
     /// The share of device memory's time that bytes take again when both halves of the cache need them.
-    crossing_share = 0.214,
+    crossing_share = 0.192,
     /// The share of device memory's time for a written byte that the launch waits for.
-    write_share = 0.199,
+    write_share = 0.185,
     /// The share of reads that miss the cache when workers are at different k.
-    drift_share = 0.457,
+    drift_share = 0.427,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    power_cycles = 2610.0,
+    power_cycles = 3070.0,
     /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
-    load_energy = 0.97,
+    load_energy = 1.36,
     /// The extra share of the tensor cores' time for adding up outside them, at 128 columns.
     promotion_share = 0.364,
     /// Cycles for each element that is stored through shared memory.
-    staged_store_cycles = 0.137,
+    staged_store_cycles = 0.131,
     /// For each that is stored directly.
-    direct_store_cycles = 0.753,
+    direct_store_cycles = 0.703,
     /// For each operation on an element.
-    operation_cycles = 0.0114,
+    operation_cycles = 0.0123,
     /// For an element of an `[m,n]` operand that comes through the pipeline.
-    pipelined_load_cycles = 0.123,
+    pipelined_load_cycles = 0.116,
     /// For one that is loaded where it is used.
-    direct_load_cycles = 0.461,
+    direct_load_cycles = 0.443,
     /// How much longer a store takes beside the other ping-pong consumer's products.
     slowed_store = 3.21,
     /// The barrier of a cluster that splits k.
-    split_us = 0.182,
+    split_us = 0.167,
     /// Its cycles for each partial sum.
     split_sum_cycles = 0.381,
     /// Stream-K's round trips to its counter.
-    stream_us = 0.815,
+    stream_us = 0.831,
     /// Its cycles for each partial sum.
-    stream_sum_cycles = 0.166,
+    stream_sum_cycles = 0.169,
 }
 
 /// Why a text holds no rates.
