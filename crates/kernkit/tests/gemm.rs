@@ -104,3 +104,20 @@ fn without_a_gpu_timing_is_refused_and_nothing_is_overwritten() {
     assert_eq!(fs::read_to_string(path).unwrap(), "kept");
     assert!(kernkit(&["doctor", "--format", "csv"], "").1.contains("device,sim,"));
 }
+
+#[test]
+fn the_built_in_rates_choose_well_on_their_timings_and_bad_timings_are_refused() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernkit-gemm/timings");
+    let [problems, timings] = ["problems.csv", "h100.csv.gz"].map(|it| format!("{folder}/{it}"));
+    let (code, out, err) = kernkit(&["gemm", "fit", &problems, &timings, "--format", "json"], "");
+    assert_eq!(code, 0, "{err}");
+    let report: Value = serde_json::from_str(&out).unwrap();
+    assert!((1.0..1.04).contains(&report[0]["mean_loss"].as_f64().unwrap()), "{out}");
+
+    for (row, cause) in [("nobody,x,1,3000", "no problem of the list"), ("m1,x,0,3000", "no time")]
+    {
+        let input = format!("name,config,time_us,gbytes_per_s\n{row}\n");
+        let (code, _, err) = kernkit(&["gemm", "fit", &problems, "-"], &input);
+        assert!(code == 2 && err.contains(cause), "{err}");
+    }
+}

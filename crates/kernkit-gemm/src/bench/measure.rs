@@ -38,7 +38,9 @@ pub(super) fn compile(
 }
 
 fn varied(selector: &Selector, problem: &Problem, most: usize) -> Result<Vec<Config>, Error> {
-    let ranked = selector.explain(problem, &[])?.ranked;
+    let mut ranked = selector.explain(problem, &[])?.ranked;
+    // A rule chooses the thin kernels, and not the model.
+    ranked.retain(|it| !it.config.thin);
     let limit = ranked.first().map_or(0.0, |best| MOST_ESTIMATE_RATIO * best.estimate.total_us);
     let (mut counts, mut configs) = (FxHashMap::default(), Vec::new());
     for config in ranked.iter().filter(|it| it.estimate.total_us < limit).map(|it| it.config) {

@@ -236,3 +236,23 @@ fn a_choice_does_not_depend_on_earlier_questions() {
     rows.reverse();
     assert_eq!(choices(2, &rows), rising);
 }
+
+#[test]
+fn a_fit_recovers_the_rates_that_made_its_timings() {
+    let mut card = Hardware::H100;
+    (card.rates.launch_us, card.rates.cache_rate) = (2.5, 1800.0);
+    let timings = |size| {
+        let problem = Problem::builder(size, DataType::Bf16).build().unwrap();
+        let ranked = Selector::new(card).explain(&problem, &[]).unwrap().ranked;
+        let some = ranked.iter().filter(|it| !it.config.thin).step_by(7).take(20);
+        let timed: Vec<_> = some.map(|it| (it.config.to_string(), it.estimate.total_us)).collect();
+        let timed = timed.iter().map(|(config, time_us)| (config.as_str(), *time_us));
+        kernkit_gemm::Timings::new(&Selector::new(Hardware::H100), &problem, timed).unwrap()
+    };
+    let mut all =
+        [[8, 1024, 512], [300, 2048, 4096], [700, 768, 8192], [4000, 4096, 1024]].map(timings);
+    let (before, fitted) =
+        (Hardware::H100.rates.quality(&mut all), Hardware::H100.rates.fit(&mut all));
+    assert!(before.error > 0.15 && fitted.quality(&mut all).error < 0.05, "{before:?} {fitted:?}");
+    assert!(fitted.launch_us > 1.8 && fitted.cache_rate < 2700.0, "{fitted:?}");
+}
