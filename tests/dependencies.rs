@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const RULES: [(&str, &[&str]); 11] = [
+const RULES: [(&str, &[&str]); 12] = [
     ("core-types", &[]),
     ("layout", &["core-types"]),
     ("scratch", &["core-types"]),
@@ -15,6 +15,7 @@ const RULES: [(&str, &[&str]); 11] = [
     ("kgraph-ptx", &["kgraph"]),
     ("kgraph-amdgpu", &["kgraph"]),
     ("kgraph-cuda", &["kgraph", "kgraph-ptx"]),
+    ("kgraph-hip", &["kgraph", "kgraph-amdgpu"]),
     ("ktile", &["kgraph", "kgraph-cuda", "kgraph-ptx", "kgraph-sim", "layout", "scratch"]),
 ];
 

@@ -1,9 +1,11 @@
 //! `cargo xtask`: tests, benchmarks, checks and packaging of the workspace.
 
 mod dist;
+mod emit;
 mod examples;
 mod gpu;
 mod installs;
+mod llc;
 mod ptxas;
 mod workspace;
 
@@ -41,6 +43,14 @@ enum Task {
         #[arg(long, value_name = "PTXAS")]
         with: Vec<PathBuf>,
     },
+    /// Compile the kernels of problem lists for AMD's targets; a spill or a missing wait fails
+    Llc {
+        #[arg(required = true)]
+        problems: Vec<PathBuf>,
+        /// The `llc` to use
+        #[arg(long, value_name = "LLC", default_value = "llc-22")]
+        with: PathBuf,
+    },
     /// Run every `sh` block of README.md and docs/
     Examples,
     /// Build each of the five libraries alone, without and with its default features, and the GEMM with each of its own
@@ -69,6 +79,7 @@ fn main() -> Result<()> {
         Task::Bench { package: None } => cmd!(sh, "cargo bench --workspace --bench *").run()?,
         Task::Conformance { dir } => conformance(&workspace, &absolute(dir)?)?,
         Task::Ptxas { problems, with } => ptxas::check(&workspace, &problems, &with)?,
+        Task::Llc { problems, with } => llc::check(&workspace, &problems, &with)?,
         Task::Examples => examples::run(&workspace)?,
         Task::Features => features(&workspace)?,
         Task::Dist => println!("{}", dist::pack(&workspace)?.display()),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::workspace::Workspace;
+use crate::{emit::emit, workspace::Workspace};
 
 /// Each target, and the types whose rows it cannot take.
 const TARGETS: [(&str, &[&str]); 2] = [("sm_90a", &[]), ("sm_80", &["e4m3", "e5m2"])];
@@ -22,7 +22,7 @@ pub(crate) fn check(
     let mut faults = 0;
     for list in lists {
         for (target, lacking) in TARGETS {
-            let kernels = emit(workspace, &absolute(list)?, target, lacking)?;
+            let kernels = emit(workspace, &absolute(list)?, target, lacking, "ptx")?;
             for ptxas in &assemblers {
                 let mut clean = 0;
                 for kernel in &kernels {
@@ -36,28 +36,6 @@ pub(crate) fn check(
     }
     ensure!(faults == 0, "ptxas objects to {faults} kernels");
     Ok(())
-}
-
-/// The PTX files of a list's rows, but for those that name a `lacking` type.
-fn emit(
-    workspace: &Workspace,
-    list: &Path,
-    target: &str,
-    lacking: &[&str],
-) -> Result<Vec<PathBuf>> {
-    let (sh, kernkit) = (&workspace.sh, workspace.kernkit()?);
-    let rows: String = sh
-        .read_file(list)?
-        .split_inclusive('\n')
-        .filter(|row| !lacking.iter().any(|element| row.contains(element)))
-        .collect();
-    let folder = workspace.target.join("kernels").join(target);
-    sh.remove_path(&folder)?;
-    cmd!(sh, "{kernkit} gemm emit - --target {target} --out {folder}").stdin(rows).run()?;
-    let mut kernels = sh.read_dir(&folder)?;
-    kernels.retain(|file| file.extension().is_some_and(|extension| extension == "ptx"));
-    ensure!(!kernels.is_empty(), "no kernel was emitted for {target}");
-    Ok(kernels)
 }
 
 /// Any message is a fault: `ptxas` reports serialised `wgmma` (C7515) as mere information.

@@ -120,6 +120,9 @@ pub enum Error {
     /// The driver or the GPU failed.
     #[error(transparent)]
     Cuda(#[from] kgraph_cuda::Error),
+    /// ROCm or an AMD GPU failed.
+    #[error(transparent)]
+    Hip(#[from] kgraph_hip::Error),
     /// A checked result is wrong.
     #[error(transparent)]
     Wrong(#[from] crate::verify::Mismatch),

@@ -16,6 +16,7 @@
 
 pub mod bench;
 pub mod call;
+mod card;
 mod command;
 mod config;
 mod emitted;
@@ -24,6 +25,7 @@ mod executor;
 mod expression;
 mod gpu;
 mod hardware;
+pub mod hip;
 mod kernel;
 pub mod layer;
 mod lower;

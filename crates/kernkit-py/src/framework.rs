@@ -28,7 +28,7 @@ const TYPES: [(&str, DataType); 8] = [
 pub(crate) struct Framework(Kind);
 
 enum Kind {
-    Torch { dtypes: Vec<Py<PyAny>>, byte: Py<PyAny>, cuda: Option<TorchCuda> },
+    Torch { dtypes: Vec<Py<PyAny>>, byte: Py<PyAny>, cuda: Option<TorchCuda>, is_rocm: bool },
     Numpy(Py<PyModule>),
 }
 
@@ -74,7 +74,8 @@ impl Framework {
                 empty_strided: guards.getattr("_empty_strided_cuda")?.unbind(),
             })
         });
-        Ok(Self(Kind::Torch { dtypes, byte: dtype("uint8")?, cuda: cuda.transpose()? }))
+        let is_rocm = !torch.getattr("version")?.getattr("hip")?.is_none();
+        Ok(Self(Kind::Torch { dtypes, byte: dtype("uint8")?, cuda: cuda.transpose()?, is_rocm }))
     }
 
     #[staticmethod]
@@ -117,8 +118,14 @@ impl Framework {
         let py = object.py();
         let element = self.element(name, &object.getattr(intern!(py, "dtype"))?)?;
         let (strides, unit, place) = match &self.0 {
-            Kind::Torch { .. } => {
+            Kind::Torch { is_rocm, .. } => {
                 let place = torch_place(name, &object)?;
+                // PyTorch for ROCm calls its devices `cuda` too.
+                if *is_rocm && place != Place::Cpu {
+                    let cause =
+                        format!("`{name}` is on an AMD GPU, which kernkit leaves to PyTorch");
+                    return Err(PyValueError::new_err(cause));
+                }
                 let strides = object.call_method0(intern!(py, "stride"));
                 (strides.map_err(|error| not_strided(name, error))?, 1, place)
             }

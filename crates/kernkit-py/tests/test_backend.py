@@ -412,3 +412,11 @@ def test_grouped_and_scaled_products_are_taken_over(calls: list[str]) -> None:
     actual = compiled(products)(x, w, ends, a, b, whole, rows, columns, bias)
     assert_near(actual, (grouped, sums * whole * whole + bias, sums * rows * columns))
     assert sorted(calls) == ["a@b * sa * sb + bias[n]", "a@b * sa[m] * sb[n]", "grouped(a, ends)@b"]
+
+
+def test_an_amd_card_is_left_to_pytorch(monkeypatch: pytest.MonkeyPatch) -> None:
+    # An MI200 has the capability of a Hopper card.
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    assert devices.is_served(torch.device("cuda"), simulate=True)
+    monkeypatch.setattr(torch.version, "hip", "7.1")
+    assert not devices.is_served(torch.device("cuda"), simulate=True)

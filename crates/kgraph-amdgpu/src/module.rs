@@ -19,6 +19,9 @@ const MOST_HOISTED: usize = 192;
 /// The SIMDs of a compute unit, which its waves are dealt to.
 const SIMDS: u32 = 4;
 
+/// Shared memory is given out in this many pieces.
+const SHARED_GRANULES: u32 = 128;
+
 /// With more accumulators, a thread's 256 ordinary registers leave too few for the rest.
 const MOST_ORDINARY_ACCUMULATORS: usize = 160;
 
@@ -126,10 +129,18 @@ impl Printer<'_> {
 
 fn attributes(graph: &KernelGraph) -> String {
     let (cpu, threads) = (graph.target.name, graph.signature.threads);
-    let waves = graph.waves().saturating_mul(graph.signature.occupancy).div_ceil(SIMDS).min(8);
+    let shared = graph.target.shared_bytes;
+    let taken = graph
+        .signature
+        .shared_bytes()
+        .clamp(1, shared.max(1))
+        .next_multiple_of((shared / SHARED_GRANULES).max(1));
+    let workgroups = graph.signature.occupancy.min(shared / taken).max(1);
+    let waves = graph.waves().saturating_mul(workgroups).div_ceil(SIMDS).min(8);
     // The mixed-precision instructions would fuse a rounding to `f16` into the operation before.
+    // Narrow accesses are not to be merged into unaligned ones, which no emulator has confirmed.
     let mut text = format!(
-        "convergent nounwind \"target-cpu\"=\"{cpu}\" \"target-features\"=\"-fma-mix-insts\" \
+        "convergent nounwind \"target-cpu\"=\"{cpu}\" \"target-features\"=\"-fma-mix-insts,-unaligned-access-mode\" \
          \"amdgpu-flat-work-group-size\"=\"{threads},{threads}\" \"amdgpu-waves-per-eu\"=\"{waves}\" \
          \"uniform-work-group-size\"=\"true\""
     );
@@ -138,9 +149,9 @@ fn attributes(graph: &KernelGraph) -> String {
     let accumulators: FxHashSet<_> =
         products.filter_map(|(_, op)| op.written()).flat_map(Vars::iter).collect();
     // Accumulation registers cost moves, and add to the 256 others only for a SIMD's sole wave.
-    // LLVM renamed the attribute in version 21.
+    // Before version 21, LLVM has the second attribute, and heeds it only up to 2 x 128 registers.
     if waves > 1 || accumulators.len() <= MOST_ORDINARY_ACCUMULATORS {
-        text += " \"amdgpu-agpr-alloc\"=\"0\" \"amdgpu-no-agpr\"";
+        text += " \"amdgpu-agpr-alloc\"=\"0\" \"amdgpu-no-agpr\" \"amdgpu-num-vgpr\"=\"128\"";
     }
     text
 }

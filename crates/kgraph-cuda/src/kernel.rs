@@ -1,7 +1,7 @@
 //! Loading PTX, and launching it.
 
 use std::{
-    ffi::{CStr, CString, c_void},
+    ffi::{CStr, CString},
     mem, ptr,
     sync::{Arc, OnceLock},
 };
@@ -12,9 +12,10 @@ use cudarc::driver::sys::{
 };
 use kgraph::{
     DataType, ExprId, KernelGraph,
-    expr::{EvalError, LaunchExprs, LaunchValues, Scalar},
+    expr::{LaunchValues, Scalar},
+    launch::{Arguments, Parameters},
     op::Swizzle,
-    signature::{BufferId, Memory, Signature, TensorMap},
+    signature::{Signature, TensorMap},
 };
 use kgraph_ptx::Module;
 use smallvec::SmallVec;
@@ -31,10 +32,7 @@ struct Loaded {
     library: sys::CUlibrary,
     function: sys::CUfunction,
     signature: Signature,
-    exprs: LaunchExprs,
-    scalars: Vec<ExprId>,
-    /// Each global buffer, with its alignment.
-    globals: Vec<(BufferId, u32)>,
+    parameters: Parameters,
     starts_early: bool,
 }
 
@@ -47,10 +45,8 @@ unsafe impl Sync for Loaded {}
 #[derive(Debug)]
 pub struct Launch {
     kernel: Kernel,
-    workgroups: u32,
+    arguments: Arguments,
     shared_bytes: u32,
-    /// Little-endian, so that a 32-bit argument is the first half.
-    scalars: Vec<[u8; 8]>,
     extents: Vec<Extents>,
 }
 
@@ -68,17 +64,11 @@ impl Device {
     /// device's running kernels have ended, so this waits for them. Threads compile side by side.
     pub fn load(&self, graph: &KernelGraph, ptx: &Module) -> Result<Kernel, Error> {
         let signature = graph.signature.clone();
-        let globals = signature.buffers.iter().filter_map(|(id, buffer)| match buffer.memory {
-            Memory::Global { align, .. } => Some((id, align)),
-            Memory::Shared { .. } => None,
-        });
         let mut kernel = Loaded {
             device: self.clone(),
             library: ptr::null_mut(),
             function: ptr::null_mut(),
-            globals: globals.collect(),
-            exprs: graph.exprs.launch_exprs(),
-            scalars: ptx.scalars.clone(),
+            parameters: Parameters::new(graph, &ptx.scalars),
             starts_early: graph.may_start_early(),
             signature,
         };
@@ -146,21 +136,13 @@ pub(crate) fn compile(ptx: &str) -> Result<sys::CUmodule, Error> {
 impl Kernel {
     /// Works out the grid, the tensor maps' extents and the hoisted values for these arguments.
     pub fn bind(&self, arguments: &[Scalar]) -> Result<Launch, Error> {
-        let Loaded { signature, exprs, scalars, .. } = &*self.0;
-        let values = exprs.evaluate(arguments)?;
-        let bits = |value| match value {
-            Scalar::F32(bits) => bits.into(),
-            _ => value.as_int().unwrap_or_default(),
-        };
-        let scalars =
-            scalars.iter().map(|&id| values.get(id).map(|value| bits(value).to_le_bytes()));
+        let Loaded { signature, parameters, .. } = &*self.0;
+        let (arguments, values) = parameters.bind(arguments)?;
         let extents = signature.tensor_maps.values().iter().map(|map| self.extents(map, &values));
-        let workgroups = u32::try_from(values.size(signature.workgroups)?);
         Ok(Launch {
             kernel: self.clone(),
-            workgroups: workgroups.map_err(|_| EvalError::Undefined(signature.workgroups))?,
+            arguments,
             shared_bytes: signature.shared_bytes(),
-            scalars: scalars.collect::<Result<_, _>>()?,
             extents: extents.collect::<Result<_, _>>()?,
         })
     }
@@ -168,8 +150,9 @@ impl Kernel {
     fn extents(&self, map: &TensorMap, values: &LaunchValues) -> Result<Extents, Error> {
         let evaluate =
             |ids: &[ExprId]| ids.iter().map(|&id| values.size(id)).collect::<Result<_, _>>();
-        let global = self.0.globals.iter().position(|&(id, _)| id == map.buffer);
-        let global = global.ok_or(Error::Buffer(self.0.globals.len()))?;
+        let globals = || self.0.parameters.globals();
+        let global =
+            globals().position(|id| id == map.buffer).ok_or(Error::Buffer(globals().len()))?;
         let (sizes, strides) = (evaluate(&map.sizes)?, evaluate(&map.strides)?);
         Ok(Extents { global, sizes, strides, first: OnceLock::new() })
     }
@@ -194,15 +177,10 @@ impl Launch {
     /// Each buffer holds all that the kernel reaches with these arguments, until it has finished.
     pub unsafe fn launch(&self, buffers: &[u64], stream: Stream<'_>) -> Result<(), Error> {
         let kernel = &*self.kernel.0;
-        let is_unfit =
-            |&position: &usize| match (buffers.get(position), kernel.globals.get(position)) {
-                (Some(address), Some(&(_, align))) => !address.is_multiple_of(align.into()),
-                _ => true,
-            };
-        if let Some(position) = (0..buffers.len().max(kernel.globals.len())).find(is_unfit) {
+        if let Some(position) = kernel.parameters.first_unfit(buffers) {
             return Err(Error::Buffer(position));
         }
-        if self.workgroups == 0 {
+        if self.arguments.workgroups == 0 {
             return Ok(());
         }
         kernel.device.with_context(|| {
@@ -210,15 +188,9 @@ impl Launch {
             for (map, extents) in kernel.signature.tensor_maps.values().iter().zip(&self.extents) {
                 maps.push(extents.tensor_map(map, buffers[extents.global])?);
             }
-            fn pointer<T>(item: &T) -> *mut c_void {
-                ptr::from_ref(item).cast_mut().cast()
-            }
-            let mut arguments: SmallVec<[_; 96]> = maps
-                .iter()
-                .map(pointer)
-                .chain(buffers.iter().map(pointer))
-                .chain(self.scalars.iter().map(pointer))
-                .collect();
+            let maps = maps.iter().map(|map| ptr::from_ref(map).cast_mut().cast());
+            let mut arguments: SmallVec<[_; 96]> =
+                maps.chain(self.arguments.pointers(buffers)).collect();
             let mut early = sys::CUlaunchAttribute {
                 id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                 pad: [0; 4],
@@ -227,7 +199,7 @@ impl Launch {
             let config = sys::CUlaunchConfig {
                 attrs: &mut early,
                 numAttrs: kernel.starts_early.into(),
-                ..config(&kernel.signature, self.workgroups, self.shared_bytes, stream)
+                ..config(&kernel.signature, self.arguments.workgroups, self.shared_bytes, stream)
             };
             // SAFETY: the arguments are those that the PTX declares; the caller vouches for the buffers.
             unsafe {

@@ -10,6 +10,7 @@ pub mod coordinates;
 pub mod expr;
 mod graph;
 mod id;
+pub mod launch;
 mod matrix;
 pub mod number;
 pub mod op;

@@ -4,26 +4,8 @@ use std::time::Instant;
 
 use kgraph_cuda::Recording;
 
-use super::{Bench, Effort, cublas::CublasLt};
-use crate::{
-    Error, Executor, Gpu, Problem,
-    verify::{Checked, Operands},
-};
-
-/// Our kernel beside cuBLASLt's on one problem.
-#[derive(Clone, Debug)]
-pub struct Comparison {
-    /// The kernels' names.
-    pub kernel: String,
-    /// Of our result.
-    pub checked: Checked,
-    /// One launch of ours.
-    pub time_us: f64,
-    /// cuBLASLt's first choice for the products alone, if it is installed and takes them.
-    pub cublas_us: Option<f64>,
-    /// Selection, lowering, checks and the driver's compilation, of kernels that were not cached.
-    pub compile_ms: f64,
-}
+use super::{Bench, Comparison, Effort, cublas::CublasLt};
+use crate::{Error, Executor, Gpu, Problem, verify::Operands};
 
 /// Compiles and checks the problem's kernel, then times it and cuBLASLt alternately.
 pub fn compare(gpu: &Gpu, problem: &Problem) -> Result<Comparison, Error> {

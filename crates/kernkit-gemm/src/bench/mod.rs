@@ -8,21 +8,23 @@
 mod compare;
 #[cfg(feature = "cublaslt")]
 mod cublas;
+mod hip;
 mod measure;
 mod tune;
 
 use std::time::Duration;
 
 #[cfg(feature = "cublaslt")]
-pub use compare::{Comparison, compare, compare_on};
+pub use compare::{compare, compare_on};
 #[cfg(feature = "cublaslt")]
 pub use cublas::has_cublas;
+pub use hip::measure_on_hip;
 use kgraph_cuda::{DeviceBuffer, OwnedStream, Recording};
 pub use measure::measure;
 pub use tune::{Tuned, tune, tune_on};
 
 use crate::{
-    Error, Executor, Gpu, Plan, Problem,
+    Error, Executor, Gpu, Plan, Problem, Selector,
     verify::{Checked, Operands},
 };
 
@@ -50,6 +52,53 @@ impl Effort {
     /// For sifting candidates.
     pub const QUICK: Self =
         Self { graph_us: 300.0, warm_ups: 1, replays: 3, pause: Duration::from_micros(500) };
+
+    /// How many launches one replay has.
+    fn launches(self, selector: &Selector, problem: &Problem) -> usize {
+        let floor_us = selector.hardware.floor_us(problem);
+        ((self.graph_us / floor_us) as usize).min(MOST_LAUNCHES).max(copies(problem))
+    }
+
+    /// The microseconds of one launch of each subject, from replays in turn.
+    fn medians<T>(
+        self,
+        subjects: &[T],
+        launches: usize,
+        replay: impl Fn(&T) -> Result<Duration, Error>,
+    ) -> Result<Vec<f64>, Error> {
+        let mut times = vec![Vec::new(); subjects.len()];
+        for _ in 0..self.warm_ups + self.replays.max(1) {
+            for (subject, times) in subjects.iter().zip(&mut times) {
+                std::thread::sleep(self.pause);
+                times.push(replay(subject)?);
+            }
+        }
+        let median = |mut times: Vec<Duration>| {
+            let counted = &mut times[self.warm_ups..];
+            counted.select_nth_unstable(counted.len() / 2).1.as_secs_f64() * 1e6 / launches as f64
+        };
+        Ok(times.into_iter().map(median).collect())
+    }
+}
+
+/// Our kernel beside cuBLASLt's on one problem.
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    /// The kernels' names.
+    pub kernel: String,
+    /// Of our result.
+    pub checked: Checked,
+    /// One launch of ours.
+    pub time_us: f64,
+    /// cuBLASLt's first choice for the products alone, if it is installed and takes them.
+    pub cublas_us: Option<f64>,
+    /// Selection, lowering, checks and the driver's compilation, of kernels that were not cached.
+    pub compile_ms: f64,
+}
+
+/// How many copies of its tensors a problem's launches cycle through.
+fn copies(problem: &Problem) -> usize {
+    (1 + FOOTPRINT / problem.bytes().max(1)).min(MOST_LAUNCHES as u64) as usize
 }
 
 /// One problem's operands on a GPU, in several copies.
@@ -77,7 +126,7 @@ impl<'g> Bench<'g> {
         for bytes in problem.result_bytes() {
             sets[0].push(gpu.device().allocate(bytes)?);
         }
-        for _ in 0..(FOOTPRINT / problem.bytes().max(1)).min(MOST_LAUNCHES as u64 - 1) {
+        for _ in 1..copies(problem) {
             sets.push(sets[0].iter().map(DeviceBuffer::duplicate).collect::<Result<_, _>>()?);
         }
         Ok(Self { gpu, operands, sets, stream: gpu.device().stream()? })
@@ -128,24 +177,11 @@ impl<'g> Bench<'g> {
     }
 
     fn launches(&self, effort: Effort) -> usize {
-        let floor_us = self.gpu.selector().hardware.floor_us(self.operands.problem());
-        ((effort.graph_us / floor_us) as usize).min(MOST_LAUNCHES).max(self.sets.len())
+        effort.launches(self.gpu.selector(), self.operands.problem())
     }
 
     fn replay(&self, recordings: &[Recording<'_>], effort: Effort) -> Result<Vec<f64>, Error> {
-        let mut times = vec![Vec::new(); recordings.len()];
-        for _ in 0..effort.warm_ups + effort.replays.max(1) {
-            for (recording, times) in recordings.iter().zip(&mut times) {
-                std::thread::sleep(effort.pause);
-                // SAFETY: the recordings use this bench's sets.
-                times.push(unsafe { recording.replay()? });
-            }
-        }
-        let median = |mut times: Vec<Duration>| {
-            let counted = &mut times[effort.warm_ups..];
-            counted.select_nth_unstable(counted.len() / 2).1.as_secs_f64() * 1e6
-                / self.launches(effort) as f64
-        };
-        Ok(times.into_iter().map(median).collect())
+        // SAFETY: the recordings use this bench's sets.
+        effort.medians(recordings, self.launches(effort), |it| Ok(unsafe { it.replay() }?))
     }
 }

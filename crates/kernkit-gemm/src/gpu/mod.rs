@@ -15,13 +15,13 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::loaded::Loaded;
-pub(crate) use self::prepared::Launches;
 pub use self::prepared::Prepared;
 use crate::{
     Error, Executor, Hardware, Plan, Problem, Selector, Step,
     call::Prepack,
+    card::{Launches, Memory},
     command::VECTOR_BYTES,
-    verify::{Checked, GUARD_BYTES, Operands, POISON, zeroed},
+    verify::{Checked, Operands},
 };
 
 /// How many problems keep their launches ready.
@@ -194,14 +194,19 @@ impl Gpu {
     }
 
     pub(crate) fn bind(&self, plan: &Plan) -> Result<Launches, Error> {
-        Launches::new(plan, |step| self.kernels.get(&self.device, step))
+        Launches::new(plan, |step| {
+            let (kernel, loaded) = &*self.kernels.get(&self.device, step)?;
+            Ok((loaded.bind(&step.arguments(kernel))?, step.sources(kernel)))
+        })
     }
 
     /// For a step that needs no scratch memory, and of whose tensors so many are inputs.
     pub(crate) fn bind_step(&self, step: &Step, inputs: usize) -> Result<Launches, Error> {
         let mut plan = Plan::default();
         plan.steps.push(step.clone());
-        Ok(Launches { inputs, ..self.bind(&plan)? })
+        let mut launches = self.bind(&plan)?;
+        launches.inputs = inputs;
+        Ok(launches)
     }
 
     /// With scratch memory of our own. `tensors` are the inputs and then the results.
@@ -268,25 +273,10 @@ impl Gpu {
         inputs: &[DeviceBuffer],
     ) -> Result<Checked, Error> {
         plan.check_made_for(operands)?;
-        let poisoned = |bytes| {
-            let buffer = self.device.allocate(bytes + 2 * GUARD_BYTES)?;
-            buffer.fill(POISON).map(|()| buffer)
-        };
-        let results =
-            operands.result_buffer_bytes().map(poisoned).collect::<Result<Vec<_>, _>>()?;
-        let starts = results.iter().map(|buffer| buffer.address() + GUARD_BYTES);
-        let tensors: Vec<_> = (inputs.iter().map(DeviceBuffer::address).chain(starts))
-            .zip(operands.misalignments())
-            .map(|(start, &misalignment)| start + u64::from(misalignment))
-            .collect();
+        let (launches, stream) = (self.bind(plan)?, self.stream()?);
         // SAFETY: the buffers have the plan's sizes, and the downloads wait for the launch.
-        unsafe { self.enqueue(&self.bind(plan)?, &tensors, self.stream()?)? };
-        let download = |buffer: &DeviceBuffer| {
-            let mut bytes = zeroed(buffer.bytes())?;
-            buffer.download_into(&mut bytes)?;
-            Ok(bytes)
-        };
-        let results = results.iter().map(download).collect::<Result<Vec<_>, Error>>()?;
+        let enqueue = |tensors: &[u64]| unsafe { self.enqueue(&launches, tensors, stream) };
+        let results = self.device.run_poisoned(operands, inputs, enqueue)?;
         Ok(operands.judge_poisoned(&results)?)
     }
 }

@@ -2,15 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use kgraph_cuda::{Launch, Stream, Workspaces};
+use kgraph_cuda::{Stream, Workspaces};
 use scratch::ScratchPolicy;
-use smallvec::SmallVec;
 
 use super::{Misalignments, misalignment};
-use crate::{
-    Error, Kernel, Plan, Step,
-    command::{Source, VECTOR_BYTES},
-};
+use crate::{Error, card::Launches};
 
 /// A problem whose kernels are loaded and whose arguments are worked out. Threads may share it.
 ///
@@ -31,14 +27,6 @@ pub struct Prepared {
     pub(super) misalignments: Misalignments,
     /// Lends the counters, which must be zero and so cannot lie in the caller's workspace.
     pub(super) workspaces: Arc<Workspaces>,
-}
-
-/// A plan's launches, bound to all their arguments but the pointers.
-pub(crate) struct Launches {
-    pub(super) launches: Vec<(Launch, Vec<Source>)>,
-    /// How many of the tensors are inputs.
-    pub(super) inputs: usize,
-    pub(super) scratch_bytes: [u64; 2],
 }
 
 impl Prepared {
@@ -94,42 +82,18 @@ impl fmt::Debug for Prepared {
 }
 
 impl Launches {
-    pub(super) fn new(
-        plan: &Plan,
-        load: impl Fn(&Step) -> Result<Arc<(Kernel, kgraph_cuda::Kernel)>, Error>,
-    ) -> Result<Self, Error> {
-        let launches = plan.steps.iter().map(|step| {
-            let (kernel, loaded) = &*load(step)?;
-            Ok((loaded.bind(&step.arguments(kernel))?, step.sources(kernel)))
-        });
-        let scratch_bytes = ScratchPolicy::ALL.map(|policy| plan.scratch_bytes(policy));
-        Ok(Self {
-            launches: launches.collect::<Result<_, Error>>()?,
-            inputs: plan.input_count(),
-            scratch_bytes,
-        })
-    }
-
     /// # Safety
     /// The tensors, which are the inputs and then the results, and both kinds of scratch memory
     /// are as the plan has them.
     pub(crate) unsafe fn enqueue(
         &self,
         tensors: &[u64],
-        [scratch, zeroed]: [u64; 2],
+        scratch: [u64; 2],
         stream: Stream<'_>,
     ) -> Result<(), Error> {
-        let tensor = |position: usize| tensors[position] / VECTOR_BYTES * VECTOR_BYTES;
-        let address = |source: &Source| match *source {
-            Source::Input(position) => tensor(position),
-            Source::Output(index) => tensor(self.inputs + index),
-            Source::Scratch(offset) => scratch + offset,
-            Source::Zeroed(offset) => zeroed + offset,
-        };
-        self.launches.iter().try_for_each(|(launch, sources)| {
-            let buffers: SmallVec<[_; 16]> = sources.iter().map(address).collect();
+        self.each(tensors, scratch, |launch, buffers| {
             // SAFETY: the caller vouches for the buffers.
-            Ok(unsafe { launch.launch(&buffers, stream) }?)
+            Ok(unsafe { launch.launch(buffers, stream) }?)
         })
     }
 }

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     Error, Executor, Gpu,
     call::{PreparedCall, check_count},
+    card::Launches,
     command::VECTOR_BYTES,
-    gpu::Launches,
     simulator,
     verify::zeroed,
 };

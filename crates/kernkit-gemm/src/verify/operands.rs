@@ -63,6 +63,26 @@ impl Operands {
         Ok(operands)
     }
 
+    /// A copy of the caller's inputs, each of which holds its tensor.
+    pub(crate) fn given(problem: &Problem, inputs: &[&[u8]]) -> Self {
+        let buffers = inputs
+            .iter()
+            .zip(problem.input_bytes())
+            .map(|(input, bytes)| input[..bytes as usize].to_vec());
+        let misalignments = vec![0; problem.tensors().count()];
+        Self { problem: problem.clone(), buffers: buffers.collect(), misalignments }
+    }
+
+    /// Copies the results' elements, and nothing between them, out of buffers with guards.
+    pub(crate) fn copy_results(&self, buffers: &[Vec<u8>], results: &mut [&mut [u8]]) {
+        for (index, (tensor, to)) in self.problem.results().zip(results).enumerate() {
+            let from = &buffers[index][GUARD_BYTES as usize + self.result_start(index)..];
+            for run in runs(&self.problem, self.buffers.len() + index, tensor) {
+                to[run.clone()].copy_from_slice(&from[run]);
+            }
+        }
+    }
+
     /// Gives `grouped` these ends in place of random ones: one for each expert.
     pub fn set_ends(&mut self, ends: &[i32]) -> Result<(), Error> {
         let at = self.problem.expression.ends.filter(|_| self.problem.batch > 0);

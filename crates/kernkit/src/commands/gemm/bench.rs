@@ -2,10 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kernkit_gemm::{Executor, bench};
 
-use super::{Batch, chart, machine::Selection, soundness, status};
+use super::{
+    Batch, chart,
+    machine::{DeviceChoice, Selection},
+    soundness, status,
+};
 use crate::{
     Verdict, files, progress,
     report::{Format, Report, rounded, row},
@@ -18,17 +22,41 @@ pub(crate) struct Bench {
     /// Also draw the table
     #[arg(long, value_name = "OUT.svg")]
     chart: Option<PathBuf>,
+    /// Which GPU
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    device: DeviceChoice,
     #[command(flatten)]
     selection: Selection,
 }
 
 impl Bench {
-    pub(super) fn run(self, format: Format) -> Result<Verdict> {
+    pub(super) fn run(mut self, format: Format) -> Result<Verdict> {
         self.chart.as_deref().map(|path| files::output_format(path, &["svg"])).transpose()?;
+        self.selection.default_to_card(self.device)?;
         let batch = Batch::read(&self.problems, &self.selection)?;
-        let gpu = self.selection.gpu()?;
-        let outcomes = batch
-            .each("timing", |listed, problem| bench::compare_on(&gpu, listed.operands(problem)?));
+        // The floor is a Hopper card's, and the only peer is NVIDIA's.
+        let (outcomes, nvidia) = match self.device {
+            DeviceChoice::Sim => bail!("the simulator has no speed; give --device cuda or hip"),
+            DeviceChoice::Hip if self.chart.is_some() => bail!("--chart needs cuBLASLt as a peer"),
+            DeviceChoice::Hip => {
+                let gpu = self.selection.hip_gpu()?;
+                (
+                    batch.each("timing", |listed, problem| {
+                        bench::measure_on_hip(&gpu, &listed.operands(problem)?)
+                    }),
+                    None,
+                )
+            }
+            DeviceChoice::Auto | DeviceChoice::Cuda => {
+                let gpu = self.selection.gpu()?;
+                (
+                    batch.each("timing", |listed, problem| {
+                        bench::compare_on(&gpu, listed.operands(problem)?)
+                    }),
+                    Some(gpu),
+                )
+            }
+        };
 
         let mut report = Report::new(&[
             "name",
@@ -45,7 +73,12 @@ impl Bench {
         for (listed, outcome) in batch.problems.iter().zip(&outcomes) {
             let (measured, floor_us) = (
                 outcome.as_ref().ok(),
-                listed.problem.as_ref().ok().map(|it| gpu.selector().hardware.floor_us(it)),
+                listed
+                    .problem
+                    .as_ref()
+                    .ok()
+                    .zip(nvidia.as_ref())
+                    .map(|(it, gpu)| gpu.selector().hardware.floor_us(it)),
             );
             let (time_us, cublas_us) =
                 (measured.map(|it| it.time_us), measured.and_then(|it| it.cublas_us));
@@ -71,6 +104,7 @@ impl Bench {
             }));
         }
         report.print(format)?;
+        let Some(gpu) = nvidia else { return batch.verdict(&outcomes) };
         if bars.is_empty() {
             progress::note("cuBLASLt is not on the library path, or takes none of these problems");
         } else {

@@ -23,7 +23,7 @@ pub(crate) fn run(format: Format) -> Result<Verdict> {
             report.push(row![
                 "target",
                 Target::SM_90A.name,
-                "the simulator's default; --target sm_80 picks the other"
+                "the simulator's default; --target picks another"
             ]);
         }
     }

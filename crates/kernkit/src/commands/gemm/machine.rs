@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kernkit_gemm::{
-    Executor, Gpu, Hardware, Selector, Simulator, Target, TunedLibrary, cuda::Device,
+    Executor, Gpu, Hardware, Selector, Simulator, Target, TunedLibrary, cuda::Device, hip,
 };
 
 use crate::{
@@ -14,13 +14,15 @@ use crate::{
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum DeviceChoice {
-    /// The GPU if one can run the target, else the simulator
+    /// An NVIDIA GPU if one can run the target, else the simulator
     #[default]
     Auto,
     /// The CPU simulator
     Sim,
     /// The first NVIDIA GPU
     Cuda,
+    /// The first AMD GPU. Its kernels have never run on one, so every result is verified
+    Hip,
 }
 
 #[derive(clap::Args)]
@@ -48,6 +50,7 @@ impl Selection {
         let reason = match choice {
             DeviceChoice::Sim => String::new(),
             DeviceChoice::Cuda => return Ok((Box::new(self.gpu()?), "cuda")),
+            DeviceChoice::Hip => return Ok((Box::new(self.hip_gpu()?), "hip")),
             DeviceChoice::Auto => match self.open() {
                 Ok(opened) => return Ok((Box::new(self.gpu_on(opened)?), "cuda")),
                 Err(reason) => format!(": {reason}"),
@@ -63,6 +66,25 @@ impl Selection {
 
     pub(super) fn gpu(&self) -> Result<Gpu> {
         self.gpu_on(self.open().context("this needs a GPU")?)
+    }
+
+    /// Takes an AMD card's target for the default, since that decides what a log's 8-bit floats are.
+    pub(super) fn default_to_card(&mut self, choice: DeviceChoice) -> Result<()> {
+        if choice == DeviceChoice::Hip && self.target.is_none() {
+            self.target = Some(open_hip()?.target());
+        }
+        Ok(())
+    }
+
+    pub(super) fn hip_gpu(&self) -> Result<hip::Gpu> {
+        let device = open_hip()?;
+        device.check_target(&self.target.unwrap_or(device.target()))?;
+        progress::note(format_args!(
+            "running {} kernels on {}; they were tested only in an emulator, so each result is verified",
+            device.target().name,
+            device.properties().name
+        ));
+        Ok(hip::Gpu::with_selector(self.selector(Hardware::from(&device))?, device))
     }
 
     /// For the GPU if it runs the target, and otherwise for the target's usual card.
@@ -108,6 +130,10 @@ impl Selection {
         let library = self.library.as_deref().map(read_library).transpose()?.unwrap_or_default();
         Ok(Selector { hardware, batch_invariant: self.batch_invariant, library })
     }
+}
+
+fn open_hip() -> Result<hip::Device> {
+    hip::Device::open(0).context("this needs an AMD GPU")
 }
 
 pub(super) fn read_library(path: &Path) -> Result<TunedLibrary> {

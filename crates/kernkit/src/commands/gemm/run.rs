@@ -70,7 +70,8 @@ impl FromStr for Computed {
 }
 
 impl Run {
-    pub(super) fn run(self, format: Format) -> Result<Verdict> {
+    pub(super) fn run(mut self, format: Format) -> Result<Verdict> {
+        self.selection.default_to_card(self.device)?;
         match (&self.problems, &self.expr, &self.inputs, &self.output) {
             (Some(problems), ..) => self.check(problems, format),
             (_, Some(expression), Some(inputs), Some(output)) => {
