@@ -103,8 +103,10 @@ impl Printer<'_> {
 
     /// The trips of a loop, of which there is at least one.
     fn repeat(&mut self, node: ControlTag, written: &[Vars], condition: ExprId) {
-        let mut ops = self.schedule.subtree(node).iter().map(|&node| &self.graph.control[node]);
-        let has_barrier = ops.any(|op| matches!(op, Op::Barrier { .. }));
+        let ops = self.schedule.subtree(node).iter().map(|&node| &self.graph.control[node]);
+        let has_barrier = ops.clone().any(|op| matches!(op, Op::Barrier { .. }));
+        let loops = ops.filter(|op| matches!(op, Op::ForLoop { .. } | Op::DoWhile { .. }));
+        let was_in_outer_loop = std::mem::replace(&mut self.is_in_outer_loop, loops.count() > 1);
         // So a barrier in the loop waits only for the stores of its own trip.
         let before_trip = |this: &mut Self| {
             if has_barrier {
@@ -118,6 +120,7 @@ impl Printer<'_> {
             before_trip(this);
             this.value(condition)
         });
+        self.is_in_outer_loop = was_in_outer_loop;
     }
 
     /// `trip` prints the body, and returns whether to run it again.

@@ -94,11 +94,13 @@ impl Printer<'_> {
         self.argument(Ty::GLOBAL, 8 * position, 8)
     }
 
-    /// LLVM would load all named arguments at the start, and spill the scalar registers.
+    /// LLVM would load all named arguments at the start, and spill the scalar registers. So it
+    /// would by hoisting a load out of an outer loop, unless that is volatile.
     fn argument(&mut self, ty: Ty, offset: usize, align: usize) -> Value {
         let segment = self.ir.intrinsic(Ty::CONSTANT, "amdgcn.kernarg.segment.ptr", &[]);
         let at = self.ir.offset(segment, Ty::I64.int(offset as i64));
-        self.ir.pure(ty, format!("load {ty}, {at}, align {align}, !invariant.load !1"))
+        let volatile = if self.is_in_outer_loop { "volatile " } else { "" };
+        self.ir.pure(ty, format!("load {volatile}{ty}, {at}, align {align}, !invariant.load !1"))
     }
 
     pub(crate) fn finish(self) -> Module {

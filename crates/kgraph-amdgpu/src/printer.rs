@@ -34,6 +34,8 @@ pub(crate) struct Printer<'g> {
     pub(crate) has_atomics: bool,
     /// Whether a store to global memory may be under way that another wave's atomic must release.
     pub(crate) has_open_stores: bool,
+    /// Whether the nearest loop round this point holds other loops.
+    pub(crate) is_in_outer_loop: bool,
     held: FxHashMap<ExprId, Value>,
     /// The keys of `held` in the order they came, so that leaving a branch can drop its own.
     history: Vec<ExprId>,
@@ -59,6 +61,7 @@ impl<'g> Printer<'g> {
             vectors: vectors(graph),
             has_atomics: graph.control.nodes().any(|(_, op)| is_atomic(op)),
             has_open_stores: false,
+            is_in_outer_loop: false,
             held: FxHashMap::default(),
             history: Vec::new(),
             users: FxHashMap::default(),
