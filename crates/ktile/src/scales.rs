@@ -84,7 +84,7 @@ fn lanes(target: &Target) -> [u32; 2] {
 }
 
 impl<'k> Distribution<'k> {
-    /// Starts loading the scales for these steps along k of a tile of this accumulator.
+    /// Loads the first scales for these steps along k of a tile of this accumulator.
     #[track_caller]
     pub fn block_scales(
         &self,
@@ -105,7 +105,6 @@ impl<'k> Distribution<'k> {
             let bits: Vec<_> = lane_bits(k).filter(is_shared).collect();
             let (sharers, apart) = (1 << bits.len(), bits.first().copied().unwrap_or(1));
             let present = k.vars("scales", Type::F32, runs.len() as u32);
-            present.iter().for_each(|var| k.set(var, 0.0));
             let loading = k.vars("next_scales", Type::I32, present.len);
             Held { operand, runs, sharers, apart, present, loading }
         };
@@ -113,6 +112,7 @@ impl<'k> Distribution<'k> {
         let scales =
             BlockScales { spread: self.clone(), operands, steps, taken: k.var("taken", 0) };
         scales.operands.iter().for_each(|held| scales.load(held, k.value(0)));
+        scales.start_rounds(k.value(0));
         scales
     }
 }
@@ -121,25 +121,16 @@ impl<'k> BlockScales<'k> {
     /// Each operand's scales for the next step: a value for each row, or for each column. The steps
     /// before it are `phase` more than a multiple of `period`, as in a loop that is so often unrolled.
     pub fn take(&self, phase: u32, period: u32) -> Vec<Tile<'k>> {
+        self.take_around(phase, period, || {})
+    }
+
+    /// As [`take`](Self::take), where `start` starts the step's products. The shuffles come before
+    /// those, whose reads of shared memory would hold them up, and all else runs beside them.
+    pub fn take_around(&self, phase: u32, period: u32, start: impl FnOnce()) -> Vec<Tile<'k>> {
         let (Self { spread, operands, .. }, k) = (self, self.spread.0.k);
-        let (taken, shortest) =
-            (k.value(self.taken), operands.iter().map(|it| it.sharers).min().unwrap_or(1));
-        let turn = |sharers: u32| taken & (sharers - 1);
-        let if_due = |held: &Held<'k>, body: &dyn Fn()| match held.sharers == shortest {
-            true => body(),
-            false => k.when(turn(held.sharers).equals(0), body),
-        };
-        if phase.is_multiple_of(gcd(period, shortest)) {
-            // A wave that reads what it has loaded waits for all its loads, so new ones start after that.
-            k.when(turn(shortest).equals(0), || {
-                operands.iter().for_each(|held| if_due(held, &|| held.start_round()));
-                for held in operands {
-                    if_due(held, &|| self.load(held, taken + held.sharers));
-                }
-            });
-        }
+        let taken = k.value(self.taken);
         let own = |held: &Held<'k>| {
-            let (axis, turn) = (held.operand.blocks.axis as usize, turn(held.sharers));
+            let (axis, turn) = (held.operand.blocks.axis as usize, taken & (held.sharers - 1));
             let span = held.sharers * held.apart;
             let holder = k.lane() / span * span + k.lane() % held.apart + turn * held.apart;
             let values: Vec<_> = held.present.iter().map(|var| k.shuffle(var, holder)).collect();
@@ -149,8 +140,33 @@ impl<'k> BlockScales<'k> {
             })
         };
         let scales = operands.iter().map(own).collect();
+        start();
+        let shortest = self.shortest_round();
+        if (phase + 1).is_multiple_of(gcd(period, shortest)) {
+            k.when(((taken + 1) & (shortest - 1)).equals(0), || self.start_rounds(taken + 1));
+        }
         k.set(self.taken, taken + 1);
         scales
+    }
+
+    fn shortest_round(&self) -> u32 {
+        self.operands.iter().map(|it| it.sharers).min().unwrap_or(1)
+    }
+
+    /// Starts each round that is due after so many steps, as the shortest is, and the loads of its next.
+    fn start_rounds(&self, after: Value<'k>) {
+        let if_due = |held: &Held<'k>, body: &dyn Fn()| match held.sharers == self.shortest_round()
+        {
+            true => body(),
+            false => self.spread.0.k.when((after & (held.sharers - 1)).equals(0), body),
+        };
+        // A wave that reads what it has loaded waits for all its loads, so new ones start after that.
+        self.operands
+            .iter()
+            .for_each(|held| if_due(held, &|| held.start_round(after.as_int() == Some(0))));
+        for held in &self.operands {
+            if_due(held, &|| self.load(held, after + held.sharers));
+        }
     }
 
     /// Starts this lane's loads for the round that starts after so many steps.
@@ -187,11 +203,13 @@ impl<'k> BlockScales<'k> {
 }
 
 impl Held<'_> {
-    fn start_round(&self) {
+    fn start_round(&self, is_first: bool) {
         let GlobalTile { k, element, .. } = self.operand.scales;
         for (present, loaded) in self.present.iter().zip(k.values(self.loading)) {
-            // The assembler would put a plain copy after the next load, where it waits for that.
-            k.set(present, element::unpack(element, &[loaded], 0).cast(Type::F32) + 0.0);
+            // Both are copies that the assembler cannot merge. It would put a plain one after the next
+            // load, and with an addition before the loop, wait for the loads in every trip.
+            let scale = element::unpack(element, &[loaded], 0).cast(Type::F32);
+            k.set(present, if is_first { k.shuffle(scale, k.lane()) } else { scale + 0.0 });
         }
     }
 }

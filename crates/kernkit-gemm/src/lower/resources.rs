@@ -29,7 +29,7 @@ pub(crate) struct Resources {
     /// Each thread's share of the tile, over all products.
     sums: u32,
     /// The instructions' sums that are on their way to being scaled at once.
-    pub(super) partials: u32,
+    pub(crate) partials: u32,
     /// Elements along k in one stage.
     pub(crate) step: u32,
     /// The most elements before k = 0 at which a tile starts.

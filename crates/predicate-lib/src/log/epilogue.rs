@@ -86,7 +86,9 @@ pub(super) fn scales(fields: &Fields, purpose: Purpose) -> Result<[u8; 4], Fault
             None if selects_blocks && let Ok(mode @ 3..=8) = text.parse() => Ok(mode),
             // 1001 has the scales rearranged, which no predicate asks about.
             None if selects_blocks && is_any(&["1001", "block", "mx", "VEC32_UE8M0"]) => Ok(3),
-            None => fields.refuse(key, "block scales, only a scalar (1) or a vector (2)"),
+            None => {
+                fields.refuse(key, "block scales in this option, only a scalar (1) or a vector (2)")
+            }
         }
     };
     Ok([

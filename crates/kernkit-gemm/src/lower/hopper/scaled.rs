@@ -1,6 +1,5 @@
 //! The main loop of block-scaled operands. Each step's sums leave the tensor cores, and are scaled as
-//! they are added up. The scales are handed round while the step's first product runs, and the other
-//! warpgroup's products hide the adding.
+//! they are added up. The other warpgroup's products hide the adding.
 
 use ktile::{Reader, Work};
 
@@ -38,17 +37,23 @@ impl<'k> Gemm<'_, 'k> {
                 let partials =
                     partials.map(|(turn, it)| (turn, it.spread_as(turn.2.distribution())));
                 let partials: Vec<_> = partials.collect();
-                k.product_group(|| {
-                    for ((step, run, _), partial) in &partials {
-                        let (block, first) =
-                            (step * length / K_BLOCK_BYTES, step * length % K_BLOCK_BYTES);
-                        let product = self.product(run, partial, self.block(stage, block), [0; 2]);
-                        k.multiply_along(&[product], first..first + length, false);
-                    }
-                });
-                for step in taken.len() as u32..=group[group.len() - 1].0 {
-                    taken.push(scales.take(step, steps));
+                let start = || {
+                    k.product_group(|| {
+                        for ((step, run, _), partial) in &partials {
+                            let (block, first) =
+                                (step * length / K_BLOCK_BYTES, step * length % K_BLOCK_BYTES);
+                            let product =
+                                self.product(run, partial, self.block(stage, block), [0; 2]);
+                            k.multiply_along(&[product], first..first + length, false);
+                        }
+                    })
+                };
+                let mut new_steps = taken.len() as u32..=group[group.len() - 1].0;
+                match new_steps.next() {
+                    Some(step) => taken.push(scales.take_around(step, steps, &start)),
+                    None => start(),
                 }
+                taken.extend(new_steps.map(|step| scales.take(step, steps)));
                 k.wait_products(0);
                 stage.release_if(groups.peek().is_none());
                 for (&(step, run, sums), partial) in partials {

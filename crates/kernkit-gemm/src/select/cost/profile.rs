@@ -14,8 +14,10 @@ const FMA: f64 = 0.38;
 const FMA_LOAD: f64 = 4.5;
 /// How much slower those are when each scheduler has only one wave.
 const LONE_FMA: f64 = 1.4;
-/// What a shuffle of a scale costs, in multiply-adds. It is an estimate.
+/// What a shuffle of a scale costs, in multiply-adds, and the cycles that each step of a scaled product
+/// loses whatever its tile is. They are estimates.
 const SCALE_SHUFFLE: f64 = 4.0;
+const SCALE_STEP: f64 = 50.0;
 
 /// One kernel on one card. A step is one stage's k-blocks.
 pub(crate) struct Profile {
@@ -58,7 +60,9 @@ impl Profile {
         let lone_warpgroup = if config.tile_waves() == 4 { 3.0 } else { 1.0 };
         let promotion = rates.promotion_share * 128.0 / f64::from(config.tile[1]) * lone_warpgroup;
         let matrix = if spec.promotes() {
-            matrix_cycles * (1.0 + promotion * scaling(spec, &config))
+            let steps = (resources.step / spec.scaled_step()).div_ceil(resources.partials);
+            let lost = if spec.is_scaled() { SCALE_STEP * f64::from(steps) } else { 0.0 };
+            matrix_cycles * (1.0 + promotion * scaling(spec, &config)) + lost
         } else {
             matrix_cycles
         };
