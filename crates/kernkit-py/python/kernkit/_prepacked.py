@@ -23,12 +23,15 @@ def _with_form(
     for taken in arrays:
         if taken in others:
             raise TypeError(f"`{taken}` was given, but is the name of a part of `{name}`")
-    form, pieces, uses = f"{weight[0]}({', '.join(arrays)})", expr.split("@"), 0
-    for at in range(1, len(pieces)):
-        piece = pieces[at].lstrip()
-        following = piece[len(name) : len(name) + 1]
-        if piece.startswith(name) and not (following.isalnum() or following in ("_", "(")):
-            pieces[at], uses = form + piece[len(name) :], uses + 1
-    if not uses:
+    form, pieces = f"{weight[0]}({', '.join(arrays)})", expr.split("@")
+    text = "@".join([pieces[0], *(_replaced(piece, name, form) for piece in pieces[1:])])
+    if text == expr:
         raise TypeError(f"`{name}` is prepacked, but does not stand on the right of `@`")
-    return "@".join(pieces), {**others, **arrays}
+    return text, {**others, **arrays}
+
+
+def _replaced(text: str, name: str, form: str) -> str:
+    """With the form in place of the name, if it starts with that."""
+    rest = text.lstrip()[len(name) :]
+    is_name = text.lstrip().startswith(name) and not (rest[:1].isalnum() or rest[:1] in ("_", "("))
+    return form + rest if is_name else text
