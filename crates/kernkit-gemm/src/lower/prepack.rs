@@ -1,12 +1,13 @@
 //! Rearranges a quantised weight into the order in which the weight-only main loop reads it. Each
 //! wave writes one block of codes, and its scales.
 
-use kgraph::{Feature, Op, Type, expr::Unary};
-use ktile::{GlobalTile, Kernel, Value, Workgroup};
+use kgraph::{Type, expr::Unary};
+use ktile::{GlobalTile, Value, Workgroup};
 
 use super::{
     Declarations, EncodingSpec, Slot,
     decode::block_of,
+    rows::await_previous_launch,
     weights::{BLOCK_COLUMNS, BLOCK_DEPTH, LEAST_GROUP, ZERO_MASK},
 };
 use crate::{Code, DataType, Format, expression::NIBBLES};
@@ -39,7 +40,7 @@ pub(super) fn lower(declared: &Declarations<'_>, spec: &PrepackSpec) {
     let index = k.workgroup() * WAVES + k.wave();
     let (matrix, [block, strip]) = (index / across / down, [index / across % down, index % across]);
     let (source, first_row) = (Source { declared, spec, matrix }, block * BLOCK_DEPTH);
-    await_launches(k);
+    await_previous_launch(k);
 
     k.when(matrix.lt(matrices), || {
         let pairs = 4 * 16 / code.bits();
@@ -67,14 +68,6 @@ pub(super) fn lower(declared: &Declarations<'_>, spec: &PrepackSpec) {
             scales.element([matrix, column, group]).store_if(exists, &[word], 4);
         }
     });
-}
-
-/// Lets the next launch start, and waits for the one before.
-pub(super) fn await_launches(k: &Kernel) {
-    if k.target().has(Feature::EarlyLaunch) {
-        k.push(Op::ReleaseLaunches);
-        k.push(Op::AwaitLaunches);
-    }
 }
 
 impl<'k> Source<'_, 'k> {

@@ -4,7 +4,7 @@
 use kgraph::Type;
 use ktile::{DataType, Kernel, Value, Workgroup};
 
-use super::{Declarations, Slot, prepack::await_launches};
+use super::{Declarations, Slot, rows::await_previous_launch};
 
 const WAVES: u32 = 4;
 pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 4, ..Workgroup::new(WAVES) };
@@ -22,7 +22,7 @@ pub(crate) enum ReorderSpec {
 }
 
 pub(super) fn lower(declared: &Declarations<'_>, spec: ReorderSpec) {
-    await_launches(declared.k);
+    await_previous_launch(declared.k);
     match spec {
         ReorderSpec::Count => order(declared, None),
         ReorderSpec::Place(unit) => order(declared, Some(unit)),

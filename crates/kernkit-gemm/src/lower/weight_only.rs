@@ -49,7 +49,7 @@ struct Held<'k> {
 
 /// Where one of a stage's loads goes.
 enum Destination<'k> {
-    Tile(Place<'k>, SharedLayout, Multicast<'k>),
+    Tile(Place<'k>, SharedLayout),
     Words(Words<'k>),
 }
 
@@ -83,9 +83,9 @@ impl<'k> Gemm<'_, 'k> {
     /// One wave fills a pipeline by TMA, and warpgroups multiply from it.
     fn specialized(&self, epilogue: &Epilogue<'_, 'k>) -> Passes<'static> {
         let Self { k, declared, config, resources, ref tiles, .. } = *self;
-        let (schedule, writers) = (tiles.schedule, config.cluster.tiles()[0]);
+        let schedule = tiles.schedule;
         let Resources { stages, stage_bytes, .. } = *resources;
-        let shape = PipelineShape { stages, stage_bytes, readers: config.tile_waves(), writers };
+        let shape = PipelineShape { stages, stage_bytes, readers: config.tile_waves(), writers: 1 };
         let pipeline = k.byte_pipeline("stages", shape);
 
         // While the previous launch drains, memory is idle: the first tiles can start towards the cache.
@@ -95,7 +95,7 @@ impl<'k> Gemm<'_, 'k> {
             k.for_range(work.first_block, end.min(work.end_block), 1, |step| {
                 k.when(k.elected(), || {
                     self.loads(position, step, pipeline.stage(0).place(), &|to, from| match to {
-                        Destination::Tile(_, layout, _) if layout.element.bytes() == 1 => {
+                        Destination::Tile(_, layout) if layout.element.bytes() == 1 => {
                             from.prefetch(layout, Multicast::None);
                         }
                         // The previous launch has just written the activations, or is about to.
@@ -113,8 +113,8 @@ impl<'k> Gemm<'_, 'k> {
                 k.for_range(work.first_block, work.end_block, 1, |step| {
                     writer.fill(self.layout.bytes, |stage| {
                         self.loads(position, step, stage.place(), &|to, from| match to {
-                            Destination::Tile(place, layout, multicast) => {
-                                stage.load(k.shared_tile_at(place, layout), from, multicast);
+                            Destination::Tile(place, layout) => {
+                                stage.load(k.shared_tile_at(place, layout), from, Multicast::None);
                             }
                             Destination::Words(words) => stage.load_words(words, from),
                         });
@@ -122,9 +122,6 @@ impl<'k> Gemm<'_, 'k> {
                 });
                 epilogue.load(&writer, position);
             });
-            if writers > 1 {
-                writer.drain();
-            }
         };
 
         let consumer = || {
@@ -168,9 +165,7 @@ impl<'k> Gemm<'_, 'k> {
             held.sums.iter().for_each(|sums| sums.set(0.0));
             let for_loop = k.for_range(work.first_block, work.end_block, 1, |step| {
                 self.loads(position, step, stage, &|to, from| match to {
-                    Destination::Tile(place, layout, _) => {
-                        k.shared_tile_at(place, layout).copy(from)
-                    }
+                    Destination::Tile(place, layout) => k.shared_tile_at(place, layout).copy(from),
                     Destination::Words(words) => words.copy(from),
                 });
                 self.multiply(stage, &held, &|| {});
@@ -203,17 +198,16 @@ impl<'k> Gemm<'_, 'k> {
         stage: Place<'k>,
         issue: &dyn Fn(Destination<'k>, &GlobalTile<'k>),
     ) {
-        let Self { k, declared, spec, config, ref layout, .. } = *self;
+        let Self { k, declared, spec, ref layout, .. } = *self;
         let first_k = step * layout.depth;
         let matrix = |slot| position.batch.min(declared.size(slot, 2) - 1);
         let plain = |operand: &Operand, place: Place<'k>| {
             let (side, tile) = (operand.side, operand.layout());
             let tensor = operand.global(declared, declared.size(operand.slot, 2));
-            let multicast = Multicast::Shared(config.cluster.tiles()[1 - side]);
             for panel in 0..layout.depth / operand.block_k() {
                 let along = first_k + panel * operand.block_k();
                 let from = tensor.at([matrix(operand.slot), position.origin[side], along]);
-                issue(Destination::Tile(place + panel * tile.bytes(), tile, multicast), &from);
+                issue(Destination::Tile(place + panel * tile.bytes(), tile), &from);
             }
         };
         switch(position.piece, 0..spec.pieces_along(0).unwrap_or(1), &|piece| {

@@ -71,7 +71,11 @@ impl StageLayout {
     pub(super) fn registers(&self, is_asynchronous: bool) -> u32 {
         // The assembler reads a deep stage's codes early, and serialises the products if they do not fit.
         let early = if self.depth > BLOCK_DEPTH { 24 } else { 0 };
-        if is_asynchronous { 22 * self.wave_blocks + 6 + early } else { 12 * self.wave_blocks - 8 }
+        if is_asynchronous {
+            (22 * self.wave_blocks + 6).max(32 * self.wave_blocks - 14) + early
+        } else {
+            12 * self.wave_blocks - 8
+        }
     }
 }
 

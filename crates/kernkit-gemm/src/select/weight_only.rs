@@ -1,7 +1,8 @@
 //! The weight-only main loop's configurations, and what each is expected to take.
 //!
 //! A step leans on the tensor cores, on the schedulers that issue the unpacking, and on the bytes that
-//! a multiprocessor receives. All steps together lean on the cache and on device memory.
+//! a multiprocessor receives. All steps together lean on device memory. The constants are read off
+//! timings on an H100.
 
 use std::sync::LazyLock;
 
@@ -25,25 +26,32 @@ const NARROW: u32 = 64;
 const CLOCK: f64 = 1_700.0;
 const START_US: f64 = 2.0;
 /// What a launch saves by leaving room for the next one to start beside it.
-const ROOM_US: f64 = 0.5;
-/// The fewest cycles of a matrix instruction.
-const LEAST_MATRIX_CYCLES: f64 = 16.0;
+const ROOM_US: f64 = 0.7;
+/// Its own workgroups may then share multiprocessors, which costs a share of its time past this.
+const CROWDING: (f64, f64) = (0.2, 14.0);
+/// The cycles of a warpgroup's instruction for each column, and the share of them in which the
+/// unpacking makes no progress.
+const COLUMN_CYCLES: f64 = 0.55;
+const EXCLUSIVE_SHARE: f64 = 0.72;
+/// How much longer they take where a multiprocessor has only one warpgroup.
+const LONE_WARPGROUP: f64 = 1.08;
 /// A wave's instructions for each stage, and for each product's 16 of k.
 const STAGE_INSTRUCTIONS: f64 = 24.0;
 const PRODUCT_INSTRUCTIONS: f64 = 3.0;
 /// The cycles between one wave's instructions.
 const LONE_WAVE_CYCLES: f64 = 2.2;
-/// The bytes that a multiprocessor receives in a cycle, and that the cache gives in a microsecond.
-const RECEIVED_BYTES: f64 = 60.0;
-const CACHE_BYTES: f64 = 6e6;
+/// The bytes that a multiprocessor receives in a cycle.
+const RECEIVED_BYTES: f64 = 80.0;
 /// The cycles from asking for a stage to having it.
-const LOAD_CYCLES: f64 = 1_200.0;
+const LOAD_CYCLES: f64 = 1_600.0;
 /// Cycles for each element that is stored by TMA, and directly.
 const TMA_STORE: f64 = 0.08;
 const DIRECT_STORE: f64 = 0.3;
 /// The reduction of split-K, and of Stream-K: a time, and cycles for each sum.
 const SPLIT: [f64; 2] = [0.4, 0.25];
 const STREAM: [f64; 2] = [1.1, 0.12];
+/// How much slower workers are at different k, where they share less in the cache.
+const DRIFT: f64 = 1.1;
 
 pub(super) fn catalog(spec: &GemmSpec) -> &'static [Solution] {
     static CATALOGS: LazyLock<[Vec<Solution>; 2]> = LazyLock::new(|| {
@@ -65,7 +73,7 @@ fn configs() -> impl Iterator<Item = Config> {
             schedules.extend([(Single, false, Bulk(1)), (Single, true, Bulk(1))]);
         }
         if columns >= NARROW {
-            schedules.extend([(Single, false, Bulk(2)), (Down, false, Bulk(1))]);
+            schedules.push((Single, false, Bulk(2)));
         }
         let stagings = [(1, 2), (2, 2), (1, 4), (2, 4)];
         for &(occupancy, k_blocks) in &stagings[..if columns <= NARROW { 4 } else { 1 }] {
@@ -100,7 +108,8 @@ pub(super) fn is_well_formed(config: &Config, is_asynchronous: bool) -> bool {
         && (across, config.ping_pong_consumers, config.interleave) == (1, 1, false)
         && (k_blocks == 2 || k_blocks == 4 && is_asynchronous)
         && columns.is_multiple_of(8)
-        && config.cluster.tiles()[1] == 1
+        && config.cluster.tiles() == [1, 1]
+        && (config.occupancy == 1 || down <= 8 && !(is_asynchronous && config.stream))
         && config.store != Store::Shifted
         && usual.is_well_formed(is_asynchronous)
 }
@@ -128,10 +137,13 @@ fn estimate(command: &Command, config: &Config) -> Estimate {
     let load = load.min(rounds * f64::from(config.occupancy));
 
     let [matrix, issue] = step_cycles(spec, config, resources.step);
+    let is_lone = f64::from(config.tile_waves()) * load <= 4.0;
+    let matrix = if is_lone { LONE_WARPGROUP * matrix } else { matrix };
     let bytes = f64::from(StageLayout::new(spec, config).bytes);
     let lone = issue * LONE_WAVE_CYCLES * 4.0 / f64::from(config.tile_waves());
     let waiting = LOAD_CYCLES / (f64::from(resources.stages) - 1.25);
-    let busy = [matrix, issue, bytes / RECEIVED_BYTES].map(|cycles| cycles * load);
+    let busy = [matrix.max(EXCLUSIVE_SHARE * matrix + issue), bytes / RECEIVED_BYTES]
+        .map(|cycles| cycles * load);
     let step = near_largest(busy.into_iter().chain([lone, waiting].map(|it| it * rounds)));
     let whole = ((tiles - streamed) / workers).ceil();
     let share = whole * (steps / parts).ceil() + (streamed * steps / workers).ceil();
@@ -139,9 +151,9 @@ fn estimate(command: &Command, config: &Config) -> Estimate {
     let elements = f64::from(config.tile[0] * config.tile[1]);
     let each = if config.store == Store::Direct { DIRECT_STORE } else { TMA_STORE };
     let store_us = each * elements / parts * load / CLOCK;
-    let multiply_us = share * step / CLOCK + (whole + (streamed / workers).ceil() - 1.0) * store_us;
-    let shared = f64::from(config.tile[1] * resources.step * 2) * (size / parts - 1.0);
-    let cache_us = tiles * steps * (bytes * size / parts - shared) / CACHE_BYTES;
+    let drift = if streamed > 0.0 && tiles > workers { DRIFT } else { 1.0 };
+    let multiply_us =
+        share * step * drift / CLOCK + (whole + (streamed / workers).ceil() - 1.0) * store_us;
     let memory_us = device_bytes(command) * 1e6 / hardware.bandwidth as f64;
     let sums = elements * spec.products.len() as f64 / CLOCK;
     let finish_us = store_us
@@ -152,9 +164,12 @@ fn estimate(command: &Command, config: &Config) -> Estimate {
             }
             _ => 0.0,
         };
-    let has_room = config.occupancy > 1 && load == 1.0;
-    let start_us = START_US * (1.0 + rounds) / 2.0 - ROOM_US * f64::from(has_room);
-    let total_us = start_us + near_largest([multiply_us, cache_us, memory_us]) + finish_us;
+    let busy_us = near_largest([multiply_us, memory_us]);
+    let room_us = match config.occupancy > 1 && load == 1.0 && spec.is_asynchronous() {
+        true => ROOM_US - CROWDING.0 * (busy_us - CROWDING.1).max(0.0),
+        false => 0.0,
+    };
+    let total_us = START_US * (1.0 + rounds) / 2.0 + busy_us + finish_us - room_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
 
@@ -163,7 +178,7 @@ fn step_cycles(spec: &GemmSpec, config: &Config, depth: u32) -> [f64; 2] {
     let [rows, columns] = config.tile.map(f64::from);
     let (words, products) = (rows / 64.0 * f64::from(depth) / 16.0, spec.products.len() as f64);
     let (matrix, instructions) = match spec.is_asynchronous() {
-        true => ((columns / 2.0).max(LEAST_MATRIX_CYCLES), PRODUCT_INSTRUCTIONS),
+        true => (COLUMN_CYCLES * columns, PRODUCT_INSTRUCTIONS),
         // Each wave loads all the activations, which takes shared memory as long as the products.
         false => {
             (columns * (1.0 + 0.3 * f64::from(config.tile_waves() * 16) / rows), columns / 6.0)
@@ -196,5 +211,5 @@ fn device_bytes(command: &Command) -> f64 {
 }
 
 fn near_largest(values: impl IntoIterator<Item = f64>) -> f64 {
-    values.into_iter().map(|value| value.powi(4)).sum::<f64>().sqrt().sqrt()
+    values.into_iter().map(|value| value.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
 }
