@@ -150,6 +150,29 @@ static void quantised_operands(KernkitDevice *device) {
     kernkit_plan_destroy(plan);
 }
 
+// Each expert multiplies a token's first number by its own. A gate of 32 leaves SwiGLU exact.
+static void an_expert_layer(KernkitDevice *device) {
+    KernkitArray operands[] = {
+        {"x", KERNKIT_F32, 2, SIZES(2, 2), NULL, 0},       {"gate_up", KERNKIT_F32, 3, SIZES(2, 2, 2), NULL, 0},
+        {"down", KERNKIT_F32, 3, SIZES(2, 2, 1), NULL, 0}, {"ids", KERNKIT_I32, 3, SIZES(2, 2, 2), NULL, 0},
+        {"p", KERNKIT_F32, 2, SIZES(2, 2), NULL, 0},
+    };
+    KernkitProblem problem = {"moe(x, gate_up, down, ids, p)", operands, 5, NULL, 0, 0, 0};
+    KernkitPlan *plan;
+    OK(kernkit_plan_create(device, &problem, &plan));
+    float x[] = {3, 1, 5, 1}, gate_up[] = {0, 32, 1, 0, 0, 32, 2, 0}, down[] = {1, 0, 0, 1};
+    float p[] = {1, 0.5f, 9, 2}, found[4] = {0};
+    int64_t ids[] = {0, 1, 2, 0};
+    const void *inputs[] = {upload(x, 4), upload(gate_up, 8), upload(down, 4), upload((float *)ids, 8), upload(p, 4)};
+    void *result = upload(found, 4);
+    launch(plan, inputs, 5, &result, 1, 1);
+    copy(found, result, sizeof found);
+    CHECK(found[0] == 96 && found[1] == 96 && found[2] == 320 && found[3] == 0);
+    kernkit_plan_destroy(plan);
+    operands[4].shape = SIZES(2, 3);
+    REFUSED(kernkit_plan_create(device, &problem, &plan), "`p` has the shape [2, 3]");
+}
+
 // BLAS's C = alpha A B + beta C: column-major, in place, and with a plan that outlives its device.
 static void an_update_in_place(int ordinal) {
     enum { M = 6, N = 4, K = 9, LDC = 7 };
@@ -339,6 +362,7 @@ int main(int count, char **arguments) {
     two_results(device);
     quantised_operands(device);
     a_prepacked_weight(device);
+    an_expert_layer(device);
     bad_problems(device);
     bad_calls(device);
     kernkit_close(device);

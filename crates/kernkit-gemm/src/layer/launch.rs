@@ -82,8 +82,7 @@ impl Layer {
             match &stage.kind {
                 Kind::Call(call) => call.run(executor, &inputs, &mut outputs)?,
                 Kind::Kernel(kernel) => {
-                    let aligned = vec![0; inputs.len() + outputs.len()];
-                    let step = kernel.step(executor.selector().hardware.target, stage, &aligned);
+                    let step = kernel.step(executor.selector().hardware.target, stage, &[]);
                     simulator::run_step(&step, &inputs, &mut outputs)?;
                 }
             }

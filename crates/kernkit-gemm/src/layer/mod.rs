@@ -19,10 +19,10 @@ mod moe;
 mod notation;
 mod stages;
 
-use self::stages::{Stage, Stages};
+use self::stages::{Kind, Stage, Stages};
 pub use self::{launch::PreparedLayer, notation::LayerExpression};
 use crate::{
-    DataType, ParseError,
+    DataType, Error, ParseError, Selector, Step,
     call::{Array, CallError, results_overlap},
 };
 
@@ -71,7 +71,7 @@ pub enum LayerError {
         needed: &'static str,
     },
     /// A matrix between the stages would be too large.
-    #[error("`{0}` makes a matrix past the limit of 2^30 rows, 2^30 columns or 2^36 elements")]
+    #[error("`{0}` makes a matrix past the limit of 2^28 rows, 2^30 columns or 2^36 elements")]
     TooLarge(String),
 }
 
@@ -101,6 +101,20 @@ impl Layer {
     /// One for each of the expression's [results](LayerExpression::results).
     pub fn results(&self) -> impl ExactSizeIterator<Item = &Array> {
         self.arrays[self.operand_count..].iter().map(|(_, array)| array)
+    }
+
+    /// Its launches on aligned arrays, in order, to name or [lower](crate::Kernel::new) their kernels.
+    pub fn steps(&self, selector: &Selector) -> Result<Vec<Step>, Error> {
+        let mut steps = Vec::new();
+        for stage in &self.stages {
+            match &stage.kind {
+                Kind::Call(call) => steps.extend(selector.plan(&call.problem(), &[])?.steps),
+                Kind::Kernel(kernel) => {
+                    steps.push(kernel.step(selector.hardware.target, stage, &[]))
+                }
+            }
+        }
+        Ok(steps)
     }
 
     /// Whether a result may share bytes with another array, so that a launch could go wrong.

@@ -122,7 +122,7 @@ impl Weights {
 }
 
 fn name<'t>(text: &mut &'t str) -> Result<&'t str, EmptyError> {
-    let word = take_while(1.., |it: char| it.is_ascii_alphanumeric() || it == '_');
+    let word = take_while(1.., |it: char| it.is_alphanumeric() || "_.".contains(it));
     delimited(multispace0, word, multispace0).parse_next(text)
 }
 

@@ -212,11 +212,16 @@ impl LayerKernel {
         }
     }
 
-    /// `misalignments` are those of the stage's inputs and then of its outputs.
+    /// `misalignments` are those of the stage's inputs and then of its outputs; those left out are 0.
     pub(super) fn step(self, target: Target, stage: &Stage, misalignments: &[u8]) -> Step {
         let sources = (0..stage.inputs.len()).map(command::Source::Input);
         let sources = sources.chain((0..).map(command::Source::Output));
-        let tensors = stage.inputs.iter().chain(&stage.outputs).zip(sources).zip(misalignments);
+        let tensors = stage
+            .inputs
+            .iter()
+            .chain(&stage.outputs)
+            .zip(sources)
+            .zip(misalignments.iter().chain(std::iter::repeat(&0)));
         let views: Vec<_> =
             tensors.map(|((it, source), &by)| view(&it.array, source, by)).collect();
         let (from, to) = (views[0], views[stage.inputs.len()]);

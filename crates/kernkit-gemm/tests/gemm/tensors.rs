@@ -130,3 +130,43 @@ fn tf32_happens_only_when_asked_for() {
     let result = tensors::run_with(&simulator, &"a@b".parse().unwrap(), &file, types).unwrap();
     assert_eq!(SafeTensors::deserialize(&result).unwrap().tensor("d").unwrap().data(), [0; 4]);
 }
+
+#[test]
+fn a_layer_takes_ids_of_64_bits_and_names_what_does_not_fit() {
+    let floats = |shape: &[usize], values: &'static [f32]| {
+        TensorView::new(Dtype::F32, shape.into(), bytemuck::cast_slice(values)).unwrap()
+    };
+    let tensors = [
+        ("x", floats(&[1, 1], &[2.])),
+        ("layers.0.w", floats(&[2, 2, 1], &[0., 0., 50., 3.])),
+        ("v", floats(&[2, 1, 1], &[0., 0.25])),
+        ("p", floats(&[1, 2], &[0.5, 9.])),
+        (
+            "ids",
+            TensorView::new(Dtype::I64, vec![1, 2], bytemuck::cast_slice(&[1, 1 + (1_i64 << 32)]))
+                .unwrap(),
+        ),
+    ];
+    let (file, simulator) = (
+        safetensors::serialize(tensors, None).unwrap(),
+        Simulator::new(Selector::new(Hardware::H100)),
+    );
+    let run = |text: &str| tensors::run_layer(&simulator, &text.parse()?, &file);
+    let written = run("moe(x, layers.0.w, v, ids, p)").unwrap();
+    assert_eq!(
+        SafeTensors::deserialize(&written).unwrap().tensor("d").unwrap().data(),
+        75f32.to_le_bytes()
+    );
+    for (text, cause) in [
+        ("moe(x, v, v, ids, p)", "`v` has the shape [2, 1, 1], but must have [experts, 2n, 1]"),
+        ("moe(x, layers.0.w, p, ids, p)", "`p` has the shape [1, 2], but must have 3 axes"),
+        ("moe(x, layers.0.w, layers.0.w, ids, p)", "`layers.0.w` has the shape [2, 2, 1]"),
+        ("moe(x, layers.0.w, v, p, p)", "`p` is f32, but must be i32 or i64"),
+        ("moe(x, layers.0.w, v, ids)", "expected `moe(x, gate_up"),
+        ("quantize(x, 12)", "a power of two"),
+        ("quantize(sum(x@p))", "one matrix"),
+    ] {
+        let error = run(text).unwrap_err().to_string();
+        assert!(error.contains(cause), "{text}: {error}");
+    }
+}
