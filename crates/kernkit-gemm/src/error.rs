@@ -8,6 +8,9 @@ pub enum Error {
     /// The problem makes no sense.
     #[error(transparent)]
     Problem(#[from] ProblemError),
+    /// Arrays do not suit a layer.
+    #[error(transparent)]
+    Layer(#[from] crate::layer::LayerError),
     /// A GEMM of a list gives no problem.
     #[error(transparent)]
     Unusable(#[from] crate::problems::Unusable),
@@ -134,6 +137,7 @@ impl Error {
         !matches!(
             self,
             Self::Problem(_)
+                | Self::Layer(_)
                 | Self::Unusable(_)
                 | Self::NoKernel(_)
                 | Self::CopyTooLarge(_)

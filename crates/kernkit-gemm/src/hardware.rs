@@ -72,13 +72,15 @@ impl Hardware {
     /// the largest of 2 for a launch, its arithmetic at 800 TFLOP/s for 16 bits, and its bytes.
     /// An `f32` product counts as six of 16 bits.
     pub fn floor_us(&self, problem: &Problem) -> f64 {
-        let rate = match problem.element() {
+        self.floor_of(problem.element(), problem.flops(), problem.bytes())
+    }
+
+    pub(crate) fn floor_of(&self, element: DataType, flops: f64, bytes: u64) -> f64 {
+        let rate = match element {
             DataType::F32 => 800e12 / 6.0,
             DataType::I32 | DataType::U8 => 800e12,
             element => 1600e12 / f64::from(element.bytes()),
         };
-        (1e6 * problem.flops() / rate)
-            .max(1e6 * problem.bytes() as f64 / self.bandwidth as f64)
-            .max(2.0)
+        (1e6 * flops / rate).max(1e6 * bytes as f64 / self.bandwidth as f64).max(2.0)
     }
 }

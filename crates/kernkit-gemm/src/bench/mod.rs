@@ -9,6 +9,7 @@ mod compare;
 #[cfg(feature = "cublaslt")]
 mod cublas;
 mod hip;
+mod layer;
 mod measure;
 mod tune;
 
@@ -20,6 +21,7 @@ pub use compare::{compare, compare_on};
 pub use cublas::has_cublas;
 pub use hip::measure_on_hip;
 use kgraph_cuda::{DeviceBuffer, OwnedStream, Recording};
+pub use layer::time_layer;
 pub use measure::measure;
 pub use tune::{Tuned, tune, tune_on};
 
@@ -55,8 +57,12 @@ impl Effort {
 
     /// How many launches one replay has.
     fn launches(self, selector: &Selector, problem: &Problem) -> usize {
-        let floor_us = selector.hardware.floor_us(problem);
-        ((self.graph_us / floor_us) as usize).min(MOST_LAUNCHES).max(copies(problem))
+        self.launches_of(selector.hardware.floor_us(problem), copies(problem))
+    }
+
+    /// The same for work of this floor, on so many copies of its tensors.
+    fn launches_of(self, floor_us: f64, copies: usize) -> usize {
+        ((self.graph_us / floor_us) as usize).min(MOST_LAUNCHES).max(copies)
     }
 
     /// The microseconds of one launch of each subject, from replays in turn.

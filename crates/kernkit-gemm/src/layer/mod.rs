@@ -22,7 +22,7 @@ mod stages;
 use self::stages::{Kind, Stage, Stages};
 pub use self::{launch::PreparedLayer, notation::LayerExpression};
 use crate::{
-    DataType, Error, ParseError, Selector, Step,
+    DataType, Error, ParseError, Problem, Selector, Step,
     call::{Array, CallError, results_overlap},
 };
 
@@ -115,6 +115,19 @@ impl Layer {
             }
         }
         Ok(steps)
+    }
+
+    /// Their kernels' names, joined by `+`.
+    pub fn name(&self, selector: &Selector) -> Result<String, Error> {
+        Ok(Vec::from_iter(self.steps(selector)?.iter().map(Step::name)).join("+"))
+    }
+
+    /// Its products, as a [tuned library](crate::TunedLibrary) knows them.
+    pub fn problems(&self) -> impl Iterator<Item = Problem> {
+        self.stages.iter().filter_map(|stage| match &stage.kind {
+            Kind::Call(call) => Some(call.problem()),
+            Kind::Kernel(_) => None,
+        })
     }
 
     /// Whether a result may share bytes with another array, so that a launch could go wrong.

@@ -19,7 +19,7 @@ const SCALE_REGISTERS: u32 = 3;
 const FREE_IN_MAIN_LOOP: u32 = 8;
 /// The most for the sums of scaled products that run together.
 const NARROW_PARTIAL_REGISTERS: u32 = 32;
-/// What a producer keeps under Stream-K's schedule, or beside three consumer warpgroups.
+/// What a producer keeps under Stream-K's schedule or a grouped one, or beside three consumer warpgroups.
 const AMPLE_PRODUCER_REGISTERS: u32 = 40;
 
 #[derive(Clone, Debug)]
@@ -166,7 +166,7 @@ fn workgroup(
     let needed = accumulators + partial_sums + WORKING_REGISTERS + in_flight.max(scales);
     let workgroup = match (consumers / target.warpgroup_waves, occupancy) {
         _ if needed + WORKING_REGISTERS / 2 <= share => plain,
-        (2 | 4, 1) if !config.stream => {
+        (groups @ (2 | 4), 1) if !config.stream && (groups == 4 || spec.grouped_axis.is_none()) => {
             plain.with_trade(target, Workgroup::LEAST_PRODUCER_REGISTERS)
         }
         (2 | 3, 1) => plain.with_trade(target, AMPLE_PRODUCER_REGISTERS),

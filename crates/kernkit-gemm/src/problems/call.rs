@@ -106,7 +106,7 @@ fn name_assumptions(call: &Call) {
     }
 }
 
-fn element(logged: ElementType) -> Result<DataType, Unusable> {
+pub(super) fn element(logged: ElementType) -> Result<DataType, Unusable> {
     logged.data_type().ok_or_else(|| Unusable::Unsupported(format!("the type {logged}")))
 }
 

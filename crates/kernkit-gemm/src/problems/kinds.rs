@@ -2,8 +2,8 @@
 
 use predicate_lib::log::{Call, Quantisation};
 
-use super::Unusable;
-use crate::{Axis, Code, DataType, Format, Problem, command::GROUPS};
+use super::{Unusable, call::element};
+use crate::{Axis, Code, DataType, Format, Problem, command::GROUPS, verify::LayerShape};
 
 const INT4: Format = Format::Prepacked(Code::Int4);
 
@@ -33,7 +33,12 @@ impl Kind {
             "gptq" => ("a", "gptq(q, z, s)", plain),
             "awq" => ("a", "awq(q, z, s)", plain),
             "mxfp4" => ("a", "mxfp4(q, s).T", plain),
-            _ if is_grouped || matches!(name, "moe" | "attention") => {
+            "moe" if !is_grouped => {
+                return Err(Unusable::Unsupported(
+                    "outside `run`, `bench` and `tune`, a whole expert layer".into(),
+                ));
+            }
+            _ if is_grouped || name == "attention" => {
                 return Err(Unusable::Unsupported(format!("in a list, the kind `{word}`")));
             }
             _ => {
@@ -49,6 +54,37 @@ impl Kind {
     pub(super) fn element(&self, side: usize, listed: DataType) -> DataType {
         self.bytes[side].filter(|_| listed.bytes() > 1).unwrap_or(listed)
     }
+}
+
+/// The expert layer of a row of the kind `moe`, whose m counts tokens.
+pub(super) fn layer(call: &Call) -> Result<Option<LayerShape>, Unusable> {
+    let is_layer =
+        |it: &&Quantisation| it.kind.as_ref().is_some_and(|it| it.eq_ignore_ascii_case("moe"));
+    let Some(columns) = call.quantisation.as_deref().filter(is_layer) else { return Ok(None) };
+    let refusal =
+        |field: &str, cause: &str| Unusable::Field { field: field.into(), cause: cause.into() };
+    let (types, is_plain) =
+        ([&call.b, &call.d].map(|it| it.element), call.alpha == 1.0 && call.beta == 0.0);
+    let has_epilogue =
+        call.expression.is_some() || call.bias.is_some() || call.activation.is_some();
+    if !is_plain
+        || has_epilogue
+        || call.batch != 1
+        || columns.rows.is_some()
+        || types != [call.a.element; 2]
+    {
+        return Err(refusal(
+            "kind",
+            "is `moe`, which has one type, and no batch, `rows` or epilogue",
+        ));
+    }
+    let shape = LayerShape {
+        size: [call.m, call.n, call.k],
+        experts: columns.experts.ok_or_else(|| refusal("experts", "is missing"))?,
+        topk: columns.topk.ok_or_else(|| refusal("topk", "is missing"))?,
+        element: element(call.a.element)?,
+    };
+    Ok(Some(shape))
 }
 
 /// Gives a problem the blocks, groups and experts of its row.

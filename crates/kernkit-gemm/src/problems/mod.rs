@@ -14,7 +14,10 @@ use std::{collections::hash_map::Entry, io::BufRead};
 use predicate_lib::log::{self, Api, Purpose};
 use rustc_hash::FxHashMap;
 
-use crate::{DataType, Error, ParseError, Problem, ProblemError, Target, verify::Operands};
+use crate::{
+    DataType, Error, ParseError, Problem, ProblemError, Target,
+    verify::{LayerShape, Operands},
+};
 
 /// One row of a table, or all the calls of a log that are alike.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +34,8 @@ pub struct Listed<P = Problem> {
     pub size: Option<[u64; 3]>,
     /// Where each expert's rows end, if it is `grouped` and the list has its `rows`.
     pub ends: Option<Vec<i32>>,
+    /// The expert layer that a row of the kind `moe` has in place of a problem.
+    pub layer: Option<LayerShape>,
     /// The problem.
     pub problem: P,
 }
@@ -88,9 +93,9 @@ pub enum ListError {
 
 /// Reads a table or a log, all of whose GEMMs must be usable.
 pub fn read(text: &str) -> Result<Vec<Listed>, ListError> {
-    let usable = |Listed { name, group, line, calls, size, ends, problem }: Item| {
+    let usable = |Listed { name, group, line, calls, size, ends, layer, problem }: Item| {
         let problem = problem.map_err(|cause| ListError::Unusable(line, cause))?;
-        Ok(Listed { name, group, line, calls, size, ends, problem })
+        Ok(Listed { name, group, line, calls, size, ends, layer, problem })
     };
     read_items(text.as_bytes())?.into_iter().map(usable).collect()
 }
@@ -135,10 +140,14 @@ pub fn read_items_for(input: impl BufRead, target: Target) -> Result<Vec<Item>, 
 }
 
 fn item(entry: log::Entry) -> Item {
-    let mut ends = None;
+    let (mut ends, mut layer) = (None, None);
     let (name, group, line, calls, sizes, problem) = match entry {
         Ok(call) => {
-            let (sizes, problem) = ([call.m, call.n, call.k, call.batch], call::problem(&call));
+            let problem = kinds::layer(&call).and_then(|own| {
+                layer = own;
+                call::problem(&call)
+            });
+            let sizes = [call.m, call.n, call.k, call.batch];
             ends = problem.as_ref().ok().and_then(|problem| kinds::ends(&call, problem));
             (call.name, call.group, call.line, call.count, Some(sizes), problem)
         }
@@ -150,7 +159,16 @@ fn item(entry: log::Entry) -> Item {
     };
     let name = name.or(sizes.map(|[m, n, k, batch]| name_from_sizes([m, n, k], batch)));
     let name = name.unwrap_or_else(|| format!("line {line}"));
-    Listed { name, group, line, calls, size: sizes.map(|[m, n, k, _]| [m, n, k]), ends, problem }
+    Listed {
+        name,
+        group,
+        line,
+        calls,
+        size: sizes.map(|[m, n, k, _]| [m, n, k]),
+        ends,
+        layer,
+        problem,
+    }
 }
 
 /// The name of a problem that its list gives none.

@@ -3,6 +3,7 @@
 mod copies;
 mod coverage;
 mod sample;
+mod table;
 
 use kgraph::signature::{Memory, Usage};
 use kgraph_sim::{Global, Options, Report, Written};
@@ -69,7 +70,10 @@ impl Simulator {
             match &step.spec {
                 Spec::Pack(..) if is_sampled => memories.finish_copies(&step, kernel, &report)?,
                 Spec::Gemm(spec, config) if is_sampled => {
-                    coverage::check(planned, spec, config)?;
+                    match spec.grouped_axis {
+                        Some(_) => memories.check_table(planned, spec, config)?,
+                        None => coverage::check(planned, spec, config)?,
+                    }
                     sampled = Some([report.workgroups_run, report.workgroups]);
                 }
                 Spec::Thin(..) if is_sampled => {

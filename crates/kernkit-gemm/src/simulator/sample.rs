@@ -32,8 +32,6 @@ pub(super) fn sample(step: &Step) -> (Step, Option<Vec<Pick>>) {
     // What a later launch reads must be there whole. The host can complete only a copy of inputs.
     let is_result = |index| matches!(step.view(Slot::Output(index)).source, Source::Output(_));
     let (spec, config) = match &step.spec {
-        // Only the device knows a grouped product's tiles.
-        Spec::Gemm(spec, _) if spec.grouped_axis.is_some() => return (step, None),
         Spec::Gemm(spec, config) if (0..spec.outputs.len()).all(is_result) => (spec, *config),
         Spec::Thin(spec, _) if (0..spec.gemm.outputs.len()).all(is_result) => {
             let ([rows, columns, matrices], k) = step.extents();
@@ -53,6 +51,12 @@ pub(super) fn sample(step: &Step) -> (Step, Option<Vec<Pick>>) {
     };
     let (resources, (sizes, k)) = (Resources::new(spec, &config), step.extents());
     let (tiles, steps) = (config.tiles(sizes), resources.steps(k));
+    let most_grouped = spec.grouped_axis.map(|_| {
+        let [extent, tile] = [[sizes[0], sizes[1]], config.cluster_tile().map(u64::from)]
+            .map(|it| spec.grouped_first(it));
+        ktile::Groups::most_tiles(step.view(Slot::Ends).sizes[1], extent, tile.map(|it| it as u32))
+    });
+    let tiles = most_grouped.unwrap_or(tiles);
     let [rows, cols] = config.tile.map(u64::from);
     let step_work = u64::from(resources.step)
         * spec.products.len() as u64
@@ -74,6 +78,11 @@ pub(super) fn sample(step: &Step) -> (Step, Option<Vec<Pick>>) {
             grid.streamed_tiles = tiles.min(MOST_STREAMED_TILES.into()) as u32;
             grid.workers = (u64::from(grid.streamed_tiles) * steps.min(3) / steps.min(2)) as u32;
         }
+    }
+    if most_grouped.is_some() {
+        // The last tiles that it may have seldom exist.
+        let later = grid.workers / 4;
+        return (step, Some(vec![Pick::At(0), Pick::At(later)]));
     }
     let [workers, streamed] = [grid.workers, grid.streamed_tiles].map(u64::from);
     let (each, longer) = (streamed * steps / workers, streamed * steps % workers);

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod forms;
+mod layer;
 mod operands;
 mod products;
 mod reference;
@@ -10,6 +11,7 @@ mod sample;
 use std::ops::Range;
 
 use kgraph_sim::Written;
+pub use layer::{LayerOperands, LayerShape};
 pub use operands::Operands;
 pub(crate) use operands::{GUARD_BYTES, POISON, zeroed};
 

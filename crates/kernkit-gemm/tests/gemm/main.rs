@@ -90,3 +90,13 @@ fn grouped_layers_match_the_reference() {
 fn quantising_rounds_to_the_nearest_code() {
     experts::quantising_rounds_to_the_nearest_code(&Simulator::new(small(Target::SM_90A)));
 }
+
+#[test]
+fn grouped_rows_of_a_list_are_checked() {
+    let list = "kind,m,n,k,experts,topk\nmoe,9,24,40,3,2\ngrouped,4000,1024,2048,5,\n";
+    let items = kernkit_gemm::problems::read_items(list.as_bytes()).unwrap();
+    let simulator = Simulator::new(small(Target::SM_90A));
+    let operands = kernkit_gemm::verify::LayerOperands::random(items[0].layer.unwrap()).unwrap();
+    assert!((1e-3..6e-3).contains(&operands.check(&simulator).unwrap().rel_error));
+    assert!(check(&simulator, items[1].problem.as_ref().unwrap()).sampled.is_some());
+}

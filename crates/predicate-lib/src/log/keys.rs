@@ -84,6 +84,7 @@ keys!(
     BBlock: "| b_block block_b weight_block_size",
     GroupSize: "| group_size",
     Experts: "| experts num_experts",
+    TopK: "| topk top_k num_experts_per_tok",
     Rows: "| rows rows_per_expert",
     InPlace: "c_equal_d | c_equals_d",
     Deterministic: "atomics_not_allowed | deterministic",

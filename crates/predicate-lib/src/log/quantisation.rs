@@ -7,7 +7,7 @@ use super::{
     keys::Key::{self, *},
 };
 
-pub(super) const QUANTISATION: [Key; 6] = [Kind, ABlock, BBlock, GroupSize, Experts, Rows];
+pub(super) const QUANTISATION: [Key; 7] = [Kind, ABlock, BBlock, GroupSize, Experts, TopK, Rows];
 
 /// What a row says of quantised and grouped operands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub struct Quantisation {
     pub group_size: Option<u64>,
     /// How many experts there are.
     pub experts: Option<u64>,
+    /// How many of them each token of an expert layer chooses.
+    pub topk: Option<u64>,
     /// The rows of each expert.
     pub rows: Option<Vec<u64>>,
 }
@@ -42,6 +44,7 @@ impl Quantisation {
             blocks: [block(ABlock)?, block(BBlock)?],
             group_size: fields.read(GroupSize, "a size, or -1 for all of k", group_size)?,
             experts: fields.integer(Experts)?,
+            topk: fields.integer(TopK)?,
             rows: fields.read(Rows, "counts with spaces between them", integers)?,
         })))
     }

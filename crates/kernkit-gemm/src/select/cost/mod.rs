@@ -172,11 +172,12 @@ impl<'l> Launch<'l> {
         let straddling =
             if view.is_aligned(major as usize, 32) { 0.0 } else { rates.straddling_cycles };
         // One box of an edge tile hangs over, or each if the side is shorter than one.
-        let shortfall = if side == usize::from(self.command.is_transposed) {
-            self.command.shortfall
-        } else {
-            0
-        };
+        let shortfall =
+            if side == usize::from(self.command.is_transposed) && self.command.ends.is_none() {
+                self.command.shortfall
+            } else {
+                0
+            };
         let (size, tile) = (
             self.sizes[side].saturating_sub(shortfall).max(1),
             u64::from(self.profile.config.tile[side]),
@@ -257,9 +258,16 @@ impl<'l> Launch<'l> {
     }
 }
 
-/// Of all A operands, and of all B operands.
+/// Of all A operands, and of all B operands. An expert that gets no row is not read.
 fn operand_bytes(command: &Command) -> [f64; 2] {
-    command.operands.each_ref().map(|views| views.iter().map(|it| it.dense_bytes() as f64).sum())
+    let read = |view: &View| match command.ends {
+        Some(_) if view.sizes[2] > 1 => command.expected_experts() / view.sizes[2] as f64,
+        _ => 1.0,
+    };
+    command
+        .operands
+        .each_ref()
+        .map(|views| views.iter().map(|it| it.dense_bytes() as f64 * read(it)).sum())
 }
 
 /// Of so many bytes of A and B, and of the epilogue's tensors.

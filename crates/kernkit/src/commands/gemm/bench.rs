@@ -1,14 +1,14 @@
 //! `gemm bench`.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Result, bail};
-use kernkit_gemm::{Executor, bench};
+use kernkit_gemm::{Executor, bench, verify::LayerOperands};
 
 use super::{
     Batch, chart,
     machine::{DeviceChoice, Selection},
-    soundness, status,
+    problem, soundness, status,
 };
 use crate::{
     Verdict, files, progress,
@@ -35,6 +35,7 @@ impl Bench {
         self.selection.default_to_card(self.device)?;
         let batch = Batch::read(&self.problems, &self.selection)?;
         // The floor is a Hopper card's, and the only peer is NVIDIA's.
+        let mut floors = HashMap::new();
         let (outcomes, nvidia) = match self.device {
             DeviceChoice::Sim => bail!("the simulator has no speed; give --device cuda or hip"),
             DeviceChoice::Hip if self.chart.is_some() => bail!("--chart needs cuBLASLt as a peer"),
@@ -49,12 +50,17 @@ impl Bench {
             }
             DeviceChoice::Auto | DeviceChoice::Cuda => {
                 let gpu = self.selection.gpu()?;
-                (
-                    batch.each("timing", |listed, problem| {
-                        bench::compare_on(&gpu, listed.operands(problem)?)
-                    }),
-                    Some(gpu),
-                )
+                let hardware = gpu.selector().hardware;
+                let outcomes = batch.each_row("timing", |listed| {
+                    if let Some(shape) = listed.layer {
+                        let operands = LayerOperands::random(shape)?;
+                        floors.insert(listed.line, hardware.layer_floor_us(&operands));
+                        return bench::time_layer(&gpu, &operands);
+                    }
+                    floors.insert(listed.line, hardware.floor_us(problem(listed)?));
+                    bench::compare_on(&gpu, listed.operands(problem(listed)?)?)
+                });
+                (outcomes, Some(gpu))
             }
         };
 
@@ -71,15 +77,7 @@ impl Bench {
         ]);
         let mut bars = Vec::new();
         for (listed, outcome) in batch.problems.iter().zip(&outcomes) {
-            let (measured, floor_us) = (
-                outcome.as_ref().ok(),
-                listed
-                    .problem
-                    .as_ref()
-                    .ok()
-                    .zip(nvidia.as_ref())
-                    .map(|(it, gpu)| gpu.selector().hardware.floor_us(it)),
-            );
+            let (measured, floor_us) = (outcome.as_ref().ok(), floors.get(&listed.line).copied());
             let (time_us, cublas_us) =
                 (measured.map(|it| it.time_us), measured.and_then(|it| it.cublas_us));
             let speedup = cublas_us.zip(time_us).map(|(peer, own)| peer / own);

@@ -83,10 +83,19 @@ impl Batch {
         label: &str,
         mut work: impl FnMut(&Item, &Problem) -> Result<T, Error>,
     ) -> Vec<Result<T, Error>> {
+        self.each_row(label, |listed| work(listed, problem(listed)?))
+    }
+
+    /// As [`each`](Self::each), for work that takes expert layers too.
+    fn each_row<T>(
+        &self,
+        label: &str,
+        mut work: impl FnMut(&Item) -> Result<T, Error>,
+    ) -> Vec<Result<T, Error>> {
         let bar = crate::progress::bar(self.problems.len(), label);
         let outcomes = bar.wrap_iter(self.problems.iter()).map(|listed| {
             bar.set_message(listed.name.replace(char::is_control, " "));
-            work(listed, listed.problem.as_ref().map_err(Clone::clone)?)
+            work(listed)
         });
         outcomes.collect()
     }
@@ -103,6 +112,10 @@ impl Batch {
             None => Ok(Verdict::passed_if(outcomes.iter().all(Result::is_ok))),
         }
     }
+}
+
+fn problem(listed: &Item) -> Result<&Problem, Error> {
+    Ok(listed.problem.as_ref().map_err(Clone::clone)?)
 }
 
 /// `ok`, or the fault on one line.

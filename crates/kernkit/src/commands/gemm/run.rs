@@ -11,12 +11,13 @@ use kernkit_gemm::{
     DataType, Expression,
     layer::{LayerError, LayerExpression},
     tensors::{self, TensorError},
+    verify::LayerOperands,
 };
 
 use super::{
     Batch,
     machine::{DeviceChoice, Selection},
-    status,
+    problem, status,
 };
 use crate::{
     Verdict,
@@ -85,9 +86,14 @@ impl Run {
         let batch = Batch::read(problems, &self.selection)?;
         let (executor, device) = self.selection.executor(self.device)?;
         let mut kernels = HashMap::new();
-        let outcomes = batch.each("checking", |listed, problem| {
+        let outcomes = batch.each_row("checking", |listed| {
+            if let Some(shape) = listed.layer {
+                kernels.insert(listed.line, shape.layer()?.name(executor.selector())?);
+                return LayerOperands::random(shape)?.check(&*executor);
+            }
+            let problem = problem(listed)?;
             let plan = executor.selector().plan(problem, &[])?;
-            kernels.insert(problem.clone(), plan.name());
+            kernels.insert(listed.line, plan.name());
             executor.check_plan(&plan, &listed.operands(problem)?)
         });
         let mut report = Report::new(&[
@@ -105,7 +111,7 @@ impl Run {
         ]);
         for (listed, outcome) in batch.problems.iter().zip(&outcomes) {
             let [m, n, k] = listed.size.map_or([None; 3], |size| size.map(Some));
-            let kernel = listed.problem.as_ref().ok().and_then(|it| kernels.get(it).cloned());
+            let kernel = kernels.get(&listed.line).cloned();
             let checked = outcome.as_ref().ok();
             let workgroups = checked.map(|checked| {
                 checked.sampled.map_or("all".into(), |[run, all]| format!("{run} of {all}"))

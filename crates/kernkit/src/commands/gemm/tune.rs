@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kernkit_gemm::{Executor, TunedLibrary, bench};
+use kernkit_gemm::{Error, Executor, Problem, TunedLibrary, bench, problems::Item};
 
 use super::{
     Batch,
     machine::{Selection, read_library},
-    soundness, status,
+    problem, soundness, status,
 };
 use crate::{
     Verdict, files,
@@ -45,7 +45,7 @@ impl Tune {
         let batch = Batch::read(&self.problems, &self.selection)?;
         let gpu = self.selection.gpu()?;
         let mut libraries = vec![gpu.selector().library.clone()];
-        let outcomes = batch.each("tuning", |listed, problem| {
+        let mut tune = |listed: &Item, problem: &Problem| -> Result<_, Error> {
             let tuned = bench::tune_on(&gpu, listed.operands(problem)?, self.candidates)?;
             if let Some(tuned) = tuned {
                 libraries.push(TunedLibrary::of(
@@ -56,6 +56,20 @@ impl Tune {
                 )?);
             }
             Ok(tuned)
+        };
+        let outcomes = batch.each_row("tuning", |listed| {
+            let Some(shape) = listed.layer else { return tune(listed, problem(listed)?) };
+            // A layer's row has the times of both its products, and the first one's configuration.
+            let tuned = shape
+                .layer()?
+                .problems()
+                .map(|it| tune(listed, &it))
+                .collect::<Result<Vec<_>, _>>()?;
+            Ok(tuned.into_iter().flatten().reduce(|first, second| bench::Tuned {
+                time_us: first.time_us + second.time_us,
+                default_us: first.default_us + second.default_us,
+                ..first
+            }))
         });
         let mut report =
             Report::new(&["name", "config", "status", "time_us", "default_us", "calls"]);
