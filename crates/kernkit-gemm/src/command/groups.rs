@@ -9,6 +9,9 @@ use crate::Config;
 /// a deviation of 0.6, which is about how unevenly routers choose. It only guides selection.
 const SHARES: [f64; 8] = [0.35, 0.52, 0.66, 0.8, 0.97, 1.18, 1.5, 2.02];
 
+/// In a group of more tiles, uneven ones were measured to gain nothing.
+const MOST_UNEVEN_TILES: f64 = 5.0;
+
 impl Command {
     /// The axis that is cut into the experts' groups.
     pub(crate) fn grouped_axis(&self) -> Option<usize> {
@@ -22,21 +25,28 @@ impl Command {
         experts * (1.0 - (1.0 - experts.recip()).powf(self.sizes[axis] as f64))
     }
 
+    /// How many tiles an expert that gets rows is expected to have along them.
+    pub(crate) fn expected_tiles_each(&self, axis: usize, config: &Config) -> f64 {
+        let experts = self.expected_experts();
+        let filled = self.sizes[axis] as f64 / experts / f64::from(config.cluster_tile()[axis]);
+        match SHARES.map(|share| (share * filled).ceil()).iter().sum::<f64>() {
+            _ if experts <= 1.0 => filled.ceil(),
+            // With many tiles each, half of the last is empty.
+            _ if filled > 1.0 => filled + 0.5,
+            sum => sum / SHARES.len() as f64,
+        }
+    }
+
     /// The rows, columns and matrices of a batch that has as many tiles as its groups are expected to.
     pub(super) fn expected_sizes(&self, axis: usize, config: &Config) -> [u64; 3] {
         let (height, experts) = (config.cluster_tile()[axis], self.expected_experts());
-        let tiles_each = self.sizes[axis] as f64 / experts / f64::from(height);
-        let down = match SHARES.map(|share| (share * tiles_each).ceil()).iter().sum::<f64>() {
-            _ if experts <= 1.0 => tiles_each.ceil(),
-            // With many tiles each, half of the last is empty.
-            _ if tiles_each > 1.0 => tiles_each + 0.5,
-            sum => sum / SHARES.len() as f64,
-        };
+        let down = self.expected_tiles_each(axis, config);
         // A tile that multiplies only its own rows costs less, though it loads all its weights.
         let [unit, length, weights] =
             [self.spec().group_unit(config), height, config.tile[0]].map(f64::from);
-        let own = ((tiles_each * length + unit / 2.0) / down).clamp(unit, length);
-        let cost = (weights + own) / (weights + length);
+        let own = ((self.sizes[axis] as f64 / experts + unit / 2.0) / down).clamp(unit, length);
+        let cost =
+            if down > MOST_UNEVEN_TILES { 1.0 } else { (weights + own) / (weights + length) };
         let mut sizes = [self.sizes[0], self.sizes[1], (experts * down * cost).ceil() as u64];
         sizes[axis] = height.into();
         sizes

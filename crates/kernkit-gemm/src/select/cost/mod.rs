@@ -23,6 +23,10 @@ const SPLIT_COPY: f64 = 3.0;
 const COPY: f64 = 2.3;
 const GATHER: f64 = 2.6;
 
+/// The share of an expert's weights that its second tile, and its third, read from device memory
+/// again. It is read off the timings of 8 experts with 128 rows each, on an H100.
+const GROUP_REREAD: f64 = 0.3;
+
 /// What a problem is expected to take, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -232,6 +236,11 @@ impl<'l> Launch<'l> {
             bytes * (1.0 - (self.counts[1 - side] * self.separate_share(side)).max(1.0).recip())
         });
         let again = again + self.rates.crossing_share * (crossing[0] + crossing[1]);
+        let again = again
+            + self.command.grouped_axis().map_or(0.0, |axis| {
+                let later_tiles = (self.command.expected_tiles_each(axis, config) - 1.0).min(2.0);
+                GROUP_REREAD * later_tiles * [right, left][axis]
+            });
         let loaded: f64 = self.profile.loaded_bytes.iter().sum();
         let (read, distinct) =
             (self.tiles * self.steps * loaded * f64::from(config.cluster.size()), left + right);
