@@ -94,7 +94,7 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
             plain(gemm.target, groups::WORKGROUP, &|it| groups::lower(it, gemm, *tile, *unit))
         }
         Spec::Route(target, id_words) => {
-            plain(*target, route::WORKGROUP, &|it| route::lower(it, *id_words))
+            plain(*target, route::workgroup(target), &|it| route::lower(it, *id_words))
         }
         Spec::Convert(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::convert(it, own)),
         Spec::Combine(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::combine(it, own)),

@@ -6,17 +6,15 @@
 use std::ops::Add;
 
 use kgraph::{Place, Type};
-use ktile::{Value, Workgroup};
+use ktile::{Target, Value, Workgroup};
 
 use super::{Argument, Declarations, Slot, rows::await_previous_launch};
 
-const WAVES: u32 = 32;
+const THREADS: u32 = 1024;
 /// The ids that a thread has in flight.
 const IN_FLIGHT: u32 = 8;
 /// The row of a pair whose id is out of range.
 const SKIPPED: i32 = -1;
-
-pub(super) const WORKGROUP: Workgroup = Workgroup::new(WAVES);
 
 /// `I32` ids, with axes (token, choice, word). An id of 64 bits has two words.
 pub(crate) const IDS: Slot = Slot::Unpacked(0);
@@ -24,10 +22,14 @@ pub(crate) const IDS: Slot = Slot::Unpacked(0);
 pub(crate) const ENDS: Slot = Slot::Packed(0);
 pub(crate) const ROWS: Slot = Slot::Packed(1);
 
+pub(super) fn workgroup(target: &Target) -> Workgroup {
+    Workgroup::new(THREADS / target.lanes)
+}
+
 pub(super) fn lower<'k>(declared: &Declarations<'k>, id_words: u32) {
     let (k, lanes) = (declared.k, declared.k.target().lanes);
     let (choices, experts) = (declared.size(IDS, 1), declared.size(ENDS, 1));
-    let (pairs, threads) = (declared.size(IDS, 0) * choices, WAVES * lanes);
+    let (pairs, waves) = (declared.size(IDS, 0) * choices, THREADS / lanes);
     // One more workgroup takes the ids that are out of range.
     k.set_workgroups(experts + 1);
     let own = k.workgroup();
@@ -35,9 +37,9 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, id_words: u32) {
 
     // `visit` gets each of this thread's pairs with its expert, which is after all others past the end.
     let for_each_pair = |visit: &dyn Fn(Value<'k>, Value<'k>)| {
-        k.for_range(k.thread(), pairs, threads * IN_FLIGHT, |first| {
+        k.for_range(k.thread(), pairs, THREADS * IN_FLIGHT, |first| {
             let load = |ahead: u32| {
-                let pair = first + ahead * threads;
+                let pair = first + ahead * THREADS;
                 let exists = pair.lt(pairs);
                 let place = declared.buffer(IDS)
                     + declared.argument(Argument::Misalignment(IDS))
@@ -64,15 +66,15 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, id_words: u32) {
     });
     let through_lane = k.scan_lanes(k.value(mine), Add::add);
     let of_wave = [k.reduce_lanes(k.value(earlier), Add::add), through_lane];
-    let counts = k.shared("counts", 8 * WAVES, 8);
+    let counts = k.shared("counts", 8 * waves, 8);
     (counts + k.wave() * 8).store_if(k.lane().equals(lanes - 1), &of_wave, 8);
     k.barrier();
     let of_waves =
-        k.values((counts + k.lane() % WAVES * 8).load_if(k.lane().lt(WAVES), Type::I32, 8));
+        k.values((counts + k.lane() % waves * 8).load_if(k.lane().lt(waves), Type::I32, 8));
     let before_wave = |wave: Value<'k>| {
         k.reduce_lanes(of_waves[0] + k.lane().lt(wave).select(of_waves[1], 0), Add::add)
     };
-    let (end, is_expert) = (before_wave(k.value(WAVES)), own.lt(experts));
+    let (end, is_expert) = (before_wave(k.value(waves)), own.lt(experts));
     (declared.buffer(ENDS) + own.wide() * 4).store_if(is_expert & k.thread().equals(0), &[end], 4);
 
     let row = k.var("row", before_wave(k.wave()) + through_lane - mine);

@@ -81,7 +81,7 @@ fn grouped_products_take_any_ends() {
 
 #[test]
 fn grouped_layers_match_the_reference() {
-    for target in [Target::SM_90A, Target::SM_80] {
+    for target in [Target::SM_90A, Target::SM_80, Target::GFX950] {
         experts::layers_match_the_reference(&Simulator::new(small(target)));
     }
 }

@@ -26,6 +26,9 @@ const GATHER: f64 = 2.6;
 /// The share of an expert's weights that its second tile, and its third, read from device memory
 /// again. It is read off the timings of 8 experts with 128 rows each, on an H100.
 const GROUP_REREAD: f64 = 0.3;
+/// What a grouped product pays for a byte that it reads again, beside one from device memory. It is
+/// read off the same tiles with and without multicast.
+const GROUP_UNSHARED: f64 = 0.08;
 
 /// What a problem is expected to take, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,7 +82,7 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     let start_us = rates.launch_us
         + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
         + if free < 0.5 { rates.handover_us } else { 0.0 };
-    let total_us = copy_us(command) + start_us + overlapped_us + finish_us;
+    let total_us = copy_us(command) + start_us + overlapped_us + finish_us + launch.unshared_us();
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
 
@@ -250,6 +253,20 @@ impl<'l> Launch<'l> {
             self.command,
             distinct + again + missed * self.drifting * (read - distinct).max(0.0),
         )
+    }
+
+    /// A grouped product's workers drift apart, so the cache serves few of their reads together.
+    fn unshared_us(&self) -> f64 {
+        let (Profile { config, loaded_bytes, .. }, Some(_)) = (self.profile, self.command.ends)
+        else {
+            return 0.0;
+        };
+        let read = self.tiles
+            * self.steps
+            * f64::from(config.cluster.size())
+            * loaded_bytes.iter().sum::<f64>();
+        let again = (read - operand_bytes(self.command).iter().sum::<f64>()).max(0.0);
+        GROUP_UNSHARED * again * 1e6 / self.command.hardware.bandwidth as f64
     }
 
     fn reduction_us(&self) -> f64 {
