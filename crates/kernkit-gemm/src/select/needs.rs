@@ -28,7 +28,7 @@ enum Kind {
     InPlace,
     FreeSumOrder,
     ContiguousResult,
-    NoGroupedColumns,
+    GroupedCluster,
     WholeVectors,
     AlignedResult,
     KMajorColumns,
@@ -57,7 +57,7 @@ fn needs(config: Config) -> impl Iterator<Item = Need> {
         (Kind::WellFormed, true),
         (Kind::InPlace, config.thin),
         (Kind::FreeSumOrder, config.stream || matches!(config.cluster, Cluster::Split(_))),
-        (Kind::NoGroupedColumns, config.cluster.tiles()[1] > 1),
+        (Kind::GroupedCluster, config.cluster.tiles()[1] > 1),
         (Kind::ContiguousResult, config.store == Store::Shifted),
         (Kind::WholeVectors, config.store == Store::Shifted),
         (Kind::AlignedResult, matches!(config.store, Store::Bulk(_))),
@@ -76,7 +76,7 @@ impl Need {
             self.0,
             Orientation
                 | WellFormed
-                | NoGroupedColumns
+                | GroupedCluster
                 | ContiguousResult
                 | KMajorColumns
                 | Resources
@@ -108,8 +108,10 @@ impl Predicate for Need {
             Kind::FreeSumOrder => {
                 command.may_split_k && command.ends.is_none() && !command.products.is_empty()
             }
-            // Most of such a cluster would lie past its group's end.
-            Kind::NoGroupedColumns => spec.grouped_axis != Some(1),
+            // Along a group, most of a cluster would lie past its end. Fours leave multiprocessors idle.
+            Kind::GroupedCluster => {
+                spec.grouped_axis.is_none_or(|axis| axis == 0 && config.cluster.size() == 2)
+            }
             Kind::ContiguousResult => spec.output.is_contiguous,
             Kind::WholeVectors => command.matrices().all(|output| {
                 (u64::from(config.tile[1]) * output.element_bytes()).is_multiple_of(VECTOR_BYTES)
@@ -161,7 +163,7 @@ impl fmt::Display for Need {
             Kind::WellFormed => "a shape and schedule that this target's kernel has",
             Kind::InPlace => "one product of operands with a contiguous axis, summed in any order",
             Kind::FreeSumOrder => "a sum along k that may be split",
-            Kind::NoGroupedColumns => "columns that are not cut into groups",
+            Kind::GroupedCluster => "no groups, or a pair of tiles that share their group's rows",
             Kind::ContiguousResult => "a result with a contiguous axis",
             Kind::WholeVectors => "a result whose tile is a multiple of 16 bytes wide",
             Kind::AlignedResult => {

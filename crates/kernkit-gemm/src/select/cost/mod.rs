@@ -5,6 +5,7 @@
 //! Starting, the last tile's store and the reduction of partial sums come on top.
 
 mod bound;
+mod grouped;
 mod profile;
 
 pub(super) use self::{bound::Bound, profile::Profile};
@@ -22,13 +23,6 @@ const SPLIT_SAVING: f64 = 0.0114;
 const SPLIT_COPY: f64 = 3.0;
 const COPY: f64 = 2.3;
 const GATHER: f64 = 2.6;
-
-/// The share of an expert's weights that its second tile, and its third, read from device memory
-/// again. It is read off the timings of 8 experts with 128 rows each, on an H100.
-const GROUP_REREAD: f64 = 0.3;
-/// What a grouped product pays for a byte that it reads again, beside one from device memory. It is
-/// read off the same tiles with and without multicast.
-const GROUP_UNSHARED: f64 = 0.08;
 
 /// What a problem is expected to take, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +76,8 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     let start_us = rates.launch_us
         + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
         + if free < 0.5 { rates.handover_us } else { 0.0 };
-    let total_us = copy_us(command) + start_us + overlapped_us + finish_us + launch.unshared_us();
+    let total_us =
+        copy_us(command) + start_us + overlapped_us + finish_us + launch.grouped_us(overlapped_us);
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
 
@@ -239,11 +234,7 @@ impl<'l> Launch<'l> {
             bytes * (1.0 - (self.counts[1 - side] * self.separate_share(side)).max(1.0).recip())
         });
         let again = again + self.rates.crossing_share * (crossing[0] + crossing[1]);
-        let again = again
-            + self.command.grouped_axis().map_or(0.0, |axis| {
-                let later_tiles = (self.command.expected_tiles_each(axis, config) - 1.0).min(2.0);
-                GROUP_REREAD * later_tiles * [right, left][axis]
-            });
+        let again = again + self.weights_read_again();
         let loaded: f64 = self.profile.loaded_bytes.iter().sum();
         let (read, distinct) =
             (self.tiles * self.steps * loaded * f64::from(config.cluster.size()), left + right);
@@ -253,20 +244,6 @@ impl<'l> Launch<'l> {
             self.command,
             distinct + again + missed * self.drifting * (read - distinct).max(0.0),
         )
-    }
-
-    /// A grouped product's workers drift apart, so the cache serves few of their reads together.
-    fn unshared_us(&self) -> f64 {
-        let (Profile { config, loaded_bytes, .. }, Some(_)) = (self.profile, self.command.ends)
-        else {
-            return 0.0;
-        };
-        let read = self.tiles
-            * self.steps
-            * f64::from(config.cluster.size())
-            * loaded_bytes.iter().sum::<f64>();
-        let again = (read - operand_bytes(self.command).iter().sum::<f64>()).max(0.0);
-        GROUP_UNSHARED * again * 1e6 / self.command.hardware.bandwidth as f64
     }
 
     fn reduction_us(&self) -> f64 {
