@@ -30,9 +30,11 @@ const CHIPLETS: u32 = 8;
 const MOST_SHORT_PITCH: u64 = (1 << 23) - 16;
 /// The scales that a row of MXFP4 has in a k-block.
 const SCALES: u32 = K_BLOCK_BYTES / 16;
-/// Registers for addresses and the schedule, and for the part of an epilogue that is in flight.
+/// Registers for addresses and the schedule.
 const WORKING_REGISTERS: u32 = 40;
+/// For the part of an epilogue that is in flight, and more for each of its matrix operands.
 const EPILOGUE_REGISTERS: u32 = 96;
+const OPERAND_REGISTERS: u32 = 16;
 
 /// Whether a target's products are MFMAs.
 pub(crate) fn has_mfma(target: &Target) -> bool {
@@ -68,7 +70,8 @@ pub(super) fn scale_bytes(spec: &GemmSpec, config: &Config) -> u32 {
     if spec.is_mxfp4() { spec.operand_rows(config.tile) * SCALES } else { 0 }
 }
 
-/// What a thread needs beside its sums: the next k-block, and its fragments of half the present one.
+/// What a thread needs beside its sums: for the epilogue, or else for the next k-block and its
+/// fragments of half the present one.
 pub(super) fn registers(spec: &GemmSpec, config: &Config) -> u32 {
     let (lanes, rows) = (spec.target.lanes, spec.operand_rows(config.tile));
     let wave_rows = spec.operand_rows([0, 1].map(|side| config.tile[side] / config.waves[side]));
@@ -76,7 +79,9 @@ pub(super) fn registers(spec: &GemmSpec, config: &Config) -> u32 {
         (rows * K_BLOCK_BYTES / 4 + scale_bytes(spec, config)) / (config.tile_waves() * lanes);
     let fragments = wave_rows * K_BLOCK_BYTES / 2 / 4 / lanes;
     let rounded = if spec.element() == DataType::Tf32 { fragments } else { 0 };
-    EPILOGUE_REGISTERS.max(next + fragments + rounded + WORKING_REGISTERS)
+    let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as u32;
+    let epilogue = EPILOGUE_REGISTERS + OPERAND_REGISTERS * matrices.min(4);
+    epilogue.max(next + fragments + rounded + WORKING_REGISTERS)
 }
 
 /// One tile of A or B on its way to shared memory.

@@ -217,7 +217,8 @@ impl GemmSpec {
 
     /// With no epilogue: its one product is stored as it is.
     pub(crate) fn storing_sums(self, to: &View) -> Self {
-        let (mut formula, output) = (Formula::default(), Access::new([true; 2], to, 2));
+        let (mut formula, output) =
+            (Formula::default(), Access::new([true; 2], to, lane_run(&self.target).into()));
         formula.push(Node::Product(0));
         let outputs = vec![(Output { formula, piece: 0, reduction: None }, output)];
         Self { epilogue_operands: Vec::new(), outputs, output, ..self }
