@@ -38,7 +38,14 @@ pub(super) fn problem(call: &Call) -> Result<Problem, Unusable> {
     let c = if is_stated { call.c.element.into() } else { None };
     let input = |(at, Operand { name, role, .. }): (usize, &Operand)| -> Result<_, Unusable> {
         if let Some(tensor) = problem.checkpoint_tensor(at, a) {
-            return Ok(tensor);
+            // A log counts 4-bit values, and the problem pairs of them.
+            let pairs =
+                |it: &Matrix, strides| Tensor { strides, batch_stride: it.stride / 2, ..tensor };
+            return Ok(match role {
+                Role::Left if is_mxfp4(call) => pairs(&call.a, [call.a.ld / 2, 1]),
+                Role::Right if is_mxfp4(call) => pairs(&call.b, [1, call.b.ld / 2]),
+                _ => tensor,
+            });
         }
         let [a, b] = [a, b].map(|side| expression.format(at).code_element(side));
         let vector = Tensor::shared_vector;
@@ -71,10 +78,21 @@ pub(super) fn with_fnuz(mut call: Call) -> Call {
     call
 }
 
+/// Whether hipBLASLt's A and B are both MXFP4.
+fn is_mxfp4(call: &Call) -> bool {
+    [call.a.element, call.b.element] == [ElementType::F4; 2] && call.scales[..2] == [3; 2]
+}
+
 fn refuse_unsupported(call: &Call) -> Result<(), Unusable> {
+    let is_in_pairs = |it: &Matrix| it.ld >= call.k && (it.ld | it.stride).is_multiple_of(2);
+    let is_k_major = call.trans_a != Transpose::N && call.trans_b == Transpose::N;
     let narrowest = call.a.element.bits().min(call.b.element.bits());
     let is_beta_usable = call.beta.is_finite() || (call.beta.is_nan() && call.api == Api::CublasLt);
     let refusals = [
+        (
+            is_mxfp4(call) && !(is_k_major && is_in_pairs(&call.a) && is_in_pairs(&call.b)),
+            "MXFP4 whose A or B is not rows of whole bytes along k",
+        ),
         (call.gradient, "a gradient epilogue"),
         (call.auxiliary, "an epilogue with an auxiliary matrix (`use_e`)"),
         (call.amax_d, "the largest magnitude of D (`amaxD`)"),
@@ -110,8 +128,12 @@ pub(super) fn element(logged: ElementType) -> Result<DataType, Unusable> {
     logged.data_type().ok_or_else(|| Unusable::Unsupported(format!("the type {logged}")))
 }
 
-/// A caller that lets `F32` be rounded to 16 bits gets `Tf32`, which keeps at least as many.
+/// A caller that lets `F32` be rounded to 16 bits gets `Tf32`, which keeps at least as many. MXFP4's
+/// form has its own types.
 fn factor(call: &Call, matrix: &Matrix) -> Result<DataType, Unusable> {
+    if is_mxfp4(call) {
+        return Ok(DataType::Bf16);
+    }
     Ok(match element(matrix.element)? {
         DataType::F32 if call.fast_input.is_some_and(|it| it != ElementType::F32) => DataType::Tf32,
         element => element,
@@ -154,7 +176,10 @@ fn epilogue(call: &Call, activation: &str) -> String {
         1 => format!(" * {name}"),
         _ => format!(" * {name}[{axis}]"),
     };
-    let mut sum = format!("{} * a@b{}{}", call.alpha, scale(0, "sa", "m"), scale(1, "sb", "n"));
+    let mut sum = match is_mxfp4(call) {
+        true => format!("{} * mxfp4(a, sa)@mxfp4(b, sb).T", call.alpha),
+        false => format!("{} * a@b{}{}", call.alpha, scale(0, "sa", "m"), scale(1, "sb", "n")),
+    };
     if call.scale_alpha_vector {
         sum += &format!(" * alphas[{along}]");
     }

@@ -183,3 +183,19 @@ fn a_log_runs_with_each_cards_own_types() {
     let error = small(Target::GFX950).plan(&fnuz, &[]).unwrap_err();
     assert!(matches!(error, Error::Unsupported { .. }) && error.to_string().contains("use gfx942"));
 }
+
+#[test]
+fn a_log_of_mxfp4_reaches_the_scaled_mfma() {
+    let call = "hipblaslt-bench -m 70 -n 40 -k 320 --lda 352 --batch_count 2 --transA T --transB N --a_type f4_r --b_type f4_r --c_type bf16_r --d_type bf16_r --scaleA 3 --scaleB 3 --alpha 2 --beta 1\n";
+    let read =
+        |log: &str| read_items_for(log.as_bytes(), Target::GFX950).unwrap().remove(0).problem;
+    let (problem, simulator) = (read(call).unwrap(), Simulator::new(small(Target::GFX950)));
+    assert_eq!((problem.inputs[0].strides, problem.inputs[0].batch_stride), ([176, 1], 176 * 70));
+    assert!(simulator.selector().plan(&problem, &[]).unwrap().name().starts_with("mxfp4_"));
+    check(&simulator, &problem);
+    for (given, other) in
+        [("--transB N", "--transB T"), ("--scaleA 3", "--scaleA 1001"), ("--scaleB 3", "")]
+    {
+        assert!(read(&call.replace(given, other)).is_err(), "{other}");
+    }
+}

@@ -98,8 +98,9 @@ pub struct Call {
     pub deterministic: bool,
     /// The bits of `rocblas_gemm_flags`.
     pub flags: u32,
-    /// The scaling of A, B, C and D: 0 for none, 1 for a scalar, 2 for a vector. For
-    /// [`Purpose::Select`](super::Purpose), 3 to 8 are `hipblaslt-bench`'s kinds of block scales.
+    /// The scaling of A, B, C and D: 0 for none, 1 for a scalar, 2 for a vector, 3 for the
+    /// blocks of MXFP4. For [`Purpose::Select`](super::Purpose), 3 to 8 are
+    /// `hipblaslt-bench`'s kinds of block scales.
     pub scales: [u8; 4],
     /// Whether alpha is scaled by a vector.
     pub scale_alpha_vector: bool,

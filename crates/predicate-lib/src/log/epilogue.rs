@@ -72,8 +72,8 @@ impl Epilogue {
     }
 }
 
-/// Of A, B, C and D: 0 for none, 1 for a scalar, 2 for a vector.
-pub(super) fn scales(fields: &Fields, purpose: Purpose) -> Result<[u8; 4], Fault> {
+/// Of A, B, C and D: 0 for none, 1 for a scalar, 2 for a vector, 3 for MX blocks.
+pub(super) fn scales(fields: &Fields, purpose: Purpose, is_fp4: bool) -> Result<[u8; 4], Fault> {
     let scale = |own: Key, shared: Key| {
         let key = if fields.has(own) { own } else { shared };
         let Some(text) = fields.text(key) else { return Ok(0) };
@@ -83,6 +83,12 @@ pub(super) fn scales(fields: &Fields, purpose: Purpose) -> Result<[u8; 4], Fault
             Some(is_on) => Ok(is_on.into()),
             None if is_any(&["s", "scalar", "tensorwise", "SCALAR_32F"]) => Ok(1),
             None if is_any(&["2", "2.0", "v", "vector", "rowwise", "OUTER_VEC_32F"]) => Ok(2),
+            None if is_fp4
+                && matches!(own, ScaleA | ScaleB)
+                && is_any(&["3", "block", "mx", "VEC32_UE8M0"]) =>
+            {
+                Ok(3)
+            }
             None if selects_blocks && let Ok(mode @ 3..=8) = text.parse() => Ok(mode),
             // 1001 has the scales rearranged, which no predicate asks about.
             None if selects_blocks && is_any(&["1001", "block", "mx", "VEC32_UE8M0"]) => Ok(3),

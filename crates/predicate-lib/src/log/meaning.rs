@@ -100,7 +100,7 @@ pub(super) fn call(fields: &Fields, variant: &Variant, purpose: Purpose) -> Resu
         deterministic: fields.is_on(Deterministic)?
             || fields.text(AtomicsMode).is_some_and(|it| it.ends_with("not_allowed")),
         flags: flags(fields)?,
-        scales: epilogue::scales(fields, purpose)?,
+        scales: epilogue::scales(fields, purpose, [a.element, b.element] == [ElementType::F4; 2])?,
         scale_alpha_vector: fields.is_on(ScaleAlphaVector)?,
         gradient,
         auxiliary,
