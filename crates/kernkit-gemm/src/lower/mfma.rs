@@ -32,7 +32,8 @@ const MOST_SHORT_PITCH: u64 = (1 << 23) - 16;
 const SCALES: u32 = K_BLOCK_BYTES / 16;
 /// Registers for addresses and the schedule.
 const WORKING_REGISTERS: u32 = 40;
-/// For the part of an epilogue that is in flight, and more for each of its matrix operands.
+/// For the part of an epilogue that is in flight, and more for each of its matrix operands, and for
+/// Stream-K's partial sums.
 const EPILOGUE_REGISTERS: u32 = 96;
 const OPERAND_REGISTERS: u32 = 16;
 
@@ -80,7 +81,8 @@ pub(super) fn registers(spec: &GemmSpec, config: &Config) -> u32 {
     let fragments = wave_rows * K_BLOCK_BYTES / 2 / 4 / lanes;
     let rounded = if spec.element() == DataType::Tf32 { fragments } else { 0 };
     let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as u32;
-    let epilogue = EPILOGUE_REGISTERS + OPERAND_REGISTERS * matrices.min(4);
+    let epilogue =
+        EPILOGUE_REGISTERS + OPERAND_REGISTERS * (matrices + u32::from(config.stream)).min(4);
     epilogue.max(next + fragments + rounded + WORKING_REGISTERS)
 }
 
