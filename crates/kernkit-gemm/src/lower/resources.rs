@@ -147,7 +147,8 @@ fn workgroup(
     let [by_row, by_column] = spec.scales_per_thread(config);
     let scales = (SCALE_REGISTERS * (by_row + by_column)).saturating_sub(FREE_IN_MAIN_LOOP);
     if has_mfma(target) {
-        let sums = accumulators * (1 + u32::from(spec.is_scaled()));
+        // A step's partial sums, and the scales' products on their way to them.
+        let sums = if spec.is_scaled() { accumulators * 5 / 2 } else { accumulators };
         let scales = SCALE_REGISTERS * (by_row + by_column);
         return (plain, sums + scales + mfma::registers(spec, config) <= share);
     }
