@@ -30,5 +30,12 @@ pub fn measure_on_hip(gpu: &Gpu, operands: &Operands) -> Result<Comparison, Erro
         // SAFETY: each set has the plan's sizes, and the timing waits for the launches.
         gpu.device().time(|| sets.try_for_each(|tensors| unsafe { bound.enqueue(tensors) }))
     })?;
-    Ok(Comparison { kernel: plan.name(), checked, time_us: times[0], cublas_us: None, compile_ms })
+    Ok(Comparison {
+        kernel: plan.name(),
+        checked,
+        time_us: times[0],
+        cublas_us: None,
+        apart_us: [None; 2],
+        compile_ms,
+    })
 }

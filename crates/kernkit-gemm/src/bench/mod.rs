@@ -11,6 +11,8 @@ mod cublas;
 mod hip;
 mod layer;
 mod measure;
+#[cfg(feature = "cublaslt")]
+mod separator;
 mod tune;
 
 use std::time::Duration;
@@ -98,6 +100,9 @@ pub struct Comparison {
     pub time_us: f64,
     /// cuBLASLt's first choice for the products alone, if it is installed and takes them.
     pub cublas_us: Option<f64>,
+    /// Ours and cuBLASLt's again, with a small ordinary kernel after each launch, which is counted in.
+    /// Our launches then no longer overlap each other.
+    pub apart_us: [Option<f64>; 2],
     /// Selection, lowering, checks and the driver's compilation, of kernels that were not cached.
     pub compile_ms: f64,
 }
@@ -149,18 +154,19 @@ impl<'g> Bench<'g> {
 
     /// The microseconds of one launch of each plan for the problem, timed alternately.
     pub fn time(&self, plans: &[Plan], effort: Effort) -> Result<Vec<f64>, Error> {
-        let recordings: Vec<_> =
-            plans.iter().map(|plan| self.record_plan(plan, effort)).collect::<Result<_, _>>()?;
+        let recordings: Vec<_> = plans
+            .iter()
+            .map(|plan| self.record(effort, self.enqueuing(plan)?))
+            .collect::<Result<_, _>>()?;
         self.replay(&recordings, effort)
     }
 
-    fn record_plan(&self, plan: &Plan, effort: Effort) -> Result<Recording<'_>, Error> {
+    /// What enqueues a plan on one of the sets.
+    fn enqueuing(&self, plan: &Plan) -> Result<impl Fn(&[u64]) -> Result<(), Error>, Error> {
         plan.check_made_for(&self.operands)?;
         let ready = self.gpu.bind(plan)?;
-        // SAFETY: each set has the plan's sizes, and outlives the recording.
-        self.record(effort, |tensors| unsafe {
-            self.gpu.enqueue(&ready, tensors, self.stream.get())
-        })
+        // SAFETY: each set has the plan's sizes, and outlives the recordings.
+        Ok(move |tensors: &[u64]| unsafe { self.gpu.enqueue(&ready, tensors, self.stream.get()) })
     }
 
     fn record(

@@ -73,6 +73,9 @@ impl Bench {
             "floor_us",
             "compile_ms",
             "speedup",
+            "apart_us",
+            "cublas_apart_us",
+            "apart_speedup",
             "calls",
         ]);
         let mut bars = Vec::new();
@@ -81,12 +84,16 @@ impl Bench {
             let (time_us, cublas_us) =
                 (measured.map(|it| it.time_us), measured.and_then(|it| it.cublas_us));
             let speedup = cublas_us.zip(time_us).map(|(peer, own)| peer / own);
+            let [apart_us, cublas_apart_us] = measured.map_or([None; 2], |it| it.apart_us);
             let figures = [
                 (time_us, 5),
                 (cublas_us, 5),
                 (floor_us, 4),
                 (measured.map(|it| it.compile_ms), 3),
                 (speedup, 3),
+                (apart_us, 5),
+                (cublas_apart_us, 5),
+                (cublas_apart_us.zip(apart_us).map(|(peer, own)| peer / own), 3),
             ];
             let mut cells =
                 row![listed.name.as_str(), measured.map(|it| it.kernel.as_str()), status(outcome)];
