@@ -38,6 +38,7 @@ pub fn time_layer(gpu: &Gpu, operands: &LayerOperands) -> Result<Comparison, Err
         checked,
         time_us,
         cublas_us: None,
+        apart_us: [None; 2],
         compile_ms,
     })
 }
