@@ -47,7 +47,7 @@ pub(crate) struct Command {
     pub(crate) k: u64,
     /// The rows of one matrix of the result, before they were [interleaved](Self::interleaved).
     pub(crate) all_rows: u64,
-    /// If it is [rounded](Self::rounded), by how much the m that it stands for is mostly less.
+    /// If it is [rounded](Self::rounded), over how many m below its own an edge tile is weighed.
     pub(crate) shortfall: u64,
     pub(crate) concatenation: Option<Concatenation>,
     /// The A and the B operands, with axes (row or column, k, batch). Those of any later pieces follow.

@@ -180,14 +180,20 @@ impl<'l> Launch<'l> {
             } else {
                 0
             };
-        let (size, tile) = (
-            self.sizes[side].saturating_sub(shortfall).max(1),
-            u64::from(self.profile.config.tile[side]),
-        );
+        let tile = u64::from(self.profile.config.tile[side]);
         let height = tile.min(if major == Major::K { 32 } else { 64 });
-        let outside = match size % tile {
-            _ if size < height => (height - size) as f64 / height as f64,
-            rest => (rest.next_multiple_of(height).min(tile) - rest) as f64 / tile as f64,
+        let outside_at = |less: u64| {
+            let size = self.sizes[side].saturating_sub(less).max(1);
+            match size % tile {
+                _ if size < height => (height - size) as f64 / height as f64,
+                rest => (rest.next_multiple_of(height).min(tile) - rest) as f64 / tile as f64,
+            }
+        };
+        // That jumps where a box starts, which may be at any eighth row. So an interval takes the
+        // mean over the middles of its eights.
+        let outside = match shortfall / 8 {
+            0 => outside_at(0),
+            eights => (0..eights).map(|at| outside_at(8 * at + 4)).sum::<f64>() / eights as f64,
         };
         let at_edge = if self.tiles > self.workers { self.counts[side].recip() } else { 1.0 };
         self.profile.loaded_rows[side]
