@@ -5,9 +5,9 @@ use kernkit_attention::{Problem, View, simulate};
 use pyo3::{exceptions::PyTypeError, prelude::*};
 
 use crate::{
+    compute::{card, enqueue},
     error::Result,
     framework::{Framework, Held, Place, common_place},
-    gemm::card,
     process::{Card, check_cuda_is_ours, without_gil},
 };
 
@@ -53,14 +53,10 @@ pub(crate) fn attention<'py>(
         let prepared = without_gil(py, || -> Result<_> {
             Ok(Card::open(ordinal)?.attention()?.prepare(&problem, &misalignments)?)
         })?;
-        return Ok(framework.with_stream(
-            &q,
-            prepared.workspace_bytes(),
-            |workspace, stream| {
-                // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
-                without_gil(py, || unsafe { prepared.launch(&addresses, workspace, stream) })
-            },
-        )??);
+        return enqueue(framework, &q, prepared.workspace_bytes(), |workspace, stream| {
+            // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
+            unsafe { prepared.launch(&addresses, workspace, stream) }
+        });
     }
     // SAFETY: the package made `out` for this call.
     let (inputs, out) = ([&q, &k, &v].map(Held::bytes), unsafe { out.bytes_mut() });

@@ -4,7 +4,7 @@
 use std::sync::{Arc, LazyLock};
 
 use kernkit_gemm::{
-    Executor, Expression,
+    Expression,
     call::{self, Array, Call, Origin, PreparedCall},
 };
 use pyo3::{prelude::*, types::PyDict};
@@ -13,9 +13,10 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::{
+    compute::{addresses, card, enqueue, run_on_host},
     error::Result,
     framework::{Framework, Held, Place, common_place},
-    process::{Card, SIMULATOR, check_cuda_is_ours, without_gil},
+    process::{Card, check_cuda_is_ours, without_gil},
     request::Request,
 };
 
@@ -109,44 +110,18 @@ impl Ready {
         operands: &[Held<'_>],
         results: &mut [Held<'_>],
     ) -> Result<()> {
-        let (py, first) = (operands[0].object.py(), &operands[0]);
-        if let Some(prepared) = &self.prepared {
-            let addresses = addresses(operands, results);
-            return Ok(framework.with_stream(
-                first,
-                prepared.workspace_bytes(),
-                |workspace, stream| {
-                    // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
-                    without_gil(py, || unsafe { prepared.launch(&addresses, workspace, stream) })
-                },
-            )??);
-        }
-        let (inputs, place) = (Vec::from_iter(operands.iter().map(Held::bytes)), first.place);
-        // SAFETY: the caller vouches that they are new.
-        let mut outputs = Vec::from_iter(results.iter_mut().map(|it| unsafe { it.bytes_mut() }));
-        without_gil(py, || Ok(self.call.run(executor(place)?, &inputs, &mut outputs)?))
+        let Some(prepared) = &self.prepared else {
+            // SAFETY: the caller vouches that they are new.
+            return unsafe {
+                run_on_host(operands, results, |on, from, to| self.call.run(on, from, to))
+            };
+        };
+        let addresses = addresses(operands, results);
+        enqueue(framework, &operands[0], prepared.workspace_bytes(), |workspace, stream| {
+            // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
+            unsafe { prepared.launch(&addresses, workspace, stream) }
+        })
     }
-}
-
-/// The GPU that works on arrays in a place, if one does.
-pub(crate) fn card(place: Place) -> Result<Option<&'static Card>> {
-    match place {
-        Place::Cuda(ordinal) => {
-            check_cuda_is_ours()?;
-            Ok(Some(Card::open(ordinal)?))
-        }
-        Place::Cpu => Ok(None),
-        Place::Host => Card::first(),
-    }
-}
-
-/// What works on host arrays in a place.
-pub(crate) fn executor(place: Place) -> Result<&'static dyn Executor> {
-    Ok(card(place)?.map_or(&*SIMULATOR as _, |card| &card.gemm as _))
-}
-
-pub(crate) fn addresses(operands: &[Held<'_>], results: &[Held<'_>]) -> SmallVec<[u64; 16]> {
-    operands.iter().chain(results).map(|held| held.address).collect()
 }
 
 /// Of the operands and the results. What the allocator gives is aligned.

@@ -8,9 +8,9 @@ use pyo3::{prelude::*, types::PyDict};
 use quick_cache::sync::Cache;
 
 use crate::{
+    compute::{addresses, enqueue, run_on_host},
     error::Result,
-    framework::{Framework, Held, Place},
-    gemm::{addresses, executor},
+    framework::{Framework, Place},
     process::{Card, check_cuda_is_ours, without_gil},
     request::Request,
 };
@@ -51,21 +51,15 @@ pub(crate) fn layer<'py>(
     let mut results = results.collect::<PyResult<Vec<_>>>()?;
     if let Some(prepared) = &ready.prepared {
         let addresses = addresses(&operands, &results);
-        framework.with_stream(
-            &operands[0],
-            prepared.workspace_bytes(),
-            |workspace, stream| {
-                // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
-                without_gil(py, || unsafe { prepared.launch(&addresses, workspace, stream) })
-            },
-        )??;
-    } else {
-        let inputs = Vec::from_iter(operands.iter().map(Held::bytes));
-        // SAFETY: they are new.
-        let mut outputs = Vec::from_iter(results.iter_mut().map(|it| unsafe { it.bytes_mut() }));
-        without_gil(py, || -> Result<_> {
-            Ok(ready.layer.run(executor(request.place)?, &inputs, &mut outputs)?)
+        enqueue(framework, &operands[0], prepared.workspace_bytes(), |workspace, stream| {
+            // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
+            unsafe { prepared.launch(&addresses, workspace, stream) }
         })?;
+    } else {
+        // SAFETY: the results are new.
+        unsafe {
+            run_on_host(&operands, &mut results, |on, from, to| ready.layer.run(on, from, to))?
+        };
     }
     Ok(results.into_iter().map(|held| held.object).collect())
 }

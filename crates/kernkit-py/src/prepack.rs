@@ -5,9 +5,9 @@ use kernkit_gemm::call::Prepack;
 use pyo3::{prelude::*, types::PyDict};
 
 use crate::{
+    compute::{addresses, enqueue, run_on_host},
     error::Result,
-    framework::{Framework, Held, Place},
-    gemm::{addresses, executor},
+    framework::{Framework, Place},
     process::{Card, check_cuda_is_ours, without_gil},
     request::Request,
 };
@@ -34,21 +34,13 @@ pub(crate) fn prepack<'py>(
             Ok(prepack.prepare(&Card::open(ordinal)?.gemm, &request.misalignments)?)
         })?;
         let addresses = addresses(&operands, &results);
-        framework.with_stream(
-            &operands[0],
-            prepared.workspace_bytes(),
-            |workspace, stream| {
-                // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
-                without_gil(py, || unsafe { prepared.launch(&addresses, workspace, stream) })
-            },
-        )??;
-    } else {
-        let inputs = Vec::from_iter(operands.iter().map(Held::bytes));
-        // SAFETY: they are new.
-        let mut outputs = Vec::from_iter(results.iter_mut().map(|it| unsafe { it.bytes_mut() }));
-        without_gil(py, || -> Result<_> {
-            Ok(prepack.run(executor(request.place)?, &inputs, &mut outputs)?)
+        enqueue(framework, &operands[0], prepared.workspace_bytes(), |workspace, stream| {
+            // SAFETY: PyTorch keeps a tensor's memory for the work on the current stream.
+            unsafe { prepared.launch(&addresses, workspace, stream) }
         })?;
+    } else {
+        // SAFETY: the results are new.
+        unsafe { run_on_host(&operands, &mut results, |on, from, to| prepack.run(on, from, to))? };
     }
     Ok((prepack.format_name(), results.into_iter().map(|held| held.object).collect()))
 }
