@@ -175,6 +175,14 @@ impl<'k> Distribution<'k> {
         self.block_rows().map(|row| self.part([row..row + rows, 0..u32::MAX])).collect()
     }
 
+    /// The parts of an accumulator in which each wave has so many columns, rounded up to a fragment's.
+    pub fn column_runs(&self, columns: u32) -> Vec<Self> {
+        let width = columns.max(1).next_multiple_of(self.0.k.target().wave_tile()[1]);
+        let mut runs: Vec<_> = self.0.offsets[1].iter().map(|it| it / width * width).collect();
+        runs.dedup();
+        runs.into_iter().map(|first| self.part([0..u32::MAX, first..first + width])).collect()
+    }
+
     /// This wave's first row in the tile.
     pub fn first_row(&self) -> Value<'k> {
         self.0.wave[0]

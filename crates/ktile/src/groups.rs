@@ -3,9 +3,9 @@
 //! One launch turns the groups' ends into a table of tiles, and the next takes its tiles from that.
 //! Its waves all read the same word for their count, which is what lets the checks prove it.
 
-use std::ops::Add;
+use std::ops::{Add, Range};
 
-use kgraph::{Place, Type, Value};
+use kgraph::{Op, Place, Type, Value};
 
 use crate::{Global, Kernel, Schedule, Split, Work, distribution::lane_bits};
 
@@ -72,32 +72,76 @@ impl<'k> Groups<'k> {
         raster_group: Value<'k>,
         [wave, waves]: [Value<'k>; 2],
     ) -> Value<'k> {
-        let (k, [height, width]) = (self.ends.k, self.tile.map(|size| size.max(1)));
-        let unit = self.unit.max(1);
-        k.require(height.is_multiple_of(unit), || {
-            format!("{height} rows are no multiple of {unit}")
-        });
-        let (count, across) = (self.ends.shape[0], self.extent[1].div_ceil(width));
+        let (k, count) = (self.ends.k, self.ends.shape[0]);
         k.for_range(wave, count, waves, |group| {
             let end = self.end(group, group + 1);
             let (start, above) = self.before(group);
-            let units = k.keep("units", (end.max(start) - start).div_ceil(unit));
-            let down = k.keep("down", units.div_ceil(height / unit));
-            let each = k.keep("each", units / down.max(1));
-            let row =
-                |tile: Value<'k>| start + (tile * each + tile.min(units - each * down)) * unit;
-            let even = k.keep("even", down.div_ceil(down.div_ceil(raster_group).max(1)).max(1));
-            k.for_range(k.lane(), down * across, k.target().lanes, |index| {
-                let first = k.keep("first", index / (even * across) * even);
-                let (within, rows) = (index - first * across, even.min(down - first).max(1));
-                let own = k.keep("own", first + within % rows);
-                let words = [group, row(own), within / rows * width, row(own + 1).min(end)];
-                table.entry(above * across + index).store_if(true, &words, ENTRY_BYTES);
-            });
+            self.write_group(table, raster_group, group, start..end, above);
         });
         let (last_end, down) = self.before(count);
-        table.0.store_if(wave.equals(0) & k.lane().equals(0), &[down * across], 4);
+        table.0.store_if(wave.equals(0) & k.lane().equals(0), &[down * self.across()], 4);
         last_end
+    }
+
+    /// Adds one group's tiles to the table, for a launch that finds each group's rows on its own, and
+    /// so cannot read the ends. One wave calls it for each group. Groups lie in the order of their
+    /// calls. `counters` are 8 bytes of a `ZeroedScratch` buffer.
+    #[track_caller]
+    pub fn append_tiles(
+        &self,
+        table: TileTable<'k>,
+        raster_group: Value<'k>,
+        (group, rows): (Value<'k>, Range<Value<'k>>),
+        counters: Place<'k>,
+    ) {
+        let k = self.ends.k;
+        let (is_leader, above, earlier) =
+            (k.lane().equals(0), k.var("above", 0), k.var("earlier", 0));
+        let add = |dest, at: Place<'k>, value: Value<'k>| {
+            k.push(Op::AtomicAdd { dest, at: at.address(), value: value.id() });
+        };
+        k.when(is_leader, || {
+            add(above, counters, (rows.end - rows.start).max(0).div_ceil(self.tile[0].max(1)));
+            add(earlier, counters + 4, k.value(1));
+            k.when((k.value(earlier) + 1).equals(self.ends.shape[0]), || {
+                table.0.store(counters.load(Type::I32) * self.across());
+                counters.store_if(true, &[k.value(0); 2], 8);
+            });
+        });
+        self.write_group(table, raster_group, group, rows, k.shuffle(above, 0));
+    }
+
+    fn across(&self) -> Value<'k> {
+        self.extent[1].div_ceil(self.tile[1].max(1))
+    }
+
+    /// One wave writes a group's tiles, after so many rows of tiles.
+    #[track_caller]
+    fn write_group(
+        &self,
+        table: TileTable<'k>,
+        raster_group: Value<'k>,
+        group: Value<'k>,
+        Range { start, end }: Range<Value<'k>>,
+        above: Value<'k>,
+    ) {
+        let (k, [height, width]) = (self.ends.k, self.tile.map(|size| size.max(1)));
+        let (unit, across) = (self.unit.max(1), self.across());
+        k.require(height.is_multiple_of(unit), || {
+            format!("{height} rows are no multiple of {unit}")
+        });
+        let units = k.keep("units", (end.max(start) - start).div_ceil(unit));
+        let down = k.keep("down", units.div_ceil(height / unit));
+        let each = k.keep("each", units / down.max(1));
+        let row = |tile: Value<'k>| start + (tile * each + tile.min(units - each * down)) * unit;
+        let even = k.keep("even", down.div_ceil(down.div_ceil(raster_group).max(1)).max(1));
+        k.for_range(k.lane(), down * across, k.target().lanes, |index| {
+            let first = k.keep("first", index / (even * across) * even);
+            let (within, rows) = (index - first * across, even.min(down - first).max(1));
+            let own = k.keep("own", first + within % rows);
+            let words = [group, row(own), within / rows * width, row(own + 1).min(end)];
+            table.entry(above * across + index).store_if(true, &words, ENTRY_BYTES);
+        });
     }
 
     /// A group's end as it is stored, but inside the matrix; 0 from group `limit` on.

@@ -38,6 +38,8 @@ pub struct Kernel {
     pub(crate) has_ping_pong: Cell<bool>,
     /// Whether the producer copies tiles itself.
     pub(crate) has_producer_copies: Cell<bool>,
+    /// The waves that run the producer.
+    pub(crate) producing_waves: Cell<u32>,
     /// Whether lanes have read a shared tile themselves, and not through an asynchronous product.
     pub(crate) has_lane_reads: Cell<bool>,
     error: RefCell<Option<TileError>>,
@@ -85,6 +87,7 @@ impl Kernel {
             has_stream_k: Cell::new(false),
             has_ping_pong: Cell::new(false),
             has_producer_copies: Cell::new(false),
+            producing_waves: Cell::new(1),
             has_lane_reads: Cell::new(false),
             error: RefCell::default(),
         }

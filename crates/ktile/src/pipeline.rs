@@ -250,9 +250,41 @@ impl<'k, const N: usize> Writer<'k, N> {
         self.complete(bytes, loads);
     }
 
-    /// One lane arrives at the stage's "full" mbarrier, and starts the TMA loads of so many bytes.
+    /// As [`fill`](Self::fill), where the wave also starts `copies` of its own, such as
+    /// [gathered rows](crate::GatheredRows::copy). It must wait for those, so all the workgroup's
+    /// producer waves run the producer, and take stages in turn. The producer may fill in no other way.
+    #[track_caller]
+    pub fn fill_in_turn(
+        &self,
+        bytes: u32,
+        loads: impl FnOnce(Stage<'k>),
+        copies: impl FnOnce(Stage<'k>),
+    ) {
+        let (Pipeline { k, shape, .. }, stage) = (self.pipeline, self.next.stage());
+        k.require(shape.writers == 1, || "waves take turns only without multicast".into());
+        let waves = k.workgroup.producers.clamp(1, shape.stages);
+        k.producing_waves.set(waves);
+        k.when((stage.index % waves + k.workgroup.consumers).equals(k.wave()), || {
+            self.next.await_empty();
+            // Bytes may land before they are expected, since the phase still lacks its arrival.
+            k.when(k.elected(), || loads(stage));
+            copies(stage);
+            k.finish_own_copies();
+            k.push(Op::WaveBarrier);
+            self.arrive(bytes, |_| {});
+        });
+        self.next.advance();
+    }
+
     #[track_caller]
     fn complete(&self, bytes: u32, loads: impl FnOnce(Stage<'k>)) {
+        self.arrive(bytes, loads);
+        self.next.advance();
+    }
+
+    /// One lane arrives at the stage's "full" mbarrier, and starts the TMA loads of so many bytes.
+    #[track_caller]
+    fn arrive(&self, bytes: u32, loads: impl FnOnce(Stage<'k>)) {
         let (k, stage, at) = (self.pipeline.k, self.next.stage(), Source::caller());
         k.when(k.elected(), || {
             let (barrier, expect_bytes) =
@@ -262,7 +294,6 @@ impl<'k, const N: usize> Writer<'k, N> {
         });
         // No lane may still be at the wait when the stage comes round again.
         k.push(Op::WaveBarrier);
-        self.next.advance();
     }
 
     /// Ends the producer of a pipeline with several writers. Other workgroups' consumers arrive on

@@ -4,7 +4,18 @@ use std::ops;
 
 use kgraph::Value;
 
-use crate::{Lifetime, Tile, distribution::lane_bits};
+use crate::{Footprint, Lifetime, Tile, distribution::lane_bits};
+
+impl Footprint<'_> {
+    /// With what [`Tile::reduce_columns`] takes for so many waves down so many columns.
+    pub fn reduced_columns(self, down: u32, columns: u32) -> Self {
+        self.allocate(column_bytes(down, columns), Lifetime::Kernel)
+    }
+}
+
+fn column_bytes(down: u32, columns: u32) -> u32 {
+    down.saturating_mul(columns).saturating_mul(4)
+}
 
 impl<'k> Tile<'k> {
     /// The greatest of each row.
@@ -72,12 +83,8 @@ impl<'k> Tile<'k> {
         if down == 1 {
             return of_wave;
         }
-        let place = k.allocate(
-            "columns",
-            down.saturating_mul(width).saturating_mul(4),
-            4,
-            Lifetime::Kernel,
-        ) + distribution.origin()[1] * 4;
+        let place = k.allocate("columns", column_bytes(down, width), 4, Lifetime::Kernel)
+            + distribution.origin()[1] * 4;
         let at =
             |wave: Value<'k>, column: usize| place + (wave * width + spread.offsets[1][column]) * 4;
         for (column, &value) in of_wave.values.iter().enumerate() {

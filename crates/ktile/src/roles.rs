@@ -55,7 +55,8 @@ impl Kernel {
         let waves = consumers..consumers.saturating_add(producers);
         let producer_role = self.push(Op::Role { waves: waves.clone(), registers: None });
         self.fill(producer_role, Region::Body, || {
-            self.role(first, None, || {
+            let producing = self.push(Op::Role { waves: first, registers: None });
+            self.fill(producing, Region::Body, || {
                 self.scope("producer", || {
                     prologue();
                     self.push(Op::AwaitLaunches);
@@ -64,6 +65,8 @@ impl Kernel {
                     self.push(Op::ReleaseLaunches);
                 });
             });
+            let waves = consumers..consumers + self.producing_waves.get();
+            self.edit(|graph| graph.control[producing] = Op::Role { waves, registers: None });
             if self.has_split_k.get() {
                 // Its barrier counts every wave of the cluster.
                 self.sync_cluster(false);

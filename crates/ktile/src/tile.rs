@@ -110,6 +110,20 @@ impl<'k> Distribution<'k> {
         })
     }
 
+    /// The tile that has these in its [runs of columns](Self::column_runs).
+    #[track_caller]
+    pub fn joined(&self, runs: &[Tile<'k>]) -> Tile<'k> {
+        let columns =
+            |run| Tile::distribution(run).0.offsets[1].iter().enumerate().map(move |it| (run, it));
+        let columns: Vec<_> = runs.iter().flat_map(columns).collect();
+        let suits = columns.iter().map(|(_, (_, offset))| *offset).eq(&self.0.offsets[1])
+            && runs.iter().all(|run| run.distribution.agrees(self, 0));
+        if !self.0.k.require(suits, || "the runs do not make up the tile".into()) {
+            return self.row_indices();
+        }
+        self.tile([true; 2], |[row, column]| columns[column].0.at([row, columns[column].1.0]))
+    }
+
     /// Each row's index in the tile.
     pub fn row_indices(&self) -> Tile<'k> {
         self.tile([true, false], |[row, _]| self.origin()[0] + self.0.offsets[0][row])

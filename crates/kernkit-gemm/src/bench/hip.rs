@@ -21,7 +21,7 @@ pub fn measure_on_hip(gpu: &Gpu, operands: &Operands) -> Result<Comparison, Erro
             operands.result_buffer_bytes().map(|bytes| Ok(gpu.device().allocate(bytes)?));
         gpu.upload(operands)?.into_iter().map(Ok).chain(results).collect()
     };
-    let sets: Vec<Vec<_>> = (0..copies(problem)).map(set).collect::<Result<_, Error>>()?;
+    let sets: Vec<Vec<_>> = (0..copies(problem.bytes())).map(set).collect::<Result<_, Error>>()?;
     let addresses: Vec<Vec<_>> =
         sets.iter().map(|set| set.iter().map(DeviceBuffer::address).collect()).collect();
     let launches = Effort::FULL.launches(gpu.selector(), problem);

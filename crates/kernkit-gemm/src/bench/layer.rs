@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use kgraph_cuda::DeviceBuffer;
 
-use super::{Comparison, Effort, FOOTPRINT, MOST_LAUNCHES};
+use super::{Comparison, Effort, copies, duplicated};
 use crate::{Error, Executor, Gpu, Hardware, verify::LayerOperands};
 
 /// Compiles, checks and times a layer. cuBLASLt has none to compare it with.
@@ -14,13 +14,10 @@ pub fn time_layer(gpu: &Gpu, operands: &LayerOperands) -> Result<Comparison, Err
     let compile_ms = start.elapsed().as_secs_f64() * 1e3;
     let checked = operands.check(gpu)?;
 
-    let mut sets = vec![gpu.upload(operands.buffers())?];
-    let result = sets[0][0].duplicate()?;
-    sets[0].push(result);
-    let bytes: u64 = sets[0].iter().map(DeviceBuffer::bytes).sum();
-    for _ in 0..(FOOTPRINT / bytes.max(1)).min(MOST_LAUNCHES as u64 - 1) {
-        sets.push(sets[0].iter().map(DeviceBuffer::duplicate).collect::<Result<_, _>>()?);
-    }
+    let mut first = gpu.upload(operands.buffers())?;
+    first.push(first[0].duplicate()?);
+    let count = copies(first.iter().map(DeviceBuffer::bytes).sum());
+    let sets = duplicated(first, count)?;
     let (workspace, stream) =
         (gpu.device().allocate(prepared.workspace_bytes())?, gpu.device().stream()?);
     let launches = effort.launches_of(gpu.selector().hardware.layer_floor_us(operands), sets.len());

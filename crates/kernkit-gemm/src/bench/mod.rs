@@ -59,7 +59,7 @@ impl Effort {
 
     /// How many launches one replay has.
     fn launches(self, selector: &Selector, problem: &Problem) -> usize {
-        self.launches_of(selector.hardware.floor_us(problem), copies(problem))
+        self.launches_of(selector.hardware.floor_us(problem), copies(problem.bytes()))
     }
 
     /// The same for work of this floor, on so many copies of its tensors.
@@ -107,9 +107,18 @@ pub struct Comparison {
     pub compile_ms: f64,
 }
 
-/// How many copies of its tensors a problem's launches cycle through.
-fn copies(problem: &Problem) -> usize {
-    (1 + FOOTPRINT / problem.bytes().max(1)).min(MOST_LAUNCHES as u64) as usize
+/// How many copies launches cycle through, of tensors that have so many bytes together.
+fn copies(bytes: u64) -> usize {
+    (1 + FOOTPRINT / bytes.max(1)).min(MOST_LAUNCHES as u64) as usize
+}
+
+/// So many sets of buffers: this one, and its duplicates.
+fn duplicated(first: Vec<DeviceBuffer>, count: usize) -> Result<Vec<Vec<DeviceBuffer>>, Error> {
+    let mut sets = vec![first];
+    for _ in 1..count {
+        sets.push(sets[0].iter().map(DeviceBuffer::duplicate).collect::<Result<_, _>>()?);
+    }
+    Ok(sets)
 }
 
 /// One problem's operands on a GPU, in several copies.
@@ -133,13 +142,11 @@ impl<'g> Bench<'g> {
             return Err(Error::ForeignPlan);
         }
         let problem = operands.problem();
-        let mut sets = vec![gpu.upload(operands.buffers())?];
+        let mut first = gpu.upload(operands.buffers())?;
         for bytes in problem.result_bytes() {
-            sets[0].push(gpu.device().allocate(bytes)?);
+            first.push(gpu.device().allocate(bytes)?);
         }
-        for _ in 1..copies(problem) {
-            sets.push(sets[0].iter().map(DeviceBuffer::duplicate).collect::<Result<_, _>>()?);
-        }
+        let sets = duplicated(first, copies(problem.bytes()))?;
         Ok(Self { gpu, operands, sets, stream: gpu.device().stream()? })
     }
 

@@ -10,7 +10,7 @@ use super::{
     Call,
     batch::{Launches, PerTensor},
 };
-use crate::{Error, Executor, Gpu, Prepared, command::VECTOR_BYTES};
+use crate::{Error, Executor, Gpu, Prepared, Problem, command::VECTOR_BYTES};
 
 /// The bytes that could be copied to a GPU in the time that one more run on host memory takes.
 const RUN_BYTES: u64 = 1 << 20;
@@ -88,6 +88,12 @@ impl Call {
         }
         prepared.variants = variants;
         Ok(prepared)
+    }
+
+    /// If one launch does it all: its problem, and for each input which operand it reads.
+    pub(crate) fn only_launch(&self) -> Option<(Problem, &[usize])> {
+        let launches = self.fewest_launches();
+        (launches.count() == 1).then_some((launches.problem, &self.positions))
     }
 
     /// For each of the problem's tensors, which array it lies in.

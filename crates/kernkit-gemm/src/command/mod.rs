@@ -2,6 +2,7 @@
 //! along columns.
 
 mod encoding;
+mod fusion;
 mod groups;
 mod packing;
 mod rounded;
@@ -12,6 +13,7 @@ mod weights;
 use std::{cell::OnceCell, rc::Rc};
 
 pub(crate) use encoding::{Decode, Encoding, Factor, WHOLE_AXIS, factor};
+pub(crate) use fusion::Fusion;
 pub(crate) use rounded::CommandKey;
 use scratch::Allocator;
 pub(crate) use split::{Norm, Split};
@@ -63,6 +65,7 @@ pub(crate) struct Command {
     /// vary along.
     pub(crate) epilogue_operands: Vec<([bool; 2], View)>,
     pub(crate) outputs: Vec<(Output, View)>,
+    pub(crate) fusion: Fusion,
     /// Its A operands are the problem's right ones.
     pub(crate) is_transposed: bool,
     /// A and B are the `Bf16` parts of `F32` operands.

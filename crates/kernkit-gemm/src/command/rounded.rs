@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use scratch::Allocator;
 
-use super::{Command, Concatenation, Encoding, Output, Source, VECTOR_BYTES, View};
+use super::{Command, Concatenation, Encoding, Fusion, Output, Source, VECTOR_BYTES, View};
 use crate::Hardware;
 
 /// Strides keep their alignment up to this, which is a cache line.
@@ -26,6 +26,7 @@ pub(crate) struct CommandKey {
     products: Vec<[usize; 2]>,
     epilogue_operands: Vec<([bool; 2], View)>,
     outputs: Vec<(Output, View)>,
+    fusion: Fusion,
 }
 
 impl Command {
@@ -94,6 +95,7 @@ impl Command {
             products,
             epilogue_operands,
             outputs,
+            fusion,
             problem: _,
             is_swapped: _,
             is_interleaved: _,
@@ -117,6 +119,7 @@ impl Command {
             products,
             epilogue_operands,
             outputs,
+            fusion,
         }
     }
 }

@@ -6,8 +6,8 @@ use kgraph::Feature;
 use scratch::Allocator;
 
 use super::{
-    Command, Concatenation, Decode, Encoding, Factor, Gather, K_AXIS, Order, Output, Prepacking,
-    View,
+    Command, Concatenation, Decode, Encoding, Factor, Fusion, Gather, K_AXIS, Order, Output,
+    Prepacking, View,
     encoding::{self, OuterScales},
 };
 use crate::{
@@ -221,6 +221,7 @@ impl Splitter<'_> {
             products: Vec::new(),
             epilogue_operands: Vec::new(),
             outputs: Vec::new(),
+            fusion: Fusion::NONE,
             is_transposed: false,
             is_split: false,
             copies: Vec::new(),

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use self::loaded::Loaded;
 pub use self::prepared::Prepared;
 use crate::{
-    Error, Executor, Hardware, Plan, Problem, Selector, Step,
+    Error, Executor, Hardware, Plan, Problem, Selector,
     call::Prepack,
     card::{Launches, Memory},
     command::VECTOR_BYTES,
@@ -198,15 +198,6 @@ impl Gpu {
             let (kernel, loaded) = &*self.kernels.get(&self.device, step)?;
             Ok((loaded.bind(&step.arguments(kernel))?, step.sources(kernel)))
         })
-    }
-
-    /// For a step that needs no scratch memory, and of whose tensors so many are inputs.
-    pub(crate) fn bind_step(&self, step: &Step, inputs: usize) -> Result<Launches, Error> {
-        let mut plan = Plan::default();
-        plan.steps.push(step.clone());
-        let mut launches = self.bind(&plan)?;
-        launches.inputs = inputs;
-        Ok(launches)
     }
 
     /// With scratch memory of our own. `tensors` are the inputs and then the results.

@@ -1,6 +1,8 @@
 //! Running a layer, on host memory or on the caller's device pointers.
 #![expect(unsafe_code, reason = "launches work on device pointers")]
 
+use std::sync::Arc;
+
 use kgraph_cuda::{DeviceBuffer, Stream};
 use rayon::prelude::*;
 use smallvec::SmallVec;
@@ -10,11 +12,9 @@ use super::{
     stages::{Kind, Memory, Placed, Stage},
 };
 use crate::{
-    Error, Executor, Gpu,
+    Error, Executor, Gpu, Prepared, Simulator,
     call::{PreparedCall, check_count},
-    card::Launches,
     command::VECTOR_BYTES,
-    simulator,
     verify::zeroed,
 };
 
@@ -33,7 +33,7 @@ pub struct PreparedLayer {
 
 enum PreparedStage {
     Call(Box<PreparedCall>),
-    Kernel(Launches),
+    Plan(Arc<Prepared>),
 }
 
 impl Layer {
@@ -56,9 +56,12 @@ impl Layer {
         if let Some(gpu) = executor.gpu() {
             return self.run_on(gpu, operands, results);
         }
-        let scratch = self.scratch_bytes.iter().map(|&bytes| zeroed(bytes));
+        let (selector, aligned) = (executor.selector(), |_: &Placed| 0);
+        let (fused, simulator) =
+            (self.fused(selector, &aligned)?, Simulator::new(selector.clone()));
+        let scratch = fused.scratch_bytes.iter().map(|&bytes| zeroed(bytes));
         let mut scratch = scratch.collect::<Result<Vec<_>, _>>()?;
-        for stage in &self.stages {
+        for stage in &fused.stages {
             // A stage writes whole memories, and none that it reads.
             let all = results
                 .iter_mut()
@@ -66,8 +69,10 @@ impl Layer {
                 .zip((self.operand_count..).map(Memory::Given));
             let all = all
                 .chain(scratch.iter_mut().map(Vec::as_mut_slice).zip((0..).map(Memory::Scratch)));
-            let (written, others): (Vec<_>, Vec<_>) =
-                all.partition(|(_, memory)| stage.outputs.iter().any(|it| it.memory == *memory));
+            let position = |memory| stage.outputs.iter().position(|it| it.memory == memory);
+            let (mut written, others): (Vec<_>, Vec<_>) =
+                all.partition(|&(_, memory)| position(memory).is_some());
+            written.sort_by_key(|&(_, memory)| position(memory));
             let read = |placed: &Placed| {
                 let bytes =
                     match (others.iter().find(|(_, it)| *it == placed.memory), placed.memory) {
@@ -82,9 +87,10 @@ impl Layer {
             match &stage.kind {
                 Kind::Call(call) => call.run(executor, &inputs, &mut outputs)?,
                 Kind::Kernel(kernel) => {
-                    let step = kernel.step(executor.selector().hardware.target, stage, &[]);
-                    simulator::run_step(&step, &inputs, &mut outputs)?;
+                    let plan = kernel.plan(selector.hardware.target, stage, &aligned);
+                    simulator.run_plan(&plan, &inputs, &mut outputs)?;
                 }
+                Kind::Plan(plan) => simulator.run_plan(plan, &inputs, &mut outputs)?,
             }
         }
         Ok(())
@@ -116,38 +122,29 @@ impl Layer {
                 return Err(Error::Misaligned(name.clone()));
             }
         }
+        let misalignment = |it: &Placed| it.misalignment(misalignments);
+        let fused = self.fused(gpu.selector(), &misalignment)?;
         let prepare = |stage: &Stage| {
-            let starts: Vec<_> = stage
-                .inputs
-                .iter()
-                .chain(&stage.outputs)
-                .map(|it| (it.memory, it.offset))
-                .collect();
-            let misalignment = |&(memory, offset): &(Memory, u64)| match memory {
-                Memory::Given(position) => {
-                    (offset + u64::from(misalignments[position])) % VECTOR_BYTES
-                }
-                Memory::Scratch(_) => offset % VECTOR_BYTES,
-            } as u8;
-            let own: Vec<_> = starts.iter().map(misalignment).collect();
+            let own: Vec<_> = stage.tensors().map(misalignment).collect();
             let prepared = match &stage.kind {
                 Kind::Call(call) => PreparedStage::Call(call.prepare(gpu, &own)?.into()),
                 Kind::Kernel(kernel) => {
-                    let step = kernel.step(gpu.selector().hardware.target, stage, &own);
-                    PreparedStage::Kernel(gpu.bind_step(&step, stage.inputs.len())?)
+                    let plan = kernel.plan(gpu.selector().hardware.target, stage, &misalignment);
+                    PreparedStage::Plan(gpu.prepare_plan(&plan, &own)?)
                 }
+                Kind::Plan(plan) => PreparedStage::Plan(gpu.prepare_plan(plan, &own)?),
             };
-            Ok((prepared, starts))
+            Ok((prepared, stage.tensors().map(|it| (it.memory, it.offset)).collect()))
         };
-        let stages: Vec<_> = self.stages.par_iter().map(prepare).collect::<Result<_, Error>>()?;
+        let stages: Vec<_> = fused.stages.par_iter().map(prepare).collect::<Result<_, Error>>()?;
         let (mut offsets, mut end) = (vec![0], 0);
-        for bytes in &self.scratch_bytes {
+        for bytes in &fused.scratch_bytes {
             end += bytes.next_multiple_of(BUFFER_ALIGNMENT);
             offsets.push(end);
         }
         let of_calls = stages.iter().map(|(stage, _)| match stage {
             PreparedStage::Call(call) => call.workspace_bytes(),
-            PreparedStage::Kernel(_) => 0,
+            PreparedStage::Plan(plan) => plan.workspace_bytes(),
         });
         let workspace_bytes = of_calls.max().map_or(0, |bytes| end + bytes);
         Ok(PreparedLayer { stages, misalignments: misalignments.into(), offsets, workspace_bytes })
@@ -187,12 +184,12 @@ impl PreparedLayer {
             Memory::Scratch(index) => workspace + self.offsets[index] + offset,
         };
         self.stages.iter().try_for_each(|(stage, starts)| {
-            let addresses: SmallVec<[_; 8]> = starts.iter().map(address).collect();
+            let addresses: SmallVec<[_; 16]> = starts.iter().map(address).collect();
             // SAFETY: the caller vouches for the arrays and the workspace, in which each stage's lie.
             unsafe {
                 match stage {
                     PreparedStage::Call(call) => call.launch(&addresses, rest, stream),
-                    PreparedStage::Kernel(launches) => launches.enqueue(&addresses, [0; 2], stream),
+                    PreparedStage::Plan(plan) => plan.launch(&addresses, rest, stream),
                 }
             }
         })

@@ -14,13 +14,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod fuse;
+mod halves;
 mod launch;
 mod moe;
 mod notation;
 mod stages;
 
 use self::stages::{Kind, Stage, Stages};
-pub use self::{launch::PreparedLayer, notation::LayerExpression};
+pub use self::{fuse::Fusing, launch::PreparedLayer, notation::LayerExpression};
 use crate::{
     DataType, Error, ParseError, Problem, Selector, Step,
     call::{Array, CallError, results_overlap},
@@ -34,7 +36,9 @@ pub struct Layer {
     operand_count: usize,
     /// The size of each buffer between the stages.
     scratch_bytes: Vec<u64>,
+    /// With nothing fused that depends on the card.
     stages: Vec<Stage>,
+    fusing: Fusing,
 }
 
 /// Why a text is no [`LayerExpression`], or arrays do not suit one.
@@ -98,6 +102,11 @@ impl Layer {
         Ok(stages.layer)
     }
 
+    /// With these choices in place of the cost model's.
+    pub fn fusing(self, fusing: Fusing) -> Self {
+        Self { fusing, ..self }
+    }
+
     /// One for each of the expression's [results](LayerExpression::results).
     pub fn results(&self) -> impl ExactSizeIterator<Item = &Array> {
         self.arrays[self.operand_count..].iter().map(|(_, array)| array)
@@ -106,13 +115,12 @@ impl Layer {
     /// Its launches on aligned arrays, in order, to name or [lower](crate::Kernel::new) their kernels.
     pub fn steps(&self, selector: &Selector) -> Result<Vec<Step>, Error> {
         let mut steps = Vec::new();
-        for stage in &self.stages {
-            match &stage.kind {
-                Kind::Call(call) => steps.extend(selector.plan(&call.problem(), &[])?.steps),
-                Kind::Kernel(kernel) => {
-                    steps.push(kernel.step(selector.hardware.target, stage, &[]))
-                }
-            }
+        for stage in self.fused(selector, &|_| 0)?.stages {
+            steps.extend(match stage.kind {
+                Kind::Call(call) => selector.plan(&call.problem(), &[])?.steps,
+                Kind::Kernel(kernel) => kernel.plan(selector.hardware.target, &stage, &|_| 0).steps,
+                Kind::Plan(plan) => plan.steps,
+            });
         }
         Ok(steps)
     }
@@ -126,7 +134,7 @@ impl Layer {
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
         self.stages.iter().filter_map(|stage| match &stage.kind {
             Kind::Call(call) => Some(call.problem()),
-            Kind::Kernel(_) => None,
+            Kind::Kernel(_) | Kind::Plan(_) => None,
         })
     }
 

@@ -2,10 +2,11 @@
 
 use super::{
     LayerError,
+    halves::halves,
     notation::{DEFAULT_BLOCK, Moe, Weights},
     stages::{LayerKernel, Placed, Stages, check_size, shape_error},
 };
-use crate::{DataType, call::Array};
+use crate::{DataType, call::Array, lower::rows::Scatter};
 
 /// Each expert's workgroup reads all the ids.
 const MOST_EXPERTS: u64 = 1 << 16;
@@ -82,8 +83,8 @@ impl Stages<'_> {
         }
         let pairs = tokens.saturating_mul(choices);
         check_size(&moe.experts, [pairs, 1])?;
-        let ends = self.scratch(Array::dense(DataType::I32, [experts]));
-        let sorted_rows = self.scratch(Array::dense(DataType::I32, [tokens, choices]));
+        let ends = self.layer.scratch(Array::dense(DataType::I32, [experts]));
+        let sorted_rows = self.layer.scratch(Array::dense(DataType::I32, [tokens, choices]));
         self.kernel(LayerKernel::Route, vec![ids], vec![ends.clone(), sorted_rows.clone()]);
         let mut prefix = "sorted_".to_owned();
         while self.layer.arrays.iter().any(|(name, _)| name.starts_with(&prefix)) {
@@ -100,41 +101,41 @@ impl Stages<'_> {
         from: Vec<Placed>,
     ) -> Result<Vec<Placed>, LayerError> {
         let (name, prefix) = (&moe.gate_up.tensors[0], &routing.prefix);
-        let both = self.operand(name)?;
-        let odd = |needed| shape_error(name, &both.array, needed);
-        if moe.gate_up.format.is_some() || both.array.element() != routing.element {
-            let sums = self.product(routing, from, &moe.gate_up)?;
-            let &[_, columns] = sums.array.shape() else {
-                return Err(odd("one axis of experts".into()));
-            };
-            if !columns.is_multiple_of(2) {
-                return Err(odd("as many rows for the gate as after it".into()));
+        let unsplit = self.layer.clone();
+        let sums = self.product(routing, from.clone(), &moe.gate_up)?;
+        let n = match *sums.array.shape() {
+            [_, columns] if columns.is_multiple_of(2) => columns / 2,
+            _ => {
+                let needed = "one axis of experts, and as many rows for the gate as after it";
+                return Err(shape_error(name, &self.operand(name)?.array, needed));
             }
-            return self.activations(routing, &moe.down, vec![sums], columns / 2, true);
-        }
-
-        // Plain halves are two operands, and SwiGLU is their epilogue.
-        let (shape, strides, width) =
-            (both.array.shape(), both.array.strides(), from[0].array.shape()[1]);
-        if !shape[1].is_multiple_of(2) || shape[2] != width {
-            return Err(odd(format!("[experts, 2n, {width}] to match `{}`", moe.x)));
-        }
-        let n = shape[1] / 2;
-        let half = |index: u64| Placed {
-            offset: index * n * strides[1] * u64::from(routing.element.bytes()),
-            array: Array::strided(
-                routing.element,
-                [shape[0], n, width].into_iter().zip(strides.iter().copied()),
-            ),
-            ..both.clone()
         };
-        let [rows, ends, gate, up] =
-            ["rows", "ends", "gate", "up"].map(|name| format!("{prefix}{name}"));
-        let left = format!("grouped({rows}, {ends})");
-        let expression = format!("silu({left} @ {gate}.T) * ({left} @ {up}.T)").parse()?;
-        let tensors = [from[0].clone(), routing.ends.clone(), half(0), half(1)];
-        let named = [&rows, &ends, &gate, &up].map(String::as_str).into_iter().zip(tensors);
-        let hidden = self.call(&expression, named.collect(), routing.element)?;
+        let tensors = moe.gate_up.tensors.iter().map(|name| self.operand(name));
+        let tensors = tensors.collect::<Result<Vec<_>, _>>()?;
+        let Some(halves) = halves(&moe.gate_up, &tensors, n) else {
+            return self.activations(routing, &moe.down, vec![sums], n, true);
+        };
+
+        // The halves are two operands, and SwiGLU is their epilogue.
+        self.layer = unsplit;
+        let (left, mut named) = routing.left_side(from);
+        let [gate, up] = [0, 1].map(|index| {
+            let mut own = moe.gate_up.clone();
+            for ((name, whole), halves) in own.tensors.iter_mut().zip(&tensors).zip(&halves) {
+                if halves.is_some() {
+                    *name = format!("{prefix}{}_{name}", ["gate", "up"][index]);
+                }
+                if named.iter().all(|(known, _)| known != name) {
+                    named.push((
+                        name.clone(),
+                        halves.as_ref().map_or(whole, |it| &it[index]).clone(),
+                    ));
+                }
+            }
+            own.right_side()
+        });
+        let expression = format!("silu({left} @ {gate}) * ({left} @ {up})").parse()?;
+        let hidden = self.call(&expression, named, routing.element)?;
         match self.takes_fp8(&moe.down)? {
             true => self.activations(routing, &moe.down, vec![hidden], n, false),
             false => Ok(vec![hidden]),
@@ -155,16 +156,17 @@ impl Stages<'_> {
         check_size(&weights.tensors[0], [pairs, width])?;
         let element = if block.is_some() { DataType::E4m3 } else { routing.element };
         let mut to =
-            vec![self.scratch(Array::strided(
+            vec![self.layer.scratch(Array::strided(
                 element,
                 [(pairs, width.next_multiple_of(16)), (width, 1)],
             ))];
         if let Some(block) = block {
             // A product reads the scales of neighbouring rows together.
             let axes = [(pairs, 1), (width.div_ceil(block.into()), pairs.next_multiple_of(4))];
-            to.push(self.scratch(Array::strided(DataType::F32, axes)));
+            to.push(self.layer.scratch(Array::strided(DataType::F32, axes)));
         }
-        let kernel = LayerKernel::Convert { is_gated, block, is_scattered: from.len() > 1 };
+        let scatter = if from.len() > 1 { Scatter::All } else { Scatter::Nothing };
+        let kernel = LayerKernel::Convert { is_gated, block, scatter };
         self.kernel(kernel, from, to.clone());
         Ok(to)
     }
@@ -182,15 +184,22 @@ impl Stages<'_> {
         from: Vec<Placed>,
         weights: &Weights,
     ) -> Result<Placed, LayerError> {
-        let [rows, scales, ends] =
-            ["rows", "scales", "ends"].map(|name| format!("{}{name}", routing.prefix));
-        let left = if from.len() > 1 { format!("scaled({rows}, {scales})") } else { rows.clone() };
-        let expression = format!("grouped({left}, {ends}) @ {}", weights.right_side()).parse()?;
-        let mut named: Vec<_> = [rows.as_str(), &scales].into_iter().zip(from).collect();
-        named.push((&ends, routing.ends.clone()));
+        let (left, mut named) = routing.left_side(from);
+        let expression = format!("{left} @ {}", weights.right_side()).parse()?;
         for name in &weights.tensors {
-            named.push((name, self.operand(name)?));
+            named.push((name.clone(), self.operand(name)?));
         }
         Ok(self.call(&expression, named, routing.element)?)
+    }
+}
+
+impl Routing {
+    /// The text and the operands of sorted rows, which may have scales.
+    fn left_side(&self, from: Vec<Placed>) -> (String, Vec<(String, Placed)>) {
+        let [rows, scales, ends] =
+            ["rows", "scales", "ends"].map(|name| format!("{}{name}", self.prefix));
+        let text = if from.len() > 1 { format!("scaled({rows}, {scales})") } else { rows.clone() };
+        let text = format!("grouped({text}, {ends})");
+        (text, [rows, scales].into_iter().zip(from).chain([(ends, self.ends.clone())]).collect())
     }
 }

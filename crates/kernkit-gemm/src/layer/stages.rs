@@ -1,13 +1,14 @@
 //! A layer as stages, each a call of the GEMM compiler or one kernel.
 
-use super::{Layer, LayerError, LayerExpression, notation::Source};
+use super::{Fusing, Layer, LayerError, LayerExpression, notation::Source};
 use crate::{
-    DataType, Expression, MAX_TENSOR_BYTES, ProblemError, Step, Target,
+    DataType, Expression, MAX_TENSOR_BYTES, Plan, ProblemError, Step, Target,
     call::{Array, Call, CallError, Options, checked_result},
     command::{self, VECTOR_BYTES, View},
     lower::{
-        Slot, Spec, route,
-        rows::{self, CombineSpec, ConvertSpec},
+        Slot, Spec,
+        route::{self, RouteSpec},
+        rows::{self, CombineSpec, ConvertSpec, RowAccess, Scatter},
     },
 };
 
@@ -16,6 +17,9 @@ const LONGEST_SIDE: u64 = 1 << 30;
 const MOST_ELEMENTS: u64 = 1 << 36;
 /// The fewest columns that a wave is launched for.
 const WAVE_COLUMNS: u64 = 256;
+
+/// Gives an array's address modulo 16.
+pub(super) type Misalignment<'m> = &'m (dyn Fn(&Placed) -> u8 + Sync);
 
 #[derive(Clone, Debug)]
 pub(super) struct Stage {
@@ -28,13 +32,15 @@ pub(super) struct Stage {
 pub(super) enum Kind {
     Call(Box<Call>),
     Kernel(LayerKernel),
+    /// Either of those, [fused](super::fuse) for one card and alignment.
+    Plan(Box<Plan>),
 }
 
 /// A kernel's tensors are in the order of its [`slots`](Self::slots).
 #[derive(Clone, Copy, Debug)]
 pub(super) enum LayerKernel {
     Route,
-    Convert { is_gated: bool, block: Option<u32>, is_scattered: bool },
+    Convert { is_gated: bool, block: Option<u32>, scatter: Scatter },
     Combine,
 }
 
@@ -83,7 +89,13 @@ impl<'s> Stages<'s> {
         let arrays = operands.iter().map(|&(name, array)| (name.into(), array.clone())).collect();
         let (operand_count, scratch_bytes, stages) = (operands.len(), Vec::new(), Vec::new());
         Ok(Self {
-            layer: Layer { arrays, operand_count, scratch_bytes, stages },
+            layer: Layer {
+                arrays,
+                operand_count,
+                scratch_bytes,
+                stages,
+                fusing: Fusing::default(),
+            },
             result_names,
             out,
         })
@@ -95,7 +107,7 @@ impl<'s> Stages<'s> {
             Source::Product(expression) => {
                 let operands = self.layer.arrays.clone();
                 let named =
-                    operands.iter().map(|(name, _)| Ok((name.as_str(), self.operand(name)?)));
+                    operands.iter().map(|(name, _)| Ok((name.clone(), self.operand(name)?)));
                 let named = named.collect::<Result<Vec<_>, CallError>>()?;
                 ("d", self.call(expression, named, DataType::F32)?)
             }
@@ -113,7 +125,7 @@ impl<'s> Stages<'s> {
         let from = from.as_matrix(name)?;
         check_size(name, [from.array.shape()[0], length])?;
         let kernel =
-            LayerKernel::Convert { is_gated: false, block: Some(block), is_scattered: false };
+            LayerKernel::Convert { is_gated: false, block: Some(block), scatter: Scatter::Nothing };
         self.kernel(kernel, vec![from], vec![codes.as_matrix("d")?, scales.as_matrix("scales")?]);
         Ok(())
     }
@@ -150,22 +162,17 @@ impl<'s> Stages<'s> {
         Ok(Placed { memory: Memory::Given(position), offset: 0, array })
     }
 
-    pub(super) fn scratch(&mut self, array: Array) -> Placed {
-        self.layer.scratch_bytes.push(array.span());
-        Placed { memory: Memory::Scratch(self.layer.scratch_bytes.len() - 1), offset: 0, array }
-    }
-
     /// Computes an expression of one result into scratch memory.
     pub(super) fn call(
         &mut self,
         expression: &Expression,
-        operands: Vec<(&str, Placed)>,
+        operands: Vec<(String, Placed)>,
         element: DataType,
     ) -> Result<Placed, CallError> {
-        let named: Vec<_> = operands.iter().map(|(name, placed)| (*name, &placed.array)).collect();
+        let named: Vec<_> = operands.iter().map(|(name, it)| (name.as_str(), &it.array)).collect();
         let options = Options { output: Some(element), ..Options::default() };
         let call = Call::new(expression, &named, options)?;
-        let to = self.scratch(call.results()[0].clone());
+        let to = self.layer.scratch(call.results()[0].clone());
         let inputs = operands.into_iter().map(|(_, placed)| placed).collect();
         self.layer.stages.push(Stage {
             kind: Kind::Call(call.into()),
@@ -185,7 +192,35 @@ impl<'s> Stages<'s> {
     }
 }
 
+impl Layer {
+    pub(super) fn scratch(&mut self, array: Array) -> Placed {
+        self.scratch_bytes.push(array.span());
+        Placed { memory: Memory::Scratch(self.scratch_bytes.len() - 1), offset: 0, array }
+    }
+}
+
 impl Placed {
+    /// Its address modulo 16, from those of the operands and results; any left out are 0.
+    pub(super) fn misalignment(&self, given: &[u8]) -> u8 {
+        let start = match self.memory {
+            Memory::Given(position) => given.get(position).copied().unwrap_or(0),
+            Memory::Scratch(_) => 0,
+        };
+        ((self.offset + u64::from(start)) % VECTOR_BYTES) as u8
+    }
+
+    /// A vector is one row.
+    pub(super) fn view(&self, source: command::Source, misalignment: Misalignment<'_>) -> View {
+        let array = &self.array;
+        let (mut sizes, mut strides, element) = ([1; 3], [0; 3], array.element());
+        let axes = array.shape().iter().zip(array.strides());
+        for (axis, (&size, &stride)) in (usize::from(array.shape().len() == 1)..3).zip(axes) {
+            sizes[axis] = size;
+            strides[axis] = if size > 1 { stride * u64::from(element.bytes()) } else { 0 };
+        }
+        View { source, element, sizes, strides, misalignment: misalignment(self).into() }
+    }
+
     /// With all axes but the last as one.
     fn as_matrix(&self, name: &str) -> Result<Self, LayerError> {
         let mut axes =
@@ -212,49 +247,60 @@ impl LayerKernel {
         }
     }
 
-    /// `misalignments` are those of the stage's inputs and then of its outputs; those left out are 0.
-    pub(super) fn step(self, target: Target, stage: &Stage, misalignments: &[u8]) -> Step {
-        let sources = (0..stage.inputs.len()).map(command::Source::Input);
-        let sources = sources.chain((0..).map(command::Source::Output));
-        let tensors = stage
-            .inputs
-            .iter()
-            .chain(&stage.outputs)
-            .zip(sources)
-            .zip(misalignments.iter().chain(std::iter::repeat(&0)));
-        let views: Vec<_> =
-            tensors.map(|((it, source), &by)| view(&it.array, source, by)).collect();
-        let (from, to) = (views[0], views[stage.inputs.len()]);
-        let access = |view: View| {
-            let is_whole = (to.sizes[1] * view.element_bytes()).is_multiple_of(VECTOR_BYTES);
-            (view.element, is_whole && view.is_aligned(1, VECTOR_BYTES))
-        };
-        let (from_rows, to_rows) = (access(from), access(to));
+    pub(super) fn plan(
+        self,
+        target: Target,
+        stage: &Stage,
+        misalignment: Misalignment<'_>,
+    ) -> Plan {
         let spec = match self {
-            Self::Route => Spec::Route(target, from.sizes[2] as u32),
-            Self::Convert { is_gated, block, is_scattered } => Spec::Convert(
-                target,
-                ConvertSpec { from: from_rows, to: to_rows, is_gated, block, is_scattered },
-            ),
-            Self::Combine => Spec::Combine(
-                target,
-                CombineSpec { from: from_rows, to: to_rows, weights: views[2].element },
-            ),
+            Self::Route => Spec::Route(target, stage.route_spec()),
+            Self::Convert { is_gated, block, scatter } => {
+                let [from, to] = stage.row_accesses(misalignment);
+                Spec::Convert(target, ConvertSpec { from, to, is_gated, block, scatter })
+            }
+            Self::Combine => Spec::Combine(target, stage.combine_spec(misalignment)),
         };
-        let [inputs, outputs] = self.slots();
-        Step::new(spec, inputs[..stage.inputs.len()].iter().chain(outputs).copied().zip(views))
+        self.plan_of(spec, stage, misalignment)
+    }
+
+    pub(super) fn plan_of(self, spec: Spec, stage: &Stage, misalignment: Misalignment<'_>) -> Plan {
+        let ([inputs, outputs], count) = (self.slots(), stage.inputs.len());
+        let sources =
+            (0..count).map(command::Source::Input).chain((0..).map(command::Source::Output));
+        let views = stage.tensors().zip(sources).map(|(it, source)| it.view(source, misalignment));
+        Plan::of_step(
+            Step::new(spec, inputs[..count].iter().chain(outputs).copied().zip(views)),
+            count,
+        )
     }
 }
 
-/// A vector is one row.
-fn view(array: &Array, source: command::Source, misalignment: u8) -> View {
-    let (mut sizes, mut strides, element) = ([1; 3], [0; 3], array.element());
-    let axes = array.shape().iter().zip(array.strides());
-    for (axis, (&size, &stride)) in (usize::from(array.shape().len() == 1)..3).zip(axes) {
-        sizes[axis] = size;
-        strides[axis] = if size > 1 { stride * u64::from(element.bytes()) } else { 0 };
+impl Stage {
+    /// Its inputs, and then its outputs.
+    pub(super) fn tensors(&self) -> impl Iterator<Item = &Placed> {
+        self.inputs.iter().chain(&self.outputs)
     }
-    View { source, element, sizes, strides, misalignment: misalignment.into() }
+
+    pub(super) fn route_spec(&self) -> RouteSpec {
+        let id_words = self.inputs[0].array.shape().get(2).map_or(1, |&words| words as u32);
+        RouteSpec { id_words, ..RouteSpec::default() }
+    }
+
+    pub(super) fn combine_spec(&self, misalignment: Misalignment<'_>) -> CombineSpec {
+        let [from, to] = self.row_accesses(misalignment);
+        CombineSpec { from, to, weights: self.inputs[2].array.element() }
+    }
+
+    /// Of its first input, and of its first output.
+    pub(super) fn row_accesses(&self, misalignment: Misalignment<'_>) -> [RowAccess; 2] {
+        let views = [&self.inputs[0], &self.outputs[0]]
+            .map(|it| it.view(command::Source::Input(0), misalignment));
+        views.map(|view| {
+            let is_whole = (views[1].sizes[1] * view.element_bytes()).is_multiple_of(VECTOR_BYTES);
+            (view.element, is_whole && view.is_aligned(1, VECTOR_BYTES))
+        })
+    }
 }
 
 /// Refuses a matrix whose waves the kernels could not count.

@@ -7,7 +7,7 @@ use ktile::{
 };
 
 use super::{
-    Argument, Declarations, GemmSpec, Resources, Slot, formula,
+    Argument, Declarations, GemmSpec, Resources, Slot, combine, formula, quantize,
     resources::{EpilogueLoad, staging_lifetime, store_method, vector_lifetime},
     spec::{Access, lane_run},
     tiles::Position,
@@ -155,11 +155,7 @@ impl<'a, 'k> Epilogue<'a, 'k> {
                 };
                 k.when(position.piece.equals(output.piece as u32), || {
                     let Some((op, reduces)) = output.reduction else {
-                        return self.staging.store_fused(
-                            part,
-                            &access.tile(self.declared, self.spec, slot, position),
-                            &fused,
-                        );
+                        return self.store(part, (access, slot), position, &fused);
                     };
                     let shape = [2, 0, 1].map(|axis| declared.size(slot, axis));
                     let partials = Partials {
@@ -189,6 +185,29 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             k.value(true)
         };
         k.when(is_finished, || store(self.spread, products));
+    }
+
+    /// Stores a result that is not reduced, with what a layer has fused into that.
+    fn store(
+        &self,
+        part: &Distribution<'k>,
+        (access, slot): (&Access, Slot),
+        position: Position<'k>,
+        result: &impl ktile::Epilogue<'k>,
+    ) {
+        let Self { declared, spec, config, staging, .. } = *self;
+        let slot = spec.fusion.combines.map_or(slot, |_| combine::SORTED);
+        let to = access.tile(declared, spec, slot, position);
+        match spec.fusion.quantizes {
+            Some(block) => {
+                let codes = quantize::codes(declared, (block, config.swap), position, part, result);
+                staging.store(&codes, &to);
+            }
+            None => staging.store_fused(part, &to, result),
+        }
+        if let Some(own) = &spec.fusion.combines {
+            combine::arrive(declared, (own, config), position);
+        }
     }
 
     fn layout(&self, load: &EpilogueLoad) -> SharedLayout {
@@ -224,7 +243,7 @@ impl Access {
             tensor.at([last.map_or(position.batch, |last| position.batch.min(last)), row, column]);
         let tile = if self.is_aligned_transposed { tile.t() } else { tile };
         match (slot, spec.grouped_axis.zip(position.group_end)) {
-            (Slot::Output(_), Some((axis, end))) => tile.clipped(axis, end),
+            (Slot::Output(_) | combine::SORTED, Some((axis, end))) => tile.clipped(axis, end),
             _ => tile,
         }
     }

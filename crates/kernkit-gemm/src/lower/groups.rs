@@ -1,6 +1,8 @@
 //! The launch before a grouped product. It writes the table of the product's tiles, and itself stores
 //! the rows from the last end on, whose products are 0.
 
+use std::ops::RangeInclusive;
+
 use ktile::{Alignment, DataType, Distribution, Global, Groups, TileTable, Type, Value, Workgroup};
 
 use super::{
@@ -14,6 +16,10 @@ const WIDTH: u32 = 128;
 
 /// The step between the widths of a swapped tile's products.
 const WIDTH_UNIT: u32 = 32;
+/// Each width has its own loop, which takes time to check and to assemble. A group of several tiles
+/// fills more than half of each, and one of fewer rows waits for its weights anyway. Ping-pong
+/// consumers share them, since the checks follow each pair of their widths.
+const MOST_WIDTHS: u32 = 4;
 
 pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 2, ..Workgroup::new(WAVES) };
 
@@ -92,10 +98,15 @@ impl GemmSpec {
             && self.operands.iter().flatten().all(|(element, _)| element.bytes() == 2)
             && self.encodings.iter().flatten().all(|it| it.format == Format::Plain)
             && config.cluster.tiles()[1] == 1
-            // Ping-pong has so many tiles in flight that the checks cannot follow all their widths.
-            && config.ping_pong_consumers == 1
             && width.is_multiple_of(WIDTH_UNIT);
         if varies { WIDTH_UNIT } else { self.grouped_first(config.cluster_tile())[0] }
+    }
+
+    /// From the fewest to the most columns that a tile's products may have.
+    pub(crate) fn widths(&self, config: &Config) -> RangeInclusive<u32> {
+        let (widest, unit) = (config.tile[1], self.group_unit(config));
+        let count = if self.grouped_axis == Some(1) { widest / unit } else { 1 };
+        widest - (count.clamp(1, MOST_WIDTHS / config.ping_pong_consumers) - 1) * unit..=widest
     }
 
     /// Values for rows and columns, with that of the grouped axis first; or the other way.

@@ -1,5 +1,6 @@
 //! The warp-specialised kernel: one wave fills a pipeline by TMA, and warpgroups multiply from it.
 
+mod gather;
 mod scaled;
 
 use std::ops::Range;
@@ -102,6 +103,9 @@ pub(super) fn lower(
         let writer = pipeline.writer();
         schedule.for_each_work(|work| {
             let position = tiles.locate(work);
+            if spec.fusion.gathers {
+                return gemm.gather(&writer, work, position);
+            }
             gemm.with_width(position, &|width| {
                 let unused = (config.tile[1] - width) * spec.row_bytes(1) * config.k_blocks;
                 k.for_range(work.first_block, work.end_block, 1, |step| {
@@ -188,7 +192,8 @@ impl<'k> Gemm<'_, 'k> {
         match position.group_end.filter(|_| self.spec.grouped_axis == Some(1) && unit < widest) {
             Some(end) => {
                 let units = self.k.keep("units", (end - position.origin[1] - 1).max(0) / unit);
-                switch(units, 0..widest / unit, &|units| body((units + 1) * unit));
+                let least = self.spec.widths(self.config).start() / unit - 1;
+                switch(units, least..widest / unit, &|units| body((units + 1) * unit));
             }
             None => body(widest),
         }

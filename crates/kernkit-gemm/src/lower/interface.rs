@@ -55,6 +55,9 @@ pub(crate) enum Argument {
     Count,
     Workers,
     RasterGroup,
+    /// Of the product that takes one of a routing kernel's tables.
+    TableColumns(usize),
+    TableRasterGroup(usize),
     StreamedTiles,
     PrefetchSteps,
     /// Of an interleaved result.
@@ -117,6 +120,8 @@ impl<'k> Declarations<'k> {
                 | Argument::K
                 | Argument::Splits
                 | Argument::Workers
+                | Argument::TableColumns(_)
+                | Argument::TableRasterGroup(_)
                 | Argument::RasterGroup => (Type::I32, 1..=MAX_SIZE as i64),
             };
             self.k.param(&argument.to_string(), ty, range)
@@ -214,6 +219,8 @@ impl fmt::Display for Argument {
             Self::Count => f.write_str("count"),
             Self::Workers => f.write_str("workers"),
             Self::RasterGroup => f.write_str("raster_group"),
+            Self::TableColumns(index) => write!(f, "table{index}_columns"),
+            Self::TableRasterGroup(index) => write!(f, "table{index}_raster_group"),
             Self::StreamedTiles => f.write_str("streamed_tiles"),
             Self::PrefetchSteps => f.write_str("prefetch_steps"),
             Self::AllRows => f.write_str("all_rows"),

@@ -1,8 +1,10 @@
 //! From a kernel's specification to its graph, on `ktile`.
 
+pub(crate) mod combine;
 mod decode;
 mod epilogue;
 mod formula;
+mod gather;
 pub(crate) mod groups;
 mod hopper;
 mod interface;
@@ -14,6 +16,7 @@ mod pack;
 mod parts;
 mod portable;
 mod prepack;
+mod quantize;
 mod reduce;
 mod reorder;
 mod resources;
@@ -93,8 +96,8 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
         Spec::Groups(gemm, tile, unit) => {
             plain(gemm.target, groups::WORKGROUP, &|it| groups::lower(it, gemm, *tile, *unit))
         }
-        Spec::Route(target, id_words) => {
-            plain(*target, route::workgroup(target), &|it| route::lower(it, *id_words))
+        Spec::Route(target, own) => {
+            plain(*target, route::workgroup(target), &|it| route::lower(it, own))
         }
         Spec::Convert(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::convert(it, own)),
         Spec::Combine(target, own) => plain(*target, rows::WORKGROUP, &|it| rows::combine(it, own)),

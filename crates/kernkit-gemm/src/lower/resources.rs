@@ -76,6 +76,9 @@ impl Resources {
         if matches!(config.cluster, Cluster::Split(_)) {
             others = others.split_k(each, products);
         }
+        if spec.fusion.quantizes.is_some() && config.swap {
+            others = others.reduced_columns(config.waves[0], columns);
+        }
         if config.ping_pong_consumers > 1 {
             others = others.ping_pong();
         }
@@ -141,7 +144,8 @@ fn workgroup(
     accumulators: u32,
 ) -> (Workgroup, bool) {
     let (target, cluster, occupancy) = (&spec.target, config.cluster.size(), config.occupancy);
-    let producers = spec.is_asynchronous().into();
+    let producers =
+        if spec.fusion.gathers { target.warpgroup_waves } else { spec.is_asynchronous().into() };
     let plain = Workgroup { consumers, producers, registers: None, cluster, occupancy };
     let share = plain.launch_registers(target);
     let [by_row, by_column] = spec.scales_per_thread(config);

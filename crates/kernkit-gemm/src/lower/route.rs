@@ -1,4 +1,4 @@
-//! Sorts the pairs of a token and a chosen expert by expert: a counting sort without atomics.
+//! Sorts the pairs of a token and a chosen expert by expert: a counting sort.
 //!
 //! Each expert's workgroup reads all the ids twice, first to count and then to hand out rows. So no
 //! workgroup waits for another, and the order is the same on every run.
@@ -6,7 +6,7 @@
 use std::ops::Add;
 
 use kgraph::{Place, Type};
-use ktile::{Target, Value, Workgroup};
+use ktile::{Alignment, DataType, Global, Groups, Target, TileTable, Value, Workgroup};
 
 use super::{Argument, Declarations, Slot, rows::await_previous_launch};
 
@@ -21,12 +21,33 @@ pub(crate) const IDS: Slot = Slot::Unpacked(0);
 /// Dense `I32` results: the row after each expert's last, and each pair's row.
 pub(crate) const ENDS: Slot = Slot::Packed(0);
 pub(crate) const ROWS: Slot = Slot::Packed(1);
+/// Each sorted row's token.
+pub(crate) const TOKENS: Slot = Slot::Packed(2);
+/// The layer's result, with axes (token, column).
+pub(crate) const RESULT: Slot = Slot::Packed(3);
+/// The bytes of the counters of each table.
+pub(crate) const COUNTER_BYTES: u32 = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct RouteSpec {
+    pub(crate) id_words: u32,
+    pub(crate) writes_tokens: bool,
+    /// Of each product whose table it writes: a cluster's tile, with the grouped axis first, and its
+    /// [unit](super::GemmSpec::group_unit).
+    pub(crate) tables: Vec<([u32; 2], u32)>,
+    /// The type of the result, if it zeroes the tokens that no product would reach.
+    pub(crate) clears: Option<DataType>,
+}
+
+pub(crate) fn table(index: usize) -> Slot {
+    Slot::Packed(4 + index)
+}
 
 pub(super) fn workgroup(target: &Target) -> Workgroup {
     Workgroup::new(THREADS / target.lanes)
 }
 
-pub(super) fn lower<'k>(declared: &Declarations<'k>, id_words: u32) {
+pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &RouteSpec) {
     let (k, lanes) = (declared.k, declared.k.target().lanes);
     let (choices, experts) = (declared.size(IDS, 1), declared.size(ENDS, 1));
     let (pairs, waves) = (declared.size(IDS, 0) * choices, THREADS / lanes);
@@ -41,17 +62,8 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, id_words: u32) {
             let load = |ahead: u32| {
                 let pair = first + ahead * THREADS;
                 let exists = pair.lt(pairs);
-                let place = declared.buffer(IDS)
-                    + declared.argument(Argument::Misalignment(IDS))
-                    + declared.stride(IDS, 0) * (pair / choices)
-                    + declared.stride(IDS, 1) * (pair % choices);
-                let word = |place: Place<'k>| k.value(place.load_if(exists, Type::I32, 4).first);
-                let id = word(place);
-                let is_short = id_words == 1;
-                let high =
-                    if is_short { k.value(0) } else { word(place + declared.stride(IDS, 2)) };
-                let is_known = high.equals(0) & k.value(0).le(id) & id.lt(experts);
-                (pair, exists.select(is_known.select(id, experts), experts + 1))
+                let expert = expert_of(declared, spec, [pair / choices, pair % choices], exists);
+                (pair, exists.select(expert, experts + 1))
             };
             let loaded: Vec<_> = (0..IN_FLIGHT).map(load).collect();
             loaded.into_iter().for_each(|(pair, expert)| visit(pair, expert));
@@ -81,6 +93,74 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, id_words: u32) {
     for_each_pair(&|pair, expert| {
         let place = declared.buffer(ROWS) + pair.wide() * 4;
         place.store_if(expert.equals(own), &[is_expert.select(row, SKIPPED)], 4);
+        if spec.writes_tokens {
+            let place = declared.buffer(TOKENS) + k.value(row).wide() * 4;
+            place.store_if(expert.equals(own), &[pair / choices], 4);
+        }
         count(row, expert.equals(own));
+    });
+
+    for (index, &(tile, unit)) in spec.tables.iter().enumerate() {
+        // The last waves have the fewest pairs.
+        k.when(is_expert & k.wave().equals(waves - 1 - index as u32), || {
+            let ends = Global {
+                k,
+                place: declared.buffer(ENDS),
+                element: DataType::I32,
+                shape: [experts],
+                strides: [k.value(4).wide()],
+                alignment: Alignment { rows: false, vector: 1 },
+                prefetches_maps: false,
+            };
+            let extent = [pairs, declared.argument(Argument::TableColumns(index))];
+            Groups { ends, extent, tile, unit }.append_tiles(
+                TileTable(declared.buffer(table(index))),
+                declared.argument(Argument::TableRasterGroup(index)),
+                (own, before_wave(k.value(0))..end),
+                declared.buffer(Slot::Counters) + index as u32 * COUNTER_BYTES,
+            );
+        });
+    }
+    if let Some(element) = spec.clears {
+        clear_skipped_tokens(declared, spec, element);
+    }
+}
+
+/// The expert of a token's choice, or the one after the last if its id is out of range.
+fn expert_of<'k>(
+    declared: &Declarations<'k>,
+    spec: &RouteSpec,
+    [token, choice]: [Value<'k>; 2],
+    exists: Value<'k>,
+) -> Value<'k> {
+    let (k, experts) = (declared.k, declared.size(ENDS, 1));
+    let place = declared.buffer(IDS)
+        + declared.argument(Argument::Misalignment(IDS))
+        + declared.stride(IDS, 0) * token
+        + declared.stride(IDS, 1) * choice;
+    let word = |place: Place<'k>| k.value(place.load_if(exists, Type::I32, 4).first);
+    let id = word(place);
+    let high = if spec.id_words == 1 { k.value(0) } else { word(place + declared.stride(IDS, 2)) };
+    (high.equals(0) & k.value(0).le(id) & id.lt(experts)).select(id, experts)
+}
+
+/// Zeroes the rows of tokens whose ids are all out of range. A wave takes a token.
+fn clear_skipped_tokens(declared: &Declarations<'_>, spec: &RouteSpec, element: DataType) {
+    let (k, lanes, experts) = (declared.k, declared.k.target().lanes, declared.size(ENDS, 1));
+    let (first, step) =
+        (k.wave() * (experts + 1) + k.workgroup(), (experts + 1) * (THREADS / lanes));
+    k.for_range(first, declared.size(IDS, 0), step, |token| {
+        let least = k.var("least", experts);
+        k.for_range(k.lane(), declared.size(IDS, 1), lanes, |choice| {
+            k.set(least, expert_of(declared, spec, [token, choice], k.value(true)).min(least));
+        });
+        k.when(k.reduce_lanes(k.value(least), Value::min).equals(experts), || {
+            k.for_range(k.lane(), declared.size(RESULT, 1), lanes, |column| {
+                let place = declared.buffer(RESULT)
+                    + declared.argument(Argument::Misalignment(RESULT))
+                    + (declared.stride(RESULT, 0) * token + declared.stride(RESULT, 1) * column);
+                place.store_if(true, &[k.value(0)], element.bytes());
+            });
+        });
     });
 }

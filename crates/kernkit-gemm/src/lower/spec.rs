@@ -8,11 +8,12 @@ use ktile::{Distribution, Registers};
 
 use super::{
     K_BLOCK_BYTES, PARTS, PrepackSpec, ReorderSpec, ThinSpec, has_mfma, mfma,
+    route::RouteSpec,
     rows::{CombineSpec, ConvertSpec},
 };
 use crate::{
     Config, Format,
-    command::{Command, Encoding, Major, Output, VECTOR_BYTES, View, WHOLE_AXIS},
+    command::{Command, Encoding, Fusion, Major, Output, VECTOR_BYTES, View, WHOLE_AXIS},
     expression::{Arithmetic, Formula, Node},
 };
 
@@ -33,8 +34,7 @@ pub(crate) enum Spec {
     /// Precedes a grouped product whose clusters have this tile, with the grouped axis first, and this
     /// [unit](GemmSpec::group_unit).
     Groups(GemmSpec, [u32; 2], u32),
-    /// Sorts tokens by their experts, whose ids have so many words.
-    Route(Target, u32),
+    Route(Target, RouteSpec),
     Convert(Target, ConvertSpec),
     Combine(Target, CombineSpec),
 }
@@ -112,6 +112,7 @@ pub(crate) struct GemmSpec {
     pub(crate) outputs: Vec<(Output, Access)>,
     /// What holds of all outputs that are not reduced, with the widest type.
     pub(crate) output: Access,
+    pub(crate) fusion: Fusion,
 }
 
 /// What a kernel may assume of an epilogue operand or the result.
@@ -212,6 +213,7 @@ impl GemmSpec {
                 .collect(),
             outputs: command.outputs.iter().map(output).collect(),
             output: stored.reduce(Access::common).unwrap_or(Access::UNUSED),
+            fusion: command.fusion,
         }
     }
 

@@ -4,6 +4,8 @@
 //! may be in registers. Each lane reads its own codes from the stage and unpacks them, a slice of k at
 //! a time, while the tensor cores multiply the slice before.
 
+mod gather;
+
 use kgraph::{
     Op, Place, Region,
     passes::{CleanUp, Pipeline as Passes, PlaceBarriers, SoftwarePipeline},
@@ -110,6 +112,9 @@ impl<'k> Gemm<'_, 'k> {
             let writer = pipeline.writer();
             schedule.for_each_work(|work| {
                 let position = tiles.locate(work);
+                if self.spec.fusion.gathers {
+                    return self.gather(&writer, work, position);
+                }
                 k.for_range(work.first_block, work.end_block, 1, |step| {
                     writer.fill(self.layout.bytes, |stage| {
                         self.loads(position, step, stage.place(), &|to, from| match to {

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod grid;
+mod layer;
 mod origin;
 mod steps;
 mod thin;
@@ -9,6 +10,7 @@ mod thin;
 pub(crate) use blocks::{Blocks, MOST_IN_BLOCK};
 pub use grid::Grid;
 use kgraph::expr::Scalar;
+pub(crate) use layer::Table;
 use scratch::ScratchPolicy;
 
 use crate::{

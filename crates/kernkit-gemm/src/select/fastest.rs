@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Config, Error, Hardware, Selector,
-    command::{Command, CommandKey},
+    command::{Command, CommandKey, Fusion},
     lower::GemmSpec,
 };
 
@@ -37,7 +37,7 @@ impl Selector {
     pub(super) fn fastest(&self, command: &Command) -> Result<(Command, Config), Error> {
         static CHOICES: LazyLock<Cache<CommandKey, Option<Config>>> =
             LazyLock::new(|| Cache::new(KEPT_INTERVALS));
-        if let Some(thin) = self.thin(command) {
+        if let Some(thin) = self.thin(command).filter(|_| command.fusion == Fusion::NONE) {
             return Ok(thin);
         }
         let for_interval = CHOICES.get_or_insert_with(&command.rounded().into_key(), || {

@@ -5,6 +5,7 @@ mod commands;
 mod cost;
 mod fastest;
 mod fit;
+mod fused;
 mod needs;
 mod rates;
 mod thin;
@@ -13,6 +14,7 @@ mod weight_only;
 
 pub use cost::Estimate;
 pub use fit::{Quality, Timings};
+pub(crate) use fused::FusedProduct;
 use predicate_lib::Solution;
 pub use rates::{Rates, RatesError};
 pub use tuned::{LibraryError, TunedLibrary};
@@ -70,10 +72,15 @@ impl Selector {
     /// The plan for a problem. `misalignments` are the addresses modulo 16 of its inputs and
     /// then its results; those left out are 0.
     pub fn plan(&self, problem: &Problem, misalignments: &[u8]) -> Result<Plan, Error> {
-        self.plan_by(problem, misalignments, |command| match self.library.has_size(problem) {
+        self.plan_by(problem, misalignments, |command| self.tuned(problem, command))
+    }
+
+    /// The library's choice for a problem's main launch.
+    fn tuned(&self, problem: &Problem, command: &Command) -> Result<Option<Config>, Error> {
+        match self.library.has_size(problem) {
             true => Ok(self.library.choice(command, &self.orientations(command)?)),
             false => Ok(None),
-        })
+        }
     }
 
     /// The plan that uses `config` for its [main launch](Plan::config), if that suits the problem.

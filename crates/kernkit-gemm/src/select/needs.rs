@@ -25,6 +25,7 @@ pub(super) struct Need(Kind, Config);
 enum Kind {
     Orientation,
     WellFormed,
+    Fusion,
     InPlace,
     FreeSumOrder,
     ContiguousResult,
@@ -55,6 +56,7 @@ fn needs(config: Config) -> impl Iterator<Item = Need> {
     let kinds = [
         (Kind::Orientation, true),
         (Kind::WellFormed, true),
+        (Kind::Fusion, true),
         (Kind::InPlace, config.thin),
         (Kind::FreeSumOrder, config.stream || matches!(config.cluster, Cluster::Split(_))),
         (Kind::GroupedCluster, config.cluster.tiles()[1] > 1),
@@ -76,6 +78,7 @@ impl Need {
             self.0,
             Orientation
                 | WellFormed
+                | Fusion
                 | GroupedCluster
                 | ContiguousResult
                 | KMajorColumns
@@ -94,6 +97,7 @@ impl Predicate for Need {
         match kind {
             Kind::Orientation => command.is_oriented_for(config),
             Kind::WellFormed if config.thin => thin::is_well_formed(config),
+            Kind::Fusion => spec.fusion.suits(spec, config),
             Kind::InPlace => thin::takes(command),
             Kind::Resources if config.thin => thin::fits(command, config),
             Kind::WellFormed if let Some(side) = command.weight_side() => {
@@ -161,6 +165,7 @@ impl fmt::Display for Need {
             // Only an interleaved command can be missing.
             Kind::Orientation => "one unaligned 16-bit operand along the tile's rows, and no batch",
             Kind::WellFormed => "a shape and schedule that this target's kernel has",
+            Kind::Fusion => "a tile and a store that can take over the layer's other work",
             Kind::InPlace => "one product of operands with a contiguous axis, summed in any order",
             Kind::FreeSumOrder => "a sum along k that may be split",
             Kind::GroupedCluster => "no groups, or a pair of tiles that share their group's rows",

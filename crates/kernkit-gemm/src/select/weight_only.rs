@@ -124,7 +124,7 @@ pub(super) fn candidates(command: &Command) -> Vec<Candidate> {
     legal.map(|config| Candidate { config, estimate: estimate(command, &config) }).collect()
 }
 
-fn estimate(command: &Command, config: &Config) -> Estimate {
+pub(super) fn estimate(command: &Command, config: &Config) -> Estimate {
     let (hardware, spec) = (&command.hardware, command.spec());
     let (resources, (sizes, k)) = (Resources::new(spec, config), command.extents(config));
     let grid = Grid::new(hardware, config, &resources, command);

@@ -91,7 +91,7 @@ impl Simulator {
         Ok(Checked { sampled, ..operands.judge_written(&results, &written)? })
     }
 
-    fn run_plan(
+    pub(crate) fn run_plan(
         &self,
         plan: &Plan,
         inputs: &[&[u8]],
@@ -145,17 +145,6 @@ impl Executor for Simulator {
             operands,
         )
     }
-}
-
-/// Runs a step that needs no scratch memory.
-pub(crate) fn run_step(
-    step: &Step,
-    inputs: &[&[u8]],
-    results: &mut [&mut [u8]],
-) -> Result<(), Error> {
-    let mut memories =
-        Memories::new([0; 2], inputs.to_vec(), results.iter_mut().map(|it| &mut **it))?;
-    memories.simulate(step, &Kernel::new(step)?, None, 1).map(drop)
 }
 
 impl<'m> Memories<'m> {

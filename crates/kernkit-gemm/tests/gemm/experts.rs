@@ -3,10 +3,11 @@
 
 use fastrand::Rng;
 use kernkit_gemm::{
+    Cluster, Config,
     DataType::{self, Bf16, E4m3, F16, F32, I32, U8},
-    Executor,
+    Executor, Hardware, Selector, Store, TunedLibrary,
     call::{Array, Call, Options},
-    layer::{Layer, LayerExpression},
+    layer::{Fusing, Layer, LayerExpression},
 };
 use kgraph::{Feature, number};
 
@@ -54,9 +55,20 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-fn run_layer(executor: &dyn Executor, text: &str, operands: &Named) -> Vec<Stored> {
+fn layer(text: &str, operands: &Named, is_fused: bool) -> Layer {
     let arrays: Vec<_> = operands.iter().map(|(name, it)| (name.as_str(), &it.array)).collect();
+    let [gather, quantize, combine] = [Some(is_fused); 3];
     let layer = Layer::new(&text.parse::<LayerExpression>().unwrap(), &arrays).unwrap();
+    layer.fusing(Fusing { gather, quantize, combine })
+}
+
+/// Those that are left once weights are prepacked.
+fn launches(executor: &dyn Executor, layer: &Layer) -> usize {
+    let steps = layer.steps(executor.selector()).unwrap();
+    steps.iter().filter(|step| !step.name().starts_with("prepack")).count()
+}
+
+fn run_layer(executor: &dyn Executor, layer: &Layer, operands: &Named) -> Vec<Stored> {
     let mut results: Vec<_> = layer.results().map(|it| vec![0xff; it.span() as usize]).collect();
     let inputs: Vec<_> = operands.iter().map(|(_, it)| &it.bytes[..]).collect();
     layer
@@ -154,26 +166,25 @@ fn experts(
     (text, names.into_iter().zip(tensors).collect(), values)
 }
 
-/// Each pair of a format and a type of the tokens has its own sizes and its own error.
-pub(crate) fn layers_match_the_reference(executor: &dyn Executor) {
-    let cases = [
-        (("", Bf16), [37, 3, 6, 72, 264], 6e-3),
-        (("", F16), [1, 9, 40, 13, 21], 1e-3),
-        (("", F32), [1100, 1, 2, 8, 8], 1e-5),
-        (("scaled", Bf16), [20, 2, 3, 128, 256], 6e-2),
-        (("gptq", F16), [20, 2, 3, 64, 128], 2e-3),
-        (("mxfp4", Bf16), [20, 2, 3, 64, 96], 8e-3),
-    ];
-    let has_float8 = executor.selector().hardware.target.has(Feature::Float8);
-    for (seed, (format @ (_, element), [tokens, topk, e, n, k], allowed)) in (0..).zip(cases) {
-        if format.0 == "scaled" && !has_float8 {
-            continue;
-        }
+/// A layer on random operands, and what it must give.
+struct Case {
+    text: String,
+    operands: Named,
+    expected: Vec<f64>,
+}
+
+impl Case {
+    fn new(
+        seed: u64,
+        format @ (_, element): (&str, DataType),
+        [tokens, topk, e, n, k]: [usize; 5],
+    ) -> Self {
         let random = &mut Rng::with_seed(seed);
         let x = Stored::random(random, element, &[tokens, k], 2.0);
         let ids = Vec::from_iter((0..tokens * topk).map(|at| match at % 11 {
             3 => random.choice([-1, e as i64, i32::MIN.into(), i32::MAX.into()]).unwrap(),
-            7 if seed % 2 == 0 => 1 << 32,
+            7 if seed.is_multiple_of(2) => 1 << 32,
+            _ if at / topk % 13 == 5 => -1,
             _ => random.i64(0..e as i64),
         }));
         // Even seeds have ids of 64 bits.
@@ -206,12 +217,85 @@ pub(crate) fn layers_match_the_reference(executor: &dyn Executor) {
         operands.extend(
             [("x", x), ("ids", stored_ids), ("p", weights)].map(|(name, it)| (name.into(), it)),
         );
-        let text = format!("moe(x, {first}, {second}, ids, p)");
-        let found = run_layer(executor, &text, &operands).remove(0);
-        let errors = Vec::from_iter(found.values.iter().zip(&expected).map(|(a, b)| a - b));
-        let error = (dot(&errors, &errors) / dot(&expected, &expected)).sqrt();
-        assert!(error < allowed, "{text} of {element}: {error}");
-        assert!(seed > 0 || run_layer(executor, &text, &operands)[0].bytes == found.bytes);
+        Self { text: format!("moe(x, {first}, {second}, ids, p)"), operands, expected }
+    }
+
+    /// Gives the result's bytes.
+    fn check(&self, executor: &dyn Executor, layer: &Layer, allowed: f64) -> Vec<u8> {
+        let (Self { text, expected, .. }, found) =
+            (self, run_layer(executor, layer, &self.operands).remove(0));
+        let errors = Vec::from_iter(found.values.iter().zip(expected).map(|(a, b)| a - b));
+        let error = (dot(&errors, &errors) / dot(expected, expected)).sqrt();
+        assert!(error < allowed, "{text} by {}: {error}", layer.name(executor.selector()).unwrap());
+        found.bytes
+    }
+}
+
+/// Each pair of a format and a type of the tokens has its own sizes and its own error, and where all
+/// can be fused, its count of launches.
+pub(crate) fn layers_match_the_reference(executor: &dyn Executor) {
+    let cases = [
+        (("", Bf16), [37, 3, 6, 72, 264], 6e-3, Some(3)),
+        (("", F16), [1, 9, 40, 13, 21], 1e-3, None),
+        (("", F32), [1100, 1, 2, 8, 8], 1e-5, None),
+        (("scaled", Bf16), [20, 2, 3, 256, 256], 6e-2, Some(4)),
+        (("scaled", F16), [9, 2, 3, 96, 128], 6e-2, None),
+        (("gptq", F16), [20, 2, 3, 64, 128], 2e-3, Some(3)),
+        (("mxfp4", Bf16), [20, 2, 3, 64, 96], 8e-3, Some(3)),
+    ];
+    let target = executor.selector().hardware.target;
+    for (seed, (format, sizes, allowed, fewest)) in (0..).zip(cases) {
+        if format.0 == "scaled" && !target.has(Feature::Float8) {
+            continue;
+        }
+        let case = Case::new(seed, format, sizes);
+        let [apart, fused] = [false, true].map(|it| layer(&case.text, &case.operands, it));
+        let bytes = case.check(executor, &fused, allowed);
+        assert!(seed > 0 || case.check(executor, &fused, allowed) == bytes);
+        if target.has(Feature::AsyncMatrix) {
+            case.check(executor, &apart, allowed);
+            assert!(fewest.is_none_or(|it| launches(executor, &fused) == it), "{}", case.text);
+        }
+    }
+}
+
+/// So many random configurations of both products, for each format. All give the bits that they give
+/// with the gather and the sum as launches of their own.
+pub(crate) fn any_tile_can_be_fused(
+    executor_of: &dyn Fn(Selector) -> Box<dyn Executor>,
+    hardware: Hardware,
+    count: usize,
+) {
+    let cases = [
+        (("", Bf16), [150, 3, 3, 136, 328], 6e-3),
+        (("scaled", Bf16), [90, 2, 2, 256, 384], 6e-2),
+        (("gptq", F16), [90, 2, 2, 128, 384], 2e-3),
+    ];
+    let (random, plain) = (&mut Rng::with_seed(0), Selector::new(hardware));
+    for (seed, (format, sizes, allowed)) in (0..).zip(cases) {
+        let case = Case::new(seed, format, sizes);
+        let fused = layer(&case.text, &case.operands, true);
+        let apart = fused.clone().fusing(Fusing {
+            gather: Some(false),
+            quantize: Some(true),
+            combine: Some(false),
+        });
+        for _ in 0..count {
+            let tuned = fused.problems().enumerate().map(|(at, problem)| {
+                let ranked =
+                    plain.explain(&problem, &[]).unwrap().ranked.into_iter().map(|it| it.config);
+                let suits = |it: &Config| {
+                    it.cluster == Cluster::Single
+                        && (at == 0 || !matches!(it.store, Store::Bulk(_)))
+                };
+                let config = random.choice(Vec::from_iter(ranked.filter(suits))).unwrap();
+                TunedLibrary::of(&plain, &problem, config, 1.0).unwrap()
+            });
+            let executor =
+                executor_of(Selector { library: TunedLibrary::merge(tuned), ..plain.clone() });
+            let [fused, apart] = [&fused, &apart].map(|it| case.check(&*executor, it, allowed));
+            assert!(fused == apart, "{}", case.text);
+        }
     }
 }
 
@@ -220,6 +304,8 @@ pub(crate) fn quantising_rounds_to_the_nearest_code(executor: &dyn Executor) {
     let cases = [
         (Bf16, [19, 640], 128),
         (F16, [3, 203], 8),
+        (Bf16, [70, 200], 128),
+        (F16, [130, 264], 32),
         (F32, [2, 1400], 512),
         (Bf16, [9, 1040], 1 << 30),
     ];
@@ -228,7 +314,11 @@ pub(crate) fn quantising_rounds_to_the_nearest_code(executor: &dyn Executor) {
             Stored::new(element, &shape, |at| (random.f64() - 0.5) * (at / 150 % 4 * 50) as f64);
         let identity = Stored::new(element, &[n, n], |at| f64::from(at / n == at % n));
         let mut operands = vec![("x".to_owned(), x.clone())];
-        let results = run_layer(executor, &format!("quantize(x, {block})"), &operands);
+        let results = run_layer(
+            executor,
+            &layer(&format!("quantize(x, {block})"), &operands, false),
+            &operands,
+        );
         let blocks = |of: &Stored| {
             Vec::from_iter(of.values.chunks(n).flat_map(|row| row.chunks(block)).map(Vec::from))
         };
@@ -251,10 +341,19 @@ pub(crate) fn quantising_rounds_to_the_nearest_code(executor: &dyn Executor) {
                 );
             }
         }
-        if block == 128 {
-            operands.push(("w".into(), identity));
-            let of_product = run_layer(executor, "quantize(x@w)", &operands);
-            assert!(of_product.iter().zip(&results).all(|(a, b)| a.values == b.values));
+        if block > 128 {
+            continue;
+        }
+        operands.push(("w".into(), identity));
+        for is_fused in [false, true] {
+            let layer = layer(&format!("quantize(x@w, {block})"), &operands, is_fused);
+            let of_product = run_layer(executor, &layer, &operands);
+            assert!(
+                of_product.iter().zip(&results).all(|(a, b)| a.values == b.values),
+                "{shape:?}"
+            );
+            let is_one = is_fused && executor.selector().hardware.target.has(Feature::AsyncMatrix);
+            assert_eq!(layer.name(executor.selector()).unwrap().contains("convert"), !is_one);
         }
     }
 }

@@ -100,3 +100,12 @@ fn grouped_rows_of_a_list_are_checked() {
     assert!((1e-3..6e-3).contains(&operands.check(&simulator).unwrap().rel_error));
     assert!(check(&simulator, items[1].problem.as_ref().unwrap()).sampled.is_some());
 }
+
+#[test]
+fn grouped_layers_fuse_any_tile() {
+    experts::any_tile_can_be_fused(
+        &|it| Box::new(Simulator::new(it)),
+        small(Target::SM_90A).hardware,
+        2,
+    );
+}

@@ -20,6 +20,8 @@ fn experts_match_the_reference() {
         experts::any_ends_are_safe(&gpu);
         experts::layers_match_the_reference(&gpu);
     }
+    let gpu_of = |it| Box::new(Gpu::with_selector(it, device.clone())) as _;
+    experts::any_tile_can_be_fused(&gpu_of, Hardware::from(&device), 8);
     experts::quantising_rounds_to_the_nearest_code(&Gpu::new(device));
 }
 

@@ -1,0 +1,58 @@
+//! The product of a layer, with some of the layer's other work in it.
+
+use super::{
+    cost::{self, Profile},
+    weight_only,
+};
+use crate::{
+    Error, Plan, Problem, Selector,
+    command::{Fusion, Source},
+};
+
+/// One way to compute a layer's product. Its plan still lacks the tensors of what is fused.
+pub(crate) struct FusedProduct {
+    pub(crate) plan: Plan,
+    pub(crate) fusion: Fusion,
+    pub(crate) is_tuned: bool,
+    pub(crate) estimate_us: f64,
+}
+
+impl Selector {
+    /// `None` unless one launch of products can do it all.
+    pub(crate) fn plan_fused(
+        &self,
+        problem: &Problem,
+        misalignments: &[u8],
+        fusion: Fusion,
+    ) -> Result<Option<FusedProduct>, Error> {
+        let mut split = self.split(problem, misalignments)?;
+        let [command] = &mut split.commands[..] else { return Ok(None) };
+        if command.is_transposed || command.sizes[2] > 1 {
+            return Ok(None);
+        }
+        command.fusion = fusion;
+        let tuned = self.tuned(problem, command)?;
+        let (command, config) =
+            match tuned.map_or_else(|| self.fastest(command), |it| self.given(command, it)) {
+                Err(Error::NoKernel(_)) => return Ok(None),
+                chosen => chosen?,
+            };
+        let tokens = &command.operands[usize::from(config.swap)];
+        if fusion.gathers
+            && !matches!(tokens[..], [only] if matches!(only.source, Source::Input(_)))
+        {
+            return Ok(None);
+        }
+        let estimate_us = match command.weight_side() {
+            // A rule has found it faster than any tile.
+            _ if config.thin => 0.0,
+            Some(_) => weight_only::estimate(&command, &config).total_us,
+            None => {
+                cost::estimate(&command, &Profile::new(&self.hardware, command.spec(), config))
+                    .total_us
+            }
+        };
+        let plan = Plan::new(self.hardware.target, &split, &[(command, config)])?;
+        Ok(Some(FusedProduct { plan, fusion, is_tuned: tuned.is_some(), estimate_us }))
+    }
+}
