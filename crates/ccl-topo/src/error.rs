@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{Rank, limits::Limit, program::Refusal, topology::TopologyError, verify::Fault};
+use crate::{Rank, fault::Fault, limits::Limit, runtime::Refusal, topology::TopologyError};
 
 /// Why a request or a file is refused.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -85,4 +85,11 @@ pub(crate) fn by_name<T: Copy + Display>(
         let known = choices.iter().map(T::to_string).collect::<Vec<_>>().join(", ");
         Error::UnknownName { what, name: name.into(), known }
     })
+}
+
+impl Limit {
+    pub(crate) fn check(self, found: impl TryInto<u64>) -> Result<(), Error> {
+        let found = found.try_into().unwrap_or(u64::MAX);
+        if found > self.most { Err(Error::TooLarge { limit: self, found }) } else { Ok(()) }
+    }
 }

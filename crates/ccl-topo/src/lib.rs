@@ -22,6 +22,7 @@ mod collective;
 pub mod cost;
 mod error;
 pub mod execute;
+mod fault;
 pub mod generate;
 pub mod limits;
 #[cfg(feature = "xml")]
@@ -34,7 +35,9 @@ pub mod network;
 pub mod picture;
 pub mod program;
 mod rank;
+mod runtime;
 pub mod schedule;
+mod step;
 pub mod synth;
 mod time;
 pub mod topology;

@@ -1,7 +1,5 @@
 //! The sizes past which this crate refuses at once.
 
-use crate::Error;
-
 /// The most there may be of something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit {
@@ -9,13 +7,6 @@ pub struct Limit {
     pub what: &'static str,
     /// The largest count allowed.
     pub most: u64,
-}
-
-impl Limit {
-    pub(crate) fn check(self, found: impl TryInto<u64>) -> Result<(), Error> {
-        let found = found.try_into().unwrap_or(u64::MAX);
-        if found > self.most { Err(Error::TooLarge { limit: self, found }) } else { Ok(()) }
-    }
 }
 
 /// Ranks of a network or a collective.

@@ -1,4 +1,4 @@
-//! What two or more kernkit crates share: data types, tags and checked symbolic integers.
+//! What two or more kernkit crates share: data types, checked symbolic integers and a CSV reader.
 //!
 //! ```
 //! use core_types::{DataType, Expr};
@@ -17,9 +17,7 @@ mod expr;
 mod integer;
 #[cfg(feature = "table")]
 pub mod table;
-mod tag;
 
 pub use data_type::{DataType, UnknownDataType};
 pub use expr::{BinaryOp, EvalError, Expr};
 pub use integer::Integer;
-pub use tag::OperationTag;

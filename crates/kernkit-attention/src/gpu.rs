@@ -60,7 +60,7 @@ pub struct Prepared {
     /// Each with its memories' positions among the tensors, which the dense copies follow.
     launches: Vec<(Launch, Vec<usize>)>,
     /// One for each tensor.
-    misalignments: Vec<u64>,
+    misalignments: Vec<u8>,
     copy_bytes: Vec<u64>,
 }
 
@@ -139,6 +139,7 @@ impl Gpu {
             problem.check_addresses(&misalignments)?;
             let launches = steps.into_iter().map(|step| Ok((self.bind(&step)?, step.memories)));
             let launches = launches.collect::<Result<_, Error>>()?;
+            let misalignments = request.misalignments[..misalignments.len()].to_vec();
             Ok(Prepared { launches, misalignments, copy_bytes }.into())
         })
     }
@@ -190,27 +191,13 @@ impl Prepared {
         workspace: u64,
         stream: Stream<'_>,
     ) -> Result<(), Error> {
-        let (expected, given) = (self.misalignments.len(), tensors.len());
-        if given != expected {
-            return Err(ktile::Error::Count { what: "addresses", expected, given }.into());
-        }
-        for ((address, prepared), name) in
-            tensors.iter().zip(&self.misalignments).zip(Problem::NAMES)
-        {
-            let given = address % ktile::View::ALIGNMENT;
-            if given != *prepared {
-                return Err(Error::Problem(format!(
-                    "`{name}` is {given} bytes past a multiple of 16, but was prepared for {prepared}"
-                )));
-            }
-        }
-        let bytes = self.workspace_bytes();
-        if bytes > 0 && (workspace == 0 || !workspace.is_multiple_of(ktile::View::ALIGNMENT)) {
-            return Err(Error::Problem(format!(
-                "the launch needs a workspace of {bytes} bytes at a multiple of 16"
-            )));
-        }
-        let address = |&at: &usize| match at.checked_sub(given) {
+        ktile::cuda::check_addresses(
+            tensors,
+            &self.misalignments,
+            workspace,
+            self.workspace_bytes(),
+        )?;
+        let address = |&at: &usize| match at.checked_sub(tensors.len()) {
             None => tensors[at],
             Some(copy) => workspace + self.copy_bytes[..copy].iter().sum::<u64>(),
         };

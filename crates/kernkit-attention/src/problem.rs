@@ -58,6 +58,9 @@ pub enum Error {
         /// The copy's size.
         bytes: u64,
     },
+    /// The pointers are not those that the launch was prepared for.
+    #[error(transparent)]
+    Addresses(#[from] ktile::cuda::AddressError),
     /// The host lacks the memory to simulate a copy.
     #[error("{0} bytes of host memory cannot be had")]
     HostMemory(u64),

@@ -1,4 +1,5 @@
 use core_types::DataType;
+use kgraph_cuda::AddressError;
 
 use crate::{Config, ProblemError};
 
@@ -167,4 +168,16 @@ impl From<kgraph_sim::Fault> for Error {
 fn converters(element: DataType) -> String {
     let targets = kgraph::Target::BUILT_IN.into_iter().filter(|it| it.converts(element));
     targets.map(|it| it.name).collect::<Vec<_>>().join(" or ")
+}
+
+impl From<AddressError> for Error {
+    fn from(error: AddressError) -> Self {
+        match error {
+            AddressError::Count { expected, given } => Self::TensorCount { expected, given },
+            AddressError::Alignment { position, prepared, given } => {
+                Self::OtherAlignment { position, prepared, given }
+            }
+            AddressError::Workspace(bytes) => Self::NoWorkspace(bytes),
+        }
+    }
 }

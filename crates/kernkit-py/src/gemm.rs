@@ -1,34 +1,25 @@
 //! Expressions over a framework's arrays.
 #![expect(unsafe_code, reason = "launches work on device pointers")]
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use kernkit_gemm::{
     Expression,
     call::{self, Array, Call, Origin, PreparedCall},
 };
 use pyo3::{prelude::*, types::PyDict};
-use quick_cache::{UnitWeighter, sync::Cache};
-use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::{
+    cache::RequestCache,
     compute::{addresses, card, enqueue, run_on_host},
     error::Result,
     framework::{Framework, Held, Place, common_place},
-    process::{Card, check_cuda_is_ours, without_gil},
+    process::{Card, without_gil},
     request::Request,
 };
 
-/// How many requests keep their launches ready.
-const READY_REQUESTS: usize = 8192;
-
-/// It is used only with the GIL, so a fork never finds it locked.
-static READY: LazyLock<Cache<Request, Arc<Ready>, UnitWeighter, FxBuildHasher>> =
-    LazyLock::new(|| {
-        let weight = READY_REQUESTS as u64;
-        Cache::with(READY_REQUESTS, weight, UnitWeighter, FxBuildHasher, Default::default())
-    });
+static READY: RequestCache<Ready> = RequestCache::new();
 
 struct Ready {
     call: Call,
@@ -83,15 +74,7 @@ pub(crate) fn gemm<'py>(
 
 impl Ready {
     fn of(py: Python<'_>, request: &Request) -> Result<Arc<Self>> {
-        if let Place::Cuda(_) = request.place {
-            check_cuda_is_ours()?;
-        }
-        if let Some(ready) = READY.get(request) {
-            return Ok(ready);
-        }
-        let ready = Arc::new(without_gil(py, || Self::new(request))?);
-        READY.insert(request.clone(), Arc::clone(&ready));
-        Ok(ready)
+        READY.get_or_prepare(py, request, Self::new)
     }
 
     fn new(request: &Request) -> Result<Self> {

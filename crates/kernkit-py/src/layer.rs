@@ -1,25 +1,19 @@
 //! Expert layers and quantising over a framework's arrays.
 #![expect(unsafe_code, reason = "launches work on device pointers")]
 
-use std::sync::{Arc, LazyLock};
-
 use kernkit_gemm::layer::{Layer, PreparedLayer};
 use pyo3::{prelude::*, types::PyDict};
-use quick_cache::sync::Cache;
 
 use crate::{
+    cache::RequestCache,
     compute::{addresses, enqueue, run_on_host},
     error::Result,
     framework::{Framework, Place},
-    process::{Card, check_cuda_is_ours, without_gil},
+    process::Card,
     request::Request,
 };
 
-/// How many requests keep their launches ready.
-const READY_REQUESTS: usize = 4096;
-
-/// It is used only with the GIL, so a fork never finds it locked.
-static READY: LazyLock<Cache<Request, Arc<Ready>>> = LazyLock::new(|| Cache::new(READY_REQUESTS));
+static READY: RequestCache<Ready> = RequestCache::new();
 
 struct Ready {
     layer: Layer,
@@ -36,17 +30,7 @@ pub(crate) fn layer<'py>(
 ) -> Result<Vec<Bound<'py, PyAny>>> {
     let (py, mut request) = (operands.py(), Request::new(framework, expr, None, false)?);
     let operands = request.add_operands(framework, operands)?;
-    if let Place::Cuda(_) = request.place {
-        check_cuda_is_ours()?;
-    }
-    let ready = match READY.get(&request) {
-        Some(ready) => ready,
-        None => {
-            let ready = Arc::new(without_gil(py, || Ready::new(&request))?);
-            READY.insert(request.clone(), Arc::clone(&ready));
-            ready
-        }
-    };
+    let ready = READY.get_or_prepare(py, &request, Ready::new)?;
     let results = ready.layer.results().map(|it| framework.empty(&operands[0], it.clone()));
     let mut results = results.collect::<PyResult<Vec<_>>>()?;
     if let Some(prepared) = &ready.prepared {

@@ -1,6 +1,7 @@
 //! `kernkit._native`: what the Python package asks of Rust. The manual is `docs/python.md`.
 
 mod attention;
+mod cache;
 mod compute;
 mod error;
 mod framework;

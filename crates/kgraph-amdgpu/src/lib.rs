@@ -24,20 +24,8 @@ mod printer;
 mod sync;
 mod uniformity;
 
-use kgraph::{ExprId, KernelGraph, ScheduleError, Target, Violation, constraint::well_formed};
-
-/// A printed kernel, and what the host must pass to it.
-///
-/// The entry's arguments are the graph's global buffers, then `scalars`. Its shared memory is static.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Module {
-    /// The IR, which needs no optimisation before `llc`.
-    pub text: String,
-    /// The entry's name: the graph's, made an identifier.
-    pub entry: String,
-    /// What the host computes for each launch. A `Bool` is passed in 32 bits.
-    pub scalars: Vec<ExprId>,
-}
+pub use kgraph::launch::Module;
+use kgraph::{KernelGraph, ScheduleError, Target, Violation, constraint::well_formed};
 
 /// Why a graph has no IR.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -60,6 +48,9 @@ pub enum Error {
 pub const MAX_NESTING: usize = 512;
 
 /// Prints a graph that has passed [`KernelGraph::check`].
+///
+/// The IR needs no optimisation before `llc`. The entry's arguments are the graph's global buffers, then
+/// its scalars. Its shared memory is static.
 pub fn print(graph: &KernelGraph) -> Result<Module, Error> {
     if !Target::AMD.iter().any(|card| can_run(card, &graph.target)) {
         return Err(Error::Target(graph.target.name));

@@ -17,6 +17,7 @@
 //! ```
 #![expect(unsafe_code, reason = "this crate is the boundary with the driver")]
 
+mod addresses;
 mod buffer;
 mod capture;
 mod device;
@@ -30,6 +31,7 @@ mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use addresses::{AddressError, check_addresses};
 pub use buffer::DeviceBuffer;
 pub use capture::Capture;
 pub use device::{Device, MIN_DRIVER, Properties};

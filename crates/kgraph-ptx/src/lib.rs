@@ -26,20 +26,8 @@ mod printer;
 mod sync;
 mod uses;
 
-use kgraph::{ExprId, KernelGraph, ScheduleError, Target, Violation, constraint::register_raises};
-
-/// A printed kernel, and what the host must pass to it.
-///
-/// The entry's arguments are the graph's tensor maps, then its global buffers, then `scalars`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Module {
-    /// The PTX.
-    pub text: String,
-    /// The entry's name: the graph's, made an identifier.
-    pub entry: String,
-    /// What the host computes for each launch. A `Bool` is passed in 32 bits.
-    pub scalars: Vec<ExprId>,
-}
+pub use kgraph::launch::Module;
+use kgraph::{KernelGraph, ScheduleError, Target, Violation, constraint::register_raises};
 
 /// Why a graph has no PTX.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -60,6 +48,8 @@ pub enum Error {
 pub const PTX_VERSION: &str = "8.0";
 
 /// Prints a graph that has passed [`KernelGraph::check`].
+///
+/// The entry's arguments are the graph's tensor maps, then its global buffers, then its scalars.
 pub fn print(graph: &KernelGraph) -> Result<Module, Error> {
     if !graph.target.name.starts_with("sm_") || graph.target.lanes != Target::SM_80.lanes {
         return Err(Error::Target(graph.target.name));

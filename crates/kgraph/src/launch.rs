@@ -8,6 +8,17 @@ use crate::{
     signature::{BufferId, Memory},
 };
 
+/// A printed kernel, and what the host must pass to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    /// The code, in the printer's language.
+    pub text: String,
+    /// The entry's name: the graph's, made an identifier.
+    pub entry: String,
+    /// What the host computes for each launch. A `Bool` is passed in 32 bits.
+    pub scalars: Vec<ExprId>,
+}
+
 /// The parameters of a printed kernel: its global buffers, and then scalars that the host computes.
 ///
 /// ```

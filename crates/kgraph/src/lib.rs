@@ -23,9 +23,10 @@ pub mod signature;
 mod target;
 #[cfg(feature = "text")]
 pub mod text;
+mod violation;
 
 pub use builder::{Builder, Operand, Place, Tensor, Value};
-pub use constraint::{Constraint, ConstraintStatus, Violation};
+pub use constraint::Constraint;
 pub use control::{
     ControlEdge, ControlGraph, ControlTag, NodeOrder, Order, Region, Schedule, ScheduleError,
     Source,
@@ -39,6 +40,7 @@ pub use matrix::{MatrixInstruction, MatrixShape, Storage};
 pub use op::Op;
 pub use parts::Access;
 pub use target::{Feature, Target};
+pub use violation::{ConstraintStatus, Violation};
 
 #[cfg(all(doctest, feature = "text"))]
 #[doc = include_str!("../../../docs/kgraph.md")]

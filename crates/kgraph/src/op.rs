@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use core_types::DataType;
 
+pub use crate::signature::Swizzle;
 use crate::{
     CoordinateTag, ExprId, MatrixShape, Storage,
     expr::{VarId, Vars},
@@ -435,32 +436,6 @@ pub struct SharedMatrix {
     pub group_stride: u32,
     /// Given if it is MN-major, which needs 16-bit elements.
     pub panel_stride: Option<u32>,
-}
-
-/// A permutation of the 16-byte pieces within rows of shared memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Swizzle {
-    /// The identity.
-    None,
-    /// Rows of 32 bytes.
-    B32,
-    /// Rows of 64 bytes.
-    B64,
-    /// Rows of 128 bytes.
-    B128,
-}
-
-impl Swizzle {
-    /// The bytes in a row; 16 for the identity.
-    pub const fn width(self) -> u32 {
-        16 << self as u32
-    }
-
-    /// Where a byte goes, both counted from the start of the workgroup's shared memory.
-    #[inline]
-    pub(crate) const fn apply(self, address: u32) -> u32 {
-        address ^ ((address >> 3) & (self.width() - 16))
-    }
 }
 
 /// A thread's queue of asynchronous work, which finishes a group at a time, in order.

@@ -2,12 +2,10 @@
 
 use core_types::DataType;
 
-use crate::{ExprId, IdVec, Type, expr::Range, id::define_id, op::Swizzle};
+use crate::{ExprId, IdVec, Type, expr::Range, id::define_id};
 
-define_id! {
-    /// Names a [`Param`].
-    ParamId
-}
+pub use crate::expr::ParamId;
+
 define_id! {
     /// Names a [`Buffer`].
     BufferId
@@ -150,5 +148,31 @@ impl Signature {
             .filter_map(|buffer| Some(buffer.shared()?.end))
             .max()
             .unwrap_or(0)
+    }
+}
+
+/// A permutation of the 16-byte pieces within rows of shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Swizzle {
+    /// The identity.
+    None,
+    /// Rows of 32 bytes.
+    B32,
+    /// Rows of 64 bytes.
+    B64,
+    /// Rows of 128 bytes.
+    B128,
+}
+
+impl Swizzle {
+    /// The bytes in a row; 16 for the identity.
+    pub const fn width(self) -> u32 {
+        16 << self as u32
+    }
+
+    /// Where a byte goes, both counted from the start of the workgroup's shared memory.
+    #[inline]
+    pub(crate) const fn apply(self, address: u32) -> u32 {
+        address ^ ((address >> 3) & (self.width() - 16))
     }
 }

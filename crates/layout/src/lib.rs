@@ -48,8 +48,11 @@ mod coord;
 mod element;
 mod error;
 #[cfg(feature = "alloc")]
+mod eval_error;
+#[cfg(feature = "alloc")]
 mod expression;
 pub mod fragment;
+mod leaf;
 pub mod linear;
 mod notation;
 mod order;
@@ -73,8 +76,11 @@ pub use coord::Coord;
 pub use element::element_bits;
 pub use error::Error;
 #[cfg(feature = "alloc")]
-pub use expression::{EvalError, Evaluator, Value, evaluate, function_names};
+pub use eval_error::EvalError;
+#[cfg(feature = "alloc")]
+pub use expression::{Evaluator, Value, evaluate, function_names};
 pub use fragment::Fragment;
+pub use leaf::{Leaf, MAX_DEPTH, MAX_LEAVES, ModePath};
 pub use linear::LinearLayout;
 pub use order::{Layout, Operand};
 pub use swizzle::{Swizzle, SwizzleStep, SwizzledLayout};
@@ -82,5 +88,4 @@ pub use swizzle::{Swizzle, SwizzleStep, SwizzledLayout};
 pub use tensor::{SwizzleUnit, Tensor};
 #[cfg(feature = "alloc")]
 pub use thread_values::ThreadValues;
-pub use tile::{Leaf, TileLayout};
-pub use tree::{MAX_DEPTH, MAX_LEAVES, ModePath};
+pub use tile::TileLayout;

@@ -3,28 +3,9 @@ use core::fmt;
 use crate::{
     Error,
     error::{add, mul},
+    leaf::Leaf,
     tree::{Node, Tree},
 };
-
-/// One digit of an index: it counts to `extent`, and each step moves the offset by `stride`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Leaf {
-    /// How many values the digit takes.
-    pub extent: i64,
-    /// What one step adds to the offset.
-    pub stride: i64,
-}
-
-impl Leaf {
-    pub(crate) const UNUSED: Self = Self { extent: 0, stride: 0 };
-    pub(crate) const UNIT: Self = Self { extent: 1, stride: 0 };
-}
-
-impl fmt::Display for Leaf {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.extent, self.stride)
-    }
-}
 
 /// A hierarchical layout, `shape:stride` in CuTe's notation: a map from coordinates to offsets.
 ///

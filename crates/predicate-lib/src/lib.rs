@@ -49,6 +49,7 @@
 struct Manual;
 
 mod cache;
+mod error;
 mod explain;
 mod forest;
 mod library;
@@ -58,12 +59,13 @@ mod merge;
 mod table;
 #[cfg(feature = "tensile")]
 pub mod tensile;
+mod top;
 mod traits;
 
 pub use cache::{Cache, Cached};
+pub use error::{MergeError, ShapeError};
 pub use explain::{Event, Explanation, Step};
 pub use forest::{Branch, Forest, Split, Tree};
-pub use library::{Library, Map, Match, Row, ShapeError};
-pub use merge::MergeError;
+pub use library::{Library, Map, Match, Row};
 pub use table::{Distance, Entry, Key, Table};
 pub use traits::{Guarded, Predicate, ProblemOf, Property, PropertyOf, Solution};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Entry, Forest, Predicate, ProblemOf, Property, PropertyOf, Solution, Table};
+use crate::{Entry, Forest, Predicate, ProblemOf, Property, PropertyOf, Solution, Table, top::Top};
 
 /// A tree that leads from a problem to a solution.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,35 +48,6 @@ pub struct Match<'a, S: Solution> {
     pub solution: &'a S,
     /// The table and the tuned size in it, if a table answered.
     pub tuned: Option<(&'a Table<S>, &'a Entry<S>)>,
-}
-
-/// Why a table or a forest cannot be built.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ShapeError {
-    /// A key has more or fewer sizes than the table has properties.
-    #[error("a key of {found} sizes in a table of {expected} properties")]
-    KeyLength {
-        /// The number of properties.
-        expected: usize,
-        /// The length of the key.
-        found: usize,
-    },
-    /// The distance cannot compare keys of this length.
-    #[error("the {distance:?} distance cannot compare keys of {properties} sizes")]
-    Properties {
-        /// The table's distance.
-        distance: crate::Distance,
-        /// The number of properties.
-        properties: usize,
-    },
-    /// A tree is empty, or a split reads a missing feature or does not lead to a later split.
-    #[error("tree {tree}, split {split}: it must read a listed feature and lead to a later split")]
-    Split {
-        /// The tree's position in the forest.
-        tree: usize,
-        /// The split's position in the tree.
-        split: usize,
-    },
 }
 
 impl<S: Solution> Default for Library<S> {
@@ -208,34 +179,6 @@ impl<S: Solution> Library<S> {
 impl<S: Solution> Map<S> {
     pub(crate) fn branch(&self, problem: &ProblemOf<S>) -> Option<&Library<S>> {
         self.branches.get(&*self.property.label(problem))
-    }
-}
-
-/// The different solutions found so far, up to a count.
-pub(crate) struct Top<'a, S> {
-    found: Vec<&'a S>,
-    seen: BTreeSet<&'a S>,
-    count: usize,
-}
-
-impl<'a, S: Solution> Top<'a, S> {
-    pub(crate) fn missing(&self) -> usize {
-        self.count - self.found.len()
-    }
-
-    pub(crate) fn has(&self, solution: &S) -> bool {
-        self.seen.contains(solution)
-    }
-
-    pub(crate) fn extend(&mut self, solutions: impl IntoIterator<Item = &'a S>) {
-        let mut solutions = solutions.into_iter();
-        while self.missing() > 0
-            && let Some(solution) = solutions.next()
-        {
-            if self.seen.insert(solution) {
-                self.found.push(solution);
-            }
-        }
     }
 }
 

@@ -2,24 +2,7 @@
 
 use std::mem;
 
-use crate::{Library, Map, Predicate, Row, Solution};
-
-/// Why two libraries cannot be joined.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum MergeError {
-    /// Different kinds of node stand under the same predicates.
-    #[error("{0} and {1} stand under the same predicates")]
-    Kinds(&'static str, &'static str),
-    /// Two maps or two tables under the same predicates read different properties.
-    #[error("two maps or tables under the same predicates have different keys")]
-    Properties,
-    /// Two tables under the same predicates measure distance differently.
-    #[error("tables under the same predicates use the {0:?} and the {1:?} distance")]
-    Distances(crate::Distance, crate::Distance),
-    /// Two different forests stand under the same predicates.
-    #[error("two decision forests stand under the same predicates")]
-    Forests,
-}
+use crate::{Library, Map, Predicate, Row, Solution, error::MergeError};
 
 impl<S: Solution> Library<S> {
     /// Joins two libraries. The result does not depend on the order of a series of merges.

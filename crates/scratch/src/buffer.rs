@@ -4,6 +4,8 @@ use crate::ScratchPolicy;
 
 /// The largest size, offset or peak: what a signed 64-bit integer holds.
 pub const MAX_BYTES: u64 = i64::MAX as u64;
+/// The most pools that a plan may have.
+pub const MAX_POOLS: usize = 4096;
 
 /// The most buffers and gaps, counted together, that one plan may have.
 pub const MAX_BUFFERS: usize = 1 << 23;

@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 use crate::{
     Buffer, BufferError, View,
     alias::{Rectangle, may_overwrite, rectangles, roots},
-    buffer::by_position,
-    pools::MAX_POOLS,
+    buffer::{MAX_POOLS, by_position},
 };
 
 /// The first thing found wrong with a plan. Buffers are named by their position in the input.

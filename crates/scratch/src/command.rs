@@ -1,8 +1,8 @@
 use std::{collections::BTreeMap, fmt};
 
-use core_types::{DataType, OperationTag};
+use core_types::DataType;
 
-use crate::ScratchPolicy;
+use crate::{OperationTag, ScratchPolicy};
 
 /// One step of a [`Command`].
 pub trait Operation {

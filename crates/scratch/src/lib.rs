@@ -21,12 +21,13 @@ mod picture;
 mod planner;
 mod policy;
 mod pool;
+mod tag;
 
 pub use allocator::{AllocError, Allocator};
 pub use buffer::{Buffer, BufferError, Gap, MAX_BUFFERS, MAX_BYTES, View};
 pub use check::{Violation, check};
 pub use command::{Command, CommandError, Operation, Scratch};
-pub use core_types::{Expr, OperationTag};
+pub use core_types::Expr;
 pub use header::{HeaderPool, c_header};
 #[cfg(feature = "svg")]
 pub use picture::{picture, picture_of_pools};
@@ -35,6 +36,7 @@ pub use planner::{Blame, Fit, Options, Plan, PlanError, plan, plan_with_progress
 pub use planner::{Method, plan_without};
 pub use policy::{ScratchPolicy, UnknownPolicy};
 pub use pool::{Lease, Memory, Pool};
+pub use tag::OperationTag;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/scratch.md")]

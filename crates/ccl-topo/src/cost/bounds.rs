@@ -1,9 +1,6 @@
 //! Times that no algorithm can beat.
 
-use super::{
-    Overheads,
-    cuts::{self, Cut},
-};
+use super::cuts::{self, Cut};
 use crate::{
     Collective, Error, Rank, Shape,
     network::{Link, Network, Node},
@@ -39,16 +36,8 @@ impl Bound {
     }
 
     /// The bound for programs, whose last message must be signalled in some protocol.
-    pub fn for_programs(self) -> Self {
-        self.with(&Overheads::NOMINAL)
-    }
-
-    /// The same with the network's calibration, if it has one.
     pub fn for_programs_on(self, network: &Network) -> Self {
-        self.with(network.overheads())
-    }
-
-    fn with(self, overheads: &Overheads) -> Self {
+        let overheads = network.overheads();
         let signal_us = overheads.signal_us.into_iter().fold(f64::MAX, f64::min);
         Self {
             overhead_us: overheads.launch_us + if self.us_per_byte > 0.0 { signal_us } else { 0.0 },

@@ -80,7 +80,7 @@ impl<'p> Executor<'p> {
     ) -> Result<(Vec<Runner<'p, T>>, Post<T>), Error> {
         let (ranks, length) = (inputs.len() as u32, inputs[0].as_ref().len());
         let start = |(rank, input): (Rank, &[T])| match input.len() {
-            found if found == length => Runner::new(self, rank, input),
+            found if found == length => Runner::new(self.program, self.placement, rank, input),
             found => {
                 Err(Error::BufferSize { rank, found, needs: format!("rank 0 brings {length}") })
             }

@@ -47,7 +47,7 @@ impl Executor<'_> {
         }
         self.check_memory(size_of_val(input) as u64 / u64::from(processes))?;
 
-        let mut runner = Runner::new(self, rank, input)?;
+        let mut runner = Runner::new(self.program, self.placement, rank, input)?;
         let steps = self.program.ranks()[rank.index()].blocks.iter().flat_map(|block| &block.steps);
         let mut outbox = vec![Vec::new(); steps.filter(|step| step.op.sends()).count()];
         scope(|scope| {

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use super::Executor;
 use crate::{
     Error, Rank,
-    program::{Block, Buffer, Memory, Op, Place, Step},
+    program::{Block, Buffer, Memory, Op, Place, Placement, Program, Step},
 };
 
 /// Carries messages in order for each sender, receiver and channel. Neither call blocks.
@@ -30,8 +29,12 @@ pub(super) struct Runner<'p, T> {
 }
 
 impl<'p, T: Copy + Default> Runner<'p, T> {
-    pub(super) fn new(executor: Executor<'p>, rank: Rank, input: &[T]) -> Result<Self, Error> {
-        let Executor { program, placement } = executor;
+    pub(super) fn new(
+        program: &'p Program,
+        placement: Placement,
+        rank: Rank,
+        input: &[T],
+    ) -> Result<Self, Error> {
         let chunks = program.header().shape.input_chunks() as usize;
         if !input.len().is_multiple_of(chunks) {
             let needs = format!("they must divide into {chunks} chunks");

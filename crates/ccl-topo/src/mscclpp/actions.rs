@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 
 use crate::{
     Rank,
-    program::{Buffer, Place, Site},
+    program::{Buffer, Place},
+    step::Site,
     verify::{Fault, Stall},
 };
 

@@ -5,13 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use smallvec::SmallVec;
+
 use super::{
     format::{
         Block, ChannelIds, ChannelType, Channels, Gpu, Op, OpName, Operand, RemoteBuffer,
         RemoteBufferIds, Semaphore, Slice,
     },
     loader::{MAX_LISTED, MAX_OP_CHANNELS, MAX_OPERANDS, MAX_OPS},
-    lower::{Lowering, Put, Sum, Wave},
+    lower::Lowering,
 };
 use crate::{
     Rank,
@@ -280,4 +282,28 @@ fn listed<T: PartialEq>(list: &mut Vec<T>, item: T) -> u32 {
         list.len() - 1
     });
     position as u32
+}
+
+/// Consecutive chunks that are written into a peer's memory.
+#[derive(Clone, Copy)]
+pub(super) struct Put {
+    pub(super) peer: Rank,
+    pub(super) from: Place,
+    pub(super) to: Place,
+    pub(super) count: u32,
+}
+
+/// Consecutive local chunks that become the sum of the terms, of which there may be just one.
+#[derive(Clone)]
+pub(super) struct Sum {
+    pub(super) terms: SmallVec<[Place; 2]>,
+    pub(super) to: Place,
+    pub(super) count: u32,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Wave {
+    pub(super) puts: Vec<Put>,
+    pub(super) senders: BTreeSet<Rank>,
+    pub(super) sums: Vec<Sum>,
 }

@@ -3,15 +3,16 @@
 //! In a wave a rank writes into its peers' memory, signals them, waits for theirs, and then adds up
 //! what has come. A copy goes straight to its place, and a term of a sum to fresh scratch.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    num::NonZeroU32,
-};
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use super::{Plan, blocks, format, loader};
+use super::{
+    Plan,
+    blocks::{self, Put, Sum, Wave},
+    format, loader,
+};
 use crate::{
     Collective, Error, Rank, Schedule, Shape,
     program::{Buffer, Place, Placement},
@@ -45,30 +46,6 @@ impl Default for Lowering {
             ignores_limits: false,
         }
     }
-}
-
-/// Consecutive chunks that are written into a peer's memory.
-#[derive(Clone, Copy)]
-pub(super) struct Put {
-    pub(super) peer: Rank,
-    pub(super) from: Place,
-    pub(super) to: Place,
-    pub(super) count: u32,
-}
-
-/// Consecutive local chunks that become the sum of the terms, of which there may be just one.
-#[derive(Clone)]
-pub(super) struct Sum {
-    pub(super) terms: SmallVec<[Place; 2]>,
-    pub(super) to: Place,
-    pub(super) count: u32,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Wave {
-    pub(super) puts: Vec<Put>,
-    pub(super) senders: BTreeSet<Rank>,
-    pub(super) sums: Vec<Sum>,
 }
 
 impl Lowering {

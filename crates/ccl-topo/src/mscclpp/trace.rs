@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::actions::{Action, Lane, Move, Mover, Unrolled};
 use crate::{
     Rank,
-    program::Site,
+    step::Site,
     verify::{self, Fault, Stall},
 };
 

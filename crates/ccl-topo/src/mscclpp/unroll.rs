@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     Rank, limits,
-    program::{Buffer, Memory, Place, Protocol, Site},
+    program::{Buffer, Memory, Place, Protocol},
+    step::Site,
     verify::{Fault, Stall},
 };
 

@@ -6,11 +6,9 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::{
-    Block, Buffer, Op, Place, RankProgram, Step, Wait,
-    lower::{Action, Layout},
-};
+use super::{Block, Buffer, Op, Place, RankProgram, Step, Wait};
 use crate::{Rank, Shape};
 
 pub(super) fn arrange(actions: Vec<Action>, layout: Layout, shape: Shape) -> RankProgram {
@@ -109,4 +107,26 @@ fn scratch_used(blocks: &[Block]) -> u32 {
     let steps = blocks.iter().flat_map(|block| &block.steps);
     let writes = steps.filter(|step| step.op.writes() && step.dst.buffer == Buffer::Scratch);
     writes.map(|step| step.dst.offset as u32 + step.count).max().unwrap_or(0)
+}
+
+/// Whether a block both sends and receives.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// Never, so it cannot hold up a message however long.
+    Separate,
+    /// Where it can. Then messages go in waves so short that two fit in a queue.
+    Paired,
+}
+
+/// A step before it has a block.
+pub(super) struct Action {
+    pub(super) step: Step,
+    pub(super) peer: Option<Rank>,
+    pub(super) channel: u32,
+    /// All sends of a wave may come before its receives.
+    pub(super) wave: u32,
+    /// Earlier actions of the rank that touch the same chunks.
+    pub(super) after: SmallVec<[u32; 2]>,
+    /// How many times a chunk that it writes is read, or is a result.
+    pub(super) uses: u32,
 }

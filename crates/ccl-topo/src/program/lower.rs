@@ -6,11 +6,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Buffer, Header, Op, Place, Placement, Program, Protocol, Runtime, Step, blocks,
-    runtime::{MAX_CHANNEL_BLOCKS, MAX_COUNT},
+    Buffer, Header, Op, Place, Placement, Program, Protocol, Runtime, Step,
+    blocks::{self, Action, Layout},
 };
 use crate::{
     Collective, Error, Rank, Schedule, Shape,
+    runtime::{MAX_CHANNEL_BLOCKS, MAX_COUNT},
     schedule::{Combine, Slots, Transfer},
 };
 
@@ -36,28 +37,6 @@ impl Default for Lowering {
             runtime: Some(Runtime::Rccl),
         }
     }
-}
-
-/// Whether a block both sends and receives.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Layout {
-    /// Never, so it cannot hold up a message however long.
-    Separate,
-    /// Where it can. Then messages go in waves so short that two fit in a queue.
-    Paired,
-}
-
-/// A step before it has a block.
-pub(super) struct Action {
-    pub(super) step: Step,
-    pub(super) peer: Option<Rank>,
-    pub(super) channel: u32,
-    /// All sends of a wave may come before its receives.
-    pub(super) wave: u32,
-    /// Earlier actions of the rank that touch the same chunks.
-    pub(super) after: SmallVec<[u32; 2]>,
-    /// How many times a chunk that it writes is read, or is a result.
-    pub(super) uses: u32,
 }
 
 impl Lowering {

@@ -11,10 +11,9 @@
 //! ```
 
 mod blocks;
+mod loader;
 mod lower;
-mod runtime;
 mod sizes;
-mod step;
 #[cfg(feature = "xml")]
 mod syntax;
 #[cfg(feature = "xml")]
@@ -22,11 +21,14 @@ mod xml;
 
 use std::{fmt, str::FromStr};
 
-pub use lower::Lowering;
-pub use runtime::{Refusal, Runtime};
-pub use step::{Buffer, Op, Place, Step, Wait};
+use crate::{Collective, Error, Rank, Shape, error::by_name, limits, runtime::MAX_FUSED};
 
-use crate::{Collective, Error, Rank, Shape, error::by_name, limits};
+pub use lower::Lowering;
+
+pub use crate::{
+    runtime::{Refusal, Runtime},
+    step::{Buffer, Op, Place, Site, Step, Wait},
+};
 
 /// How messages are framed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,7 +131,7 @@ impl Block {
             }
             reductions += usize::from(operands.is_some());
             // The loaders count the block's reductions, not the run's.
-            open = operands.filter(|_| !step.publishes && reductions != runtime::MAX_FUSED);
+            open = operands.filter(|_| !step.publishes && reductions != MAX_FUSED);
         }
         runs.retain(|run| run.len() > 1);
         runs
@@ -142,17 +144,6 @@ impl Block {
             run.into_iter().find(|&index| self.steps[index].count != kept || kept == 0)
         })
     }
-}
-
-/// A step of a block of a rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site {
-    /// The `gpu` id.
-    pub rank: Rank,
-    /// The `tb` id.
-    pub block: u32,
-    /// The step's index.
-    pub step: u32,
 }
 
 /// A whole MSCCL algorithm.
@@ -276,11 +267,5 @@ impl FromStr for Placement {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         by_name("placement", name, &[Self::InPlace, Self::OutOfPlace])
-    }
-}
-
-impl fmt::Display for Site {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {} block {} step {}", self.rank, self.block, self.step)
     }
 }

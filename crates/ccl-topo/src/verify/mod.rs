@@ -17,21 +17,20 @@
 //! # Ok::<(), ccl_topo::Error>(())
 //! ```
 
-mod fault;
 mod races;
 mod results;
 mod timeline;
 mod trace;
 mod values;
 
-pub(crate) use fault::deadlock;
-pub use fault::{Fault, Mismatch, Stall, Verdict};
 pub use timeline::{schedule, stepped, timeline};
 pub(crate) use trace::Trace;
 use trace::{Queues, Wiring};
 #[cfg(feature = "json")]
 pub(crate) use values::{Value, Values};
 
+pub(crate) use crate::fault::deadlock;
+pub use crate::fault::{Fault, Mismatch, Stall, Verdict};
 use crate::program::{Placement, Program};
 
 /// What was found out about a program in one placement.

@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     Rank, Shape,
-    program::{Buffer, Op, Place, Program, Site},
+    program::{Buffer, Op, Place, Program},
+    step::Site,
 };
 
 pub(super) fn check(trace: &Trace, cells: &Cells, shape: Shape) -> Result<(), Fault> {

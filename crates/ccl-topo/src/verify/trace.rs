@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use super::{Fault, Stall};
 use crate::{
     Rank,
-    program::{Block, Program, Site, Step},
+    program::{Block, Program, Step},
+    step::Site,
 };
 
 /// One chunk of one step, or a step that handles none.

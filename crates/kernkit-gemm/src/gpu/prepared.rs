@@ -2,10 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use kgraph_cuda::{Stream, Workspaces};
+use kgraph_cuda::{Stream, Workspaces, check_addresses};
 use scratch::ScratchPolicy;
 
-use super::{Misalignments, misalignment};
+use super::Misalignments;
 use crate::{Error, card::Launches};
 
 /// A problem whose kernels are loaded and whose arguments are worked out. Threads may share it.
@@ -50,21 +50,8 @@ impl Prepared {
         workspace: u64,
         stream: Stream<'_>,
     ) -> Result<(), Error> {
-        let (expected, given) = (self.misalignments.len(), tensors.len());
-        if given != expected {
-            return Err(Error::TensorCount { expected, given });
-        }
-        for (position, (&address, &prepared)) in tensors.iter().zip(&self.misalignments).enumerate()
-        {
-            let given = misalignment(address);
-            if given != prepared {
-                return Err(Error::OtherAlignment { position, prepared, given });
-            }
-        }
         let [plain, zeroed] = self.launches.scratch_bytes;
-        if plain > 0 && (workspace == 0 || misalignment(workspace) != 0) {
-            return Err(Error::NoWorkspace(plain));
-        }
+        check_addresses(tensors, &self.misalignments, workspace, plain)?;
         self.workspaces.lend(stream, [0, zeroed], |[_, zeros]| {
             // SAFETY: the alignments are the plan's, and the caller vouches for the memory.
             unsafe { self.launches.enqueue(tensors, [workspace, zeros], stream) }

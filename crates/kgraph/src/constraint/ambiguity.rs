@@ -4,11 +4,11 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use rustc_hash::FxHashSet;
 
-use super::Violation;
 use crate::{
     Access, ControlEdge, Id, KernelGraph, NodeOrder, Op, Order, Region, Schedule,
     expr::{VarId, Vars},
     signature::BufferId,
+    violation::Violation,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

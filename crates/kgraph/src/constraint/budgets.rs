@@ -3,8 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Violation, nodes::NAME};
-use crate::{ControlTag, KernelGraph, Op, Schedule};
+use crate::{ControlTag, KernelGraph, Op, Schedule, violation::Violation};
 
 /// The most registers that a thread has. They are dealt in eights.
 pub(super) const MOST_REGISTERS: u32 = 256;
@@ -209,3 +208,5 @@ impl Pool {
         Ok(())
     }
 }
+
+pub(super) const NAME: &str = "Well Formed";

@@ -3,8 +3,8 @@
 use core_types::DataType;
 
 use super::{
-    ConstraintStatus, Outcome, Violation,
-    budgets::{self, MOST_REGISTERS},
+    Outcome,
+    budgets::{self, MOST_REGISTERS, NAME},
     require,
     types::{Typed, one_of},
 };
@@ -12,11 +12,11 @@ use crate::{
     Access, ControlEdge, ControlTag, ExprId, Feature, KernelGraph, MatrixShape, Op,
     Type::{self, Bool, F32, I32, I64},
     expr::{Range, Vars},
-    op::{Address, Fence, MatrixOperand, Queue, ScaledFragment, SharedMatrix, Swizzle, Tile},
-    signature::{BufferId, Memory, TensorMapId, Usage},
+    op::{Address, Fence, MatrixOperand, Queue, ScaledFragment, SharedMatrix, Tile},
+    signature::{BufferId, Memory, Swizzle, TensorMapId, Usage},
+    violation::{ConstraintStatus, Violation},
 };
 
-pub(super) const NAME: &str = "Well Formed";
 const WORD: &[Type] = &[I32, F32];
 
 /// Every id exists; every operand has the type, count and address space that its operation needs;

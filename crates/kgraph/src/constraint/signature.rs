@@ -5,8 +5,7 @@ use crate::{
     ExprId, Feature, KernelGraph, Type,
     coordinates::Element,
     expr::{Range, Time},
-    op::Swizzle,
-    signature::{Memory, Param, TensorMap},
+    signature::{Memory, Param, Swizzle, TensorMap},
 };
 
 const INTEGER: &[Type] = &[Type::I32, Type::I64];

@@ -2,8 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{ConstraintStatus, Violation};
-use crate::{ControlTag, KernelGraph, Op, Schedule, ScheduleError, expr::Time};
+use crate::{
+    ControlTag, KernelGraph, Op, Schedule, ScheduleError,
+    expr::Time,
+    violation::{ConstraintStatus, Violation},
+};
 
 /// Exactly one control node has no incoming edge.
 pub fn single_control_root(graph: &KernelGraph) -> ConstraintStatus {

@@ -14,13 +14,18 @@ mod walk;
 use std::sync::Arc;
 
 use core_types::DataType;
+use rustc_hash::FxHashMap;
+
+use crate::{Id, IdVec, id::define_id};
+
 pub use eval::{EvalError, LaunchExprs, LaunchValues, Scalar};
 pub use range::Range;
-use rustc_hash::FxHashMap;
 pub(crate) use walk::Substitution;
 
-use crate::{Id, IdVec, id::define_id, signature::ParamId};
-
+define_id! {
+    /// Names a [`Param`](crate::signature::Param).
+    ParamId
+}
 define_id! {
     /// Names an expression in [`Exprs`]. Equal expressions have equal ids, and operands lower ones.
     ExprId

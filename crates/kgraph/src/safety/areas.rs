@@ -10,7 +10,7 @@ use super::{
     interner::Interner,
     term::{Mask, Pattern, Terms, bits},
 };
-use crate::{id::define_id, op::Swizzle};
+use crate::{id::define_id, signature::Swizzle};
 
 /// A lane with more places than this is taken to reach all the bytes between them.
 const MOST_PLACES: i64 = 2048;

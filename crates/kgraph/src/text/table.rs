@@ -7,8 +7,8 @@ use crate::{
         Affine, Argument, Connection, Dimension, DimensionKind, Element, Flow, IndexRole,
         Piecewise, Transform,
     },
-    op::{Fence, Queue, ScaledFragment, SharedMatrix, Swizzle, Tile},
-    signature::{Memory, TensorMap, Usage},
+    op::{Fence, Queue, ScaledFragment, SharedMatrix, Tile},
+    signature::{Memory, Swizzle, TensorMap, Usage},
 };
 
 macro_rules! enums {

@@ -5,10 +5,8 @@ use core::str::FromStr;
 
 use super::{Access, AccessKind, SharedTile, operation::Operation};
 use crate::{
-    Arch, EvalError, Evaluator, Operand, ThreadValues, TileLayout,
-    expression::{Term, quoted},
-    thread_values::Joined,
-    triton::Encoded,
+    Arch, EvalError, Evaluator, Operand, ThreadValues, TileLayout, eval_error::quoted,
+    expression::Term, thread_values::Joined, triton::Encoded,
 };
 
 /// An access that becomes an [`Access`] once its tile is known.

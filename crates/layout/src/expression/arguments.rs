@@ -2,7 +2,8 @@
 
 use alloc::{collections::VecDeque, format, vec::Vec};
 
-use super::{EvalError, Term, quoted};
+use super::Term;
+use crate::eval_error::{EvalError, quoted};
 
 pub(super) struct Arguments<'a> {
     /// The function's name as it was written.

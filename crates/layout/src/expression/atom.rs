@@ -2,9 +2,10 @@
 
 use alloc::{boxed::Box, format, string::String, vec::Vec};
 
-use super::{EvalError, Term, quoted};
+use super::Term;
 use crate::{
     Arch, Error, Operand, ThreadValues, TileLayout, Tiler,
+    eval_error::{EvalError, quoted},
     fragment::{Instruction, instruction::atom::to_ptx},
 };
 

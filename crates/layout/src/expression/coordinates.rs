@@ -6,10 +6,11 @@
 use alloc::{vec, vec::Vec};
 use core::fmt;
 
-use super::{EvalError, Term};
+use super::Term;
 use crate::{
     Coord, Error, Leaf, TileLayout,
     error::{add, mul},
+    eval_error::EvalError,
 };
 
 const PRIMES: [i64; 12] = [

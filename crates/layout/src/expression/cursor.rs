@@ -2,8 +2,10 @@
 
 use alloc::{format, string::String};
 
-use super::{EvalError, quoted};
-use crate::Error;
+use crate::{
+    Error,
+    eval_error::{EvalError, quoted},
+};
 
 /// A position in a text. It moves only past tokens that are taken, so what follows one stays in view.
 #[derive(Clone, Copy)]

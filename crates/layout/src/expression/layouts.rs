@@ -2,9 +2,10 @@
 
 use alloc::{boxed::Box, format, vec::Vec};
 
-use super::{EvalError, Term, quoted};
+use super::Term;
 use crate::{
     Coord, Error, SwizzleUnit, Tensor, ThreadValues, TileLayout, Tiler,
+    eval_error::{EvalError, quoted},
     tensor::Spelling,
     thread_values::Joined,
     triton::{Encoded, Encoding},

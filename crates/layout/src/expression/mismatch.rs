@@ -2,7 +2,8 @@
 
 use alloc::{format, vec::Vec};
 
-use super::{EvalError, Term, quoted};
+use super::Term;
+use crate::eval_error::{EvalError, quoted};
 
 impl Term {
     /// Says that this is not `wanted`, or else why it has no value at all.

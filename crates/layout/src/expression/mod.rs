@@ -12,22 +12,18 @@ mod pointer;
 mod printed;
 mod term;
 
-use alloc::{
-    boxed::Box,
-    collections::BTreeMap,
-    format,
-    string::{String, ToString},
-};
+use alloc::{collections::BTreeMap, string::String};
 use core::fmt;
+
+use crate::{
+    Arch, Coord, SwizzledLayout, Tensor, ThreadValues, TileLayout, eval_error::EvalError,
+    triton::Encoded,
+};
+use parser::Parser;
 
 pub(crate) use atom::Atom;
 pub use functions::function_names;
-use parser::Parser;
 pub(crate) use term::Term;
-
-use crate::{
-    Arch, Coord, Error, SwizzledLayout, Tensor, ThreadValues, TileLayout, triton::Encoded,
-};
 
 /// Evaluates what CuTe, its DSL or Triton print or spell.
 ///
@@ -162,59 +158,5 @@ impl fmt::Display for Value {
 impl From<TileLayout> for Value {
     fn from(layout: TileLayout) -> Self {
         Self::Layout(layout.into())
-    }
-}
-
-/// Why a text has no value. It prints as one line.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct EvalError {
-    /// The innermost call that failed.
-    pub function: Option<&'static str>,
-    /// What went wrong in it.
-    pub cause: Error,
-    /// Printed in the place of the cause: what was recognised, and what is missing.
-    explanation: Option<Box<str>>,
-}
-
-impl EvalError {
-    pub(crate) fn new(explanation: impl Into<String>) -> Self {
-        Self::explaining(Error::Unreadable, explanation)
-    }
-
-    fn explaining(cause: Error, explanation: impl Into<String>) -> Self {
-        let explanation = explanation.into().replace(char::is_control, " ");
-        Self { function: None, cause, explanation: Some(explanation.into()) }
-    }
-
-    /// Says what was being read.
-    pub(crate) fn within(self, context: impl fmt::Display) -> Self {
-        Self::explaining(self.cause, format!("{context}: {self}"))
-    }
-}
-
-impl fmt::Display for EvalError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(function) = self.function {
-            write!(f, "{function}: ")?;
-        }
-        match &self.explanation {
-            Some(explanation) => explanation.fmt(f),
-            None => self.cause.fmt(f),
-        }
-    }
-}
-
-impl From<Error> for EvalError {
-    fn from(cause: Error) -> Self {
-        Self { function: None, cause, explanation: None }
-    }
-}
-
-/// `text` between backticks, cut short if it is long.
-pub(crate) fn quoted(text: impl fmt::Display) -> String {
-    let text = text.to_string();
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("`{}...`", &text[..end]),
-        None => format!("`{text}`"),
     }
 }

@@ -4,13 +4,15 @@
 use alloc::{borrow::ToOwned, format, vec, vec::Vec};
 
 use super::{
-    Atom, EvalError, Evaluator, Term,
+    Atom, Evaluator, Term,
     arguments::Arguments,
     atom,
     cursor::{Cursor, is_word},
     functions::{self, Function},
 };
-use crate::{Error, MAX_DEPTH, SwizzleUnit, notation::Scanner, tensor::Spelling};
+use crate::{
+    Error, MAX_DEPTH, SwizzleUnit, eval_error::EvalError, notation::Scanner, tensor::Spelling,
+};
 
 /// The most values in one list, those of nested lists included.
 const MAX_TERMS: usize = 1024;

@@ -2,8 +2,13 @@
 
 use alloc::{boxed::Box, format, vec::Vec};
 
-use super::{EvalError, Term, quoted};
-use crate::{Swizzle, SwizzleUnit, Tensor, element_bits, error::add, tensor::Spelling};
+use super::Term;
+use crate::{
+    Swizzle, SwizzleUnit, Tensor, element_bits,
+    error::add,
+    eval_error::{EvalError, quoted},
+    tensor::Spelling,
+};
 
 /// What a pointer says about the tensor behind it.
 #[derive(Clone, Copy)]

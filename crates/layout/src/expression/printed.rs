@@ -3,16 +3,21 @@
 use alloc::{boxed::Box, format, vec::Vec};
 
 use super::{
-    EvalError, Term,
+    Term,
     arguments::Arguments,
     cursor::is_word,
     functions::{self, triton},
     parser::Parser,
     pointer::Pointer,
-    quoted,
     term::Notation,
 };
-use crate::{Error, element_bits, notation::Scanner, tensor::Spelling, triton::Encoded};
+use crate::{
+    Error, element_bits,
+    eval_error::{EvalError, quoted},
+    notation::Scanner,
+    tensor::Spelling,
+    triton::Encoded,
+};
 
 impl<'a> Parser<'a> {
     /// Reads from a `?`, `!` or `#`.

@@ -10,15 +10,15 @@ use alloc::{
 use core::{fmt, slice};
 
 use super::{
-    Atom, EvalError, Value,
+    Atom, Value,
     coordinates::{Axis, Coordinates},
     pointer::Pointer,
-    quoted,
 };
 use crate::{
     Coord, Error, Leaf, MAX_DEPTH, MAX_LEAVES, Swizzle, Tensor, ThreadValues, TileLayout,
     element_bits,
     error::mul,
+    eval_error::{EvalError, quoted},
     tensor::Spelling,
     thread_values::Joined,
     tree::{Node, Tree},

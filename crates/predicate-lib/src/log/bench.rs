@@ -10,7 +10,7 @@ use super::{
     Api,
     fields::{Fault, Fields, switch},
     keys::{Key, Logged},
-    lines::{Lines, leading_count},
+    text::{Lines, leading_count},
 };
 
 /// A word processor turns `-` and `--` into these.

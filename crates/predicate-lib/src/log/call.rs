@@ -2,22 +2,7 @@
 
 use std::str::FromStr;
 
-use super::ElementType;
-
-/// Who wrote a call down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    /// rocBLAS.
-    Rocblas,
-    /// hipBLASLt.
-    HipblasLt,
-    /// cuBLASLt.
-    CublasLt,
-    /// PyTorch's TunableOp.
-    TunableOp,
-    /// A table that no bench program wrote.
-    Table,
-}
+use super::{ElementType, keys::Api};
 
 /// How an operand is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

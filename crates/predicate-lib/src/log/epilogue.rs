@@ -1,9 +1,11 @@
 //! What a line asks for after the product: bias, activation and scales.
 
 use super::{
-    Purpose,
     fields::{Fault, Fields, switch},
-    keys::Key::{self, *},
+    keys::{
+        Key::{self, *},
+        Purpose,
+    },
 };
 
 pub(super) struct Epilogue {

@@ -4,8 +4,6 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::{Purpose, quantisation::QUANTISATION};
-
 macro_rules! keys {
     ($($key:ident: $names:literal),* $(,)?) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,4 +163,34 @@ impl Key {
         };
         is_used.then_some(key)
     }
+}
+
+pub(super) const QUANTISATION: [Key; 7] =
+    [Key::Kind, Key::ABlock, Key::BBlock, Key::GroupSize, Key::Experts, Key::TopK, Key::Rows];
+
+/// What a list is read for. That decides which of a table's columns are used, and what holds where
+/// it has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To compute its products. Without layouts or transposes, A and D are row-major; 8-bit inputs
+    /// give `Bf16`, and a bias has the type of D.
+    Compile,
+    /// To find a library's kernels. Without layouts or transposes, all is column-major; D has the
+    /// type of the inputs, and a bias is `F32`.
+    Select,
+}
+
+/// Who wrote a call down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// rocBLAS.
+    Rocblas,
+    /// hipBLASLt.
+    HipblasLt,
+    /// cuBLASLt.
+    CublasLt,
+    /// PyTorch's TunableOp.
+    TunableOp,
+    /// A table that no bench program wrote.
+    Table,
 }

@@ -7,10 +7,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Api, Call, ElementType, Entry, Purpose, Transpose, bench, entry,
-    keys::Key,
+    Api, Call, ElementType, Entry, Transpose, bench, entry,
+    keys::{Key, Purpose},
     parts,
     rows::{self, Header},
+    text::{Lines, is_comment},
     trace, tunable,
 };
 
@@ -267,17 +268,6 @@ impl LogReader {
     }
 }
 
-/// The count that `uniq -c` has left in the text `before` a program's name or a log's mark.
-pub(super) fn leading_count(before: &str) -> Option<&str> {
-    // Behind the last space is the program's folder.
-    let count = before[..before.rfind([' ', '\t'])?].trim_ascii();
-    (!count.is_empty() && count.bytes().all(|byte| byte.is_ascii_digit())).then_some(count)
-}
-
-pub(super) fn is_comment(line: &str) -> bool {
-    line.trim_start_matches([' ', '\t', '\u{feff}']).starts_with('#')
-}
-
 /// Whether a line may be a row under a header of results: a list with some numbers.
 fn is_result(line: &str) -> bool {
     let is_number =
@@ -289,22 +279,4 @@ fn is_result(line: &str) -> bool {
         && rows::bench_program(line).is_none()
         && !line.contains('{')
         && !line.contains("-bench")
-}
-
-/// The lines of a text, each with its LF, CRLF or CR.
-pub(super) struct Lines<'a>(pub(super) &'a str);
-
-impl<'a> Iterator for Lines<'a> {
-    type Item = &'a str;
-
-    fn next(&mut self) -> Option<&'a str> {
-        let length = match memchr::memchr2(b'\n', b'\r', self.0.as_bytes()) {
-            Some(end) if self.0[end..].starts_with("\r\n") => end + 2,
-            Some(end) => end + 1,
-            None => self.0.len(),
-        };
-        let line;
-        (line, self.0) = self.0.split_at(length);
-        (length > 0).then_some(line)
-    }
 }

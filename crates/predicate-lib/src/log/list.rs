@@ -6,7 +6,8 @@ use core_types::table::{Table, TableError, decode};
 use rayon::prelude::*;
 
 use super::{
-    Entry, Purpose,
+    Entry,
+    keys::Purpose,
     lines::LogReader,
     parts,
     rows::{Header, RowReader},

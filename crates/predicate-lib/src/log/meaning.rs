@@ -1,10 +1,13 @@
 //! The call that a line's values mean. Logs and tables of every kind go through here.
 
 use super::{
-    Api, Call, ElementType, Matrix, Purpose, Quantisation, Selection, Transpose,
+    Api, Call, ElementType, Matrix, Quantisation, Selection, Transpose,
     epilogue::{self, Epilogue},
     fields::{Fault, Fields},
-    keys::Key::{self, *},
+    keys::{
+        Key::{self, *},
+        Purpose,
+    },
 };
 
 /// What a function's name says.

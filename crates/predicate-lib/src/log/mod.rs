@@ -27,32 +27,17 @@ mod meaning;
 mod parts;
 mod quantisation;
 mod rows;
+mod text;
 mod trace;
 mod tunable;
 
-pub use call::{Api, Call, Matrix, Selection, Transpose};
+pub use call::{Call, Matrix, Selection, Transpose};
 pub use element::ElementType;
+pub use keys::{Api, Purpose};
 pub use list::{ListError, read_list};
 pub use quantisation::Quantisation;
 
-use self::{
-    fields::Fields,
-    keys::Key,
-    lines::{Lines, LogReader},
-    rows::Header,
-};
-
-/// What a list is read for. That decides which of a table's columns are used, and what holds where
-/// it has none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    /// To compute its products. Without layouts or transposes, A and D are row-major; 8-bit inputs
-    /// give `Bf16`, and a bias has the type of D.
-    Compile,
-    /// To find a library's kernels. Without layouts or transposes, all is column-major; D has the
-    /// type of the inputs, and a bias is `F32`.
-    Select,
-}
+use self::{fields::Fields, keys::Key, lines::LogReader, rows::Header, text::Lines};
 
 /// One GEMM of a list.
 pub type Entry = Result<Call, Box<Refusal>>;
@@ -88,7 +73,7 @@ pub struct LogError {
 
 /// Whether any line is a log's, of a GEMM or of another function.
 pub fn is_log(text: &str) -> bool {
-    Lines(text).filter(|line| !lines::is_comment(line)).any(|line| {
+    Lines(text).filter(|line| !text::is_comment(line)).any(|line| {
         bench::commands(line, 0).is_some()
             || trace::library(line).is_some()
             || tunable::entry(line, 0).is_some()

@@ -1,6 +1,6 @@
 //! Cutting a long text into parts that threads can read side by side.
 
-use super::lines::Lines;
+use super::text::Lines;
 
 /// Small enough for a part's calls to stay in the cache.
 const PART_BYTES: usize = 1 << 15;

@@ -4,10 +4,8 @@ use core_types::table;
 
 use super::{
     fields::{Fault, Fields},
-    keys::Key::{self, *},
+    keys::{Key::*, QUANTISATION},
 };
-
-pub(super) const QUANTISATION: [Key; 7] = [Kind, ABlock, BBlock, GroupSize, Experts, TopK, Rows];
 
 /// What a row says of quantised and grouped operands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use core_types::table::{Column, Row, Table, TableError};
 
 use super::{
-    Api, Call, Entry, Purpose,
+    Api, Call, Entry,
     fields::{Fault, Fields},
-    keys::Key,
+    keys::{Key, Purpose},
     meaning::{EXTENTS, Variant, set_extents},
 };
 

@@ -5,7 +5,7 @@ use super::{
     Api, Transpose,
     fields::{Fault, Fields, switch},
     keys::Key::{self, *},
-    lines::leading_count,
+    text::leading_count,
 };
 
 /// Which library wrote a line, of any level.

@@ -4,7 +4,7 @@ use std::{cmp::Ordering, hash::BuildHasher};
 
 use rustc_hash::FxBuildHasher;
 
-use super::Entry;
+use super::entry::Entry;
 
 /// How a [`Table`](crate::Table) finds the entry for a size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

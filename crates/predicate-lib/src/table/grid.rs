@@ -4,7 +4,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Distance, Entry, Key, guards::Verdicts};
+use super::{
+    Distance,
+    entry::{Entry, Key},
+    guards::Verdicts,
+};
 use crate::Solution;
 
 /// Above this, a size is not counted in whole tiles of a cell.

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::Entry;
+use super::entry::Entry;
 use crate::{Predicate, Solution};
 
 #[derive(Clone, Debug)]

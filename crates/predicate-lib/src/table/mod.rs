@@ -1,6 +1,7 @@
 //! Tables of tuned sizes.
 
 mod distance;
+mod entry;
 mod grid;
 mod guards;
 mod space;
@@ -8,36 +9,16 @@ mod space;
 use std::{cmp::Reverse, collections::BinaryHeap, ops::Range, sync::OnceLock};
 
 pub use distance::Distance;
+pub use entry::{Entry, Key};
 
 use self::{
     guards::{Guards, Verdicts},
     space::Space,
 };
-use crate::{MergeError, ProblemOf, Property, PropertyOf, ShapeError, Solution, library::Top};
+use crate::{MergeError, ProblemOf, Property, PropertyOf, ShapeError, Solution, top::Top};
 
 /// Up to this many solutions, a search for each is faster than ranking every entry.
 const FEW: usize = 16;
-
-/// A size: one number for each of a table's properties.
-pub type Key = smallvec::SmallVec<[u64; 4]>;
-
-/// A tuned size.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry<S> {
-    /// The size.
-    pub key: Key,
-    /// What was fastest there.
-    pub solution: S,
-    /// In any unit in which more is better. It breaks ties in distance.
-    pub speed: f64,
-}
-
-impl<S> Entry<S> {
-    /// An entry from its three parts.
-    pub fn new(key: &[u64], solution: S, speed: f64) -> Self {
-        Self { key: Key::from_slice(key), solution, speed }
-    }
-}
 
 /// Tuned sizes, searched for the same or the nearest one.
 #[derive(Clone, Debug)]

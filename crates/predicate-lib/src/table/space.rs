@@ -9,7 +9,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{
-    Entry,
+    entry::Entry,
     guards::{Guards, Verdicts},
 };
 use crate::Predicate;

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use num_integer::Integer;
 
+use crate::Buffer;
+
 /// A half-open range of sections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Span {
@@ -187,4 +189,8 @@ impl Instance {
         let tops = self.items.iter().zip(offsets).map(|(item, at)| at.saturating_add(item.size));
         tops.chain(self.walls.iter().map(|wall| wall.high)).max().unwrap_or(0)
     }
+}
+
+pub(super) fn pins_or_zero(buffers: &[Buffer]) -> Vec<u64> {
+    buffers.iter().map(|buffer| buffer.pinned.unwrap_or(0)).collect()
 }

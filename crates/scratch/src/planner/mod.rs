@@ -13,6 +13,7 @@ mod first_fit;
 mod fuser;
 mod fusion;
 mod instance;
+mod method;
 mod offers;
 mod outcome;
 mod pairwise;
@@ -22,14 +23,20 @@ mod portfolio;
 mod repair;
 mod rounds;
 mod search;
+mod solve;
 mod sweep;
 
-use self::{arena::Arena, bound::Bound, effort::Effort, instance::merged};
-pub use self::{
-    outcome::{Blame, Fit, Options, Plan, PlanError},
-    portfolio::Method,
+use self::{
+    bound::Bound,
+    effort::Effort,
+    solve::{Solution, solve},
 };
-use crate::{Buffer, MAX_BUFFERS, MAX_BYTES, ScratchPolicy, View, alias, check::find_overlap};
+use crate::{Buffer, MAX_BUFFERS, MAX_BYTES, View, alias, check::find_overlap};
+
+pub use self::{
+    method::Method,
+    outcome::{Blame, Fit, Options, Plan, PlanError},
+};
 
 /// Blame that only a search can find is narrowed down when it falls on no more buffers than this.
 const MAX_NARROWED: usize = 64;
@@ -118,100 +125,6 @@ fn validate(buffers: &[Buffer]) -> Result<Vec<View>, PlanError> {
         buffer.validate().map_err(|cause| PlanError::Buffer(index, cause))?;
     }
     alias::roots(buffers).map_err(|(index, cause)| PlanError::Buffer(index, cause))
-}
-
-struct Solution {
-    offsets: Vec<u64>,
-    peak: u64,
-    /// No plan is below this.
-    proved: u64,
-    /// Buffers that need `proved` bytes by themselves, if that is above the goal.
-    culprits: Vec<usize>,
-}
-
-fn solve(
-    buffers: &[Buffer],
-    goal: u64,
-    effort: &mut Effort,
-    on_peak: &mut dyn FnMut(u64),
-) -> Solution {
-    if !pairwise::suits(buffers) {
-        return solve_by_policy(buffers, goal, effort, on_peak);
-    }
-    let mut best = effort.share(0.2, |share| solve_by_policy(buffers, goal, share, on_peak));
-    if best.peak > goal.max(best.proved)
-        && pairwise::lower(buffers, (&mut best.offsets, &mut best.peak), goal, effort)
-    {
-        (best.proved, best.culprits) = (best.peak, (0..buffers.len()).collect());
-    }
-    best
-}
-
-fn solve_by_policy(
-    buffers: &[Buffer],
-    goal: u64,
-    effort: &mut Effort,
-    on_peak: &mut dyn FnMut(u64),
-) -> Solution {
-    let [plain, zeroed] = ScratchPolicy::ALL.map(|policy| {
-        (0..buffers.len()).filter(|&index| buffers[index].policy == policy).collect::<Vec<_>>()
-    });
-    if plain.is_empty() || zeroed.is_empty() {
-        let members = if plain.is_empty() { zeroed } else { plain };
-        let mut offsets = pins_or_zero(buffers);
-        let mut arena = Arena::new(buffers, &members, &[], effort);
-        arena.lower(goal, effort, on_peak);
-        arena.write(&mut offsets);
-        let proved = arena.proved();
-        let culprits = if proved > goal { arena.culprits() } else { Vec::new() };
-        return Solution { offsets, peak: arena.peak(), proved, culprits };
-    }
-    // Without these, stacking the two policies loses nothing, and their order does not matter.
-    if buffers.iter().all(|b| b.alignment == 1 && b.pinned.is_none() && b.gaps.is_empty()) {
-        return stack(buffers, [&zeroed, &plain], goal, effort, on_peak);
-    }
-    let mut best = effort.share(0.5, |half| stack(buffers, [&zeroed, &plain], goal, half, on_peak));
-    if best.peak > goal {
-        let peak = best.peak;
-        let other = stack(buffers, [&plain, &zeroed], goal, effort, &mut |p| on_peak(p.min(peak)));
-        best = std::cmp::min_by_key(best, other, |solution| solution.peak);
-    }
-    Solution { proved: 0, ..best }
-}
-
-fn pins_or_zero(buffers: &[Buffer]) -> Vec<u64> {
-    buffers.iter().map(|buffer| buffer.pinned.unwrap_or(0)).collect()
-}
-
-/// Plans one policy's buffers as low as they go, and the other's in the bytes that are left.
-/// What it proves holds only for plans that are stacked in this way.
-fn stack(
-    buffers: &[Buffer],
-    [first, second]: [&[usize]; 2],
-    goal: u64,
-    effort: &mut Effort,
-    on_peak: &mut dyn FnMut(u64),
-) -> Solution {
-    let claimed = |members: &[usize], offset_of: &dyn Fn(usize) -> Option<u64>| {
-        let placed = members.iter().filter_map(|&index| Some((&buffers[index], offset_of(index)?)));
-        let ranges = placed.flat_map(|(buffer, offset)| {
-            let at = move |byte: u64| offset.saturating_add(byte).min(MAX_BYTES + 1);
-            buffer.pieces().map(move |(_, bytes)| at(bytes.start)..at(bytes.end))
-        });
-        merged(ranges.filter(|range| !range.is_empty()).collect())
-    };
-    let mut offsets = pins_or_zero(buffers);
-    let mut low = Arena::new(buffers, first, &claimed(second, &|i| buffers[i].pinned), effort);
-    let fraction = first.len() as f64 / buffers.len() as f64;
-    effort.share(fraction.clamp(0.2, 0.8), |share| low.lower(0, share, &mut |_| ()));
-    low.write(&mut offsets);
-    let mut high = Arena::new(buffers, second, &claimed(first, &|i| Some(offsets[i])), effort);
-    high.lower(goal, effort, on_peak);
-    high.write(&mut offsets);
-    let doubt = low.peak() - low.proved();
-    let proved = high.proved().saturating_sub(doubt);
-    let culprits = (0..buffers.len()).collect();
-    Solution { offsets, peak: low.peak().max(high.peak()), proved, culprits }
 }
 
 /// Drops each culprit without which the rest still cannot fit.

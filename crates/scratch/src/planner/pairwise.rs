@@ -3,7 +3,10 @@
 //! It suits only a handful of buffers, but unlike [`search`](super::search) it also finds plans
 //! whose windows interlock, or whose policies alternate to fill the holes that alignment leaves.
 
-use super::{effort::Effort, instance::round_up};
+use super::{
+    effort::Effort,
+    instance::{pins_or_zero, round_up},
+};
 use crate::Buffer;
 
 const MAX_PIECES: usize = 32;
@@ -53,7 +56,7 @@ pub(super) fn lower(
         }
     }
     let mut search = Pairwise { buffers, rivals, chosen: Vec::new(), offsets, peak, goal };
-    search.explore(super::pins_or_zero(buffers), effort).is_some()
+    search.explore(pins_or_zero(buffers), effort).is_some()
 }
 
 /// Whether there are few enough buffers, and they have plans that the other methods never try.

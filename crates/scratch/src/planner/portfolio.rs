@@ -7,6 +7,7 @@ use super::{
     embedding::{Embedder, Outlook},
     fuser::{Fuser, Shrinkage, place_with_pins},
     instance::Instance,
+    method::Method,
     placer::{Best, Placer, Turn},
     repair::Repair,
     rounds::place_largest_first,
@@ -16,33 +17,6 @@ const SHORTEST_TURN_PER_ITEM: Work = 1_000;
 const LONGEST_TURN: Work = 40_000_000;
 /// Up to this many items, search is quickest.
 const FEW_ITEMS: usize = 16;
-
-/// One of the planner's methods. The manual says what each does.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Sweep,
-    Rows,
-    LargestFirst,
-    Fusion,
-    PinnedFusion,
-    Embedding,
-    Search,
-    Repair,
-}
-
-impl Method {
-    pub const ALL: [Self; 8] = [
-        Self::Sweep,
-        Self::Rows,
-        Self::LargestFirst,
-        Self::Fusion,
-        Self::PinnedFusion,
-        Self::Embedding,
-        Self::Search,
-        Self::Repair,
-    ];
-}
 
 pub(super) struct Portfolio {
     placer: Placer,

@@ -8,9 +8,10 @@ mod tuples;
 
 use alloc::{format, vec::Vec};
 
-pub(super) use algebra::index;
+use super::{Term, arguments::Arguments, atom};
+use crate::eval_error::{EvalError, quoted};
 
-use super::{EvalError, Term, arguments::Arguments, atom, quoted};
+pub(super) use algebra::index;
 
 type Outcome = Result<Term, EvalError>;
 pub(super) type Body = fn(&mut Arguments<'_>) -> Outcome;

@@ -1,6 +1,6 @@
 //! From logic files to one library file.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::{
     Release,
     chain::Slot,
-    draft::{Drafts, FileDraft, SolutionDraft, join},
+    draft::{BuildOptions, Drafts, FileDraft, SolutionDraft, join},
 };
 use crate::{
     Library,
@@ -31,18 +31,6 @@ pub struct Built {
     pub unconfigured_custom_kernels: usize,
     /// The hipBLASLt that it is for; `None` for rocBLAS.
     pub release: Option<Release>,
-}
-
-/// What [`build`] can do without.
-#[derive(Clone, Copy, Default)]
-pub struct BuildOptions<'a> {
-    /// Tensile's `CustomKernels` folder. Only the assembly of a hand-written kernel says for sure
-    /// which arguments it takes.
-    pub custom_kernels: Option<&'a Path>,
-    /// The hipBLASLt to write for. By default, the oldest that all the files can be from.
-    pub release: Option<Release>,
-    /// Called after each file is read.
-    pub on_read: Option<&'a (dyn Fn() + Sync)>,
 }
 
 impl Built {

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::{
-    BuildOptions, Dialect, Logic, Release,
+    Dialect, Logic, Release,
     chain::{self, Chain, Slot},
     custom,
     naming::{Naming, Traits},
@@ -270,4 +270,16 @@ impl<'p> FileDraft<'p> {
     pub(super) fn library(&self) -> Library<Slot> {
         self.chain.leading_to(self.selection.clone())
     }
+}
+
+/// What [`build`] can do without.
+#[derive(Clone, Copy, Default)]
+pub struct BuildOptions<'a> {
+    /// Tensile's `CustomKernels` folder. Only the assembly of a hand-written kernel says for sure
+    /// which arguments it takes.
+    pub custom_kernels: Option<&'a Path>,
+    /// The hipBLASLt to write for. By default, the oldest that all the files can be from.
+    pub release: Option<Release>,
+    /// Called after each file is read.
+    pub on_read: Option<&'a (dyn Fn() + Sync)>,
 }

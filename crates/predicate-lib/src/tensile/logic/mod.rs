@@ -18,7 +18,8 @@ mod tensile;
 mod type_names;
 
 pub(super) use build::build_as_shipped;
-pub use build::{BuildOptions, Built, build};
+pub use build::{Built, build};
+pub use draft::BuildOptions;
 pub use lazy::{LazyFile, LazyLibrary, build_lazy};
 pub use merge::{MergeOptions, MergedLogic, copy_logic, merge_logic};
 pub use release::Release;

@@ -9,18 +9,19 @@ use fastrand::Rng;
 use num_integer::Integer;
 use rustc_hash::FxHashSet;
 
-pub(super) use self::cluster::Blocks;
 use self::{cluster::Clusters, footprint::union};
 use super::{
     Blame, Fit, Plan, PlanError,
     bound::Bound,
     effort::{Effort, Work},
-    solve,
+    solve::solve,
 };
 use crate::{
     Buffer, MAX_BYTES, View,
     alias::{Rectangle, may_overwrite, rectangles},
 };
+
+pub(super) use self::cluster::Blocks;
 
 const MAX_ATTEMPTS: u32 = 64;
 /// The parts of the remaining effort that the first attempt gets, and each later one.

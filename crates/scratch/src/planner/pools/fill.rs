@@ -1,7 +1,7 @@
 //! Fills one pool: selects buffers by their load, plans them, turns out those that end too high,
 //! and offers the holes to all that are left out.
 
-use super::select::{Selection, Selector};
+use super::select::{Claim, Selection, Selector};
 use crate::{
     Buffer, ScratchPolicy,
     planner::{
@@ -9,7 +9,7 @@ use crate::{
         effort::{Effort, Work},
         first_fit::FirstFit,
         instance::{Item, Piece, Span, sections_of},
-        solve,
+        solve::solve,
     },
 };
 
@@ -17,13 +17,6 @@ use crate::{
 const RESERVES: [f64; 4] = [0.0, 0.02, 0.05, 0.12];
 /// Holes are sought for at least this long, whatever effort is left.
 const LEAST_HOLE_WORK: Work = 200_000_000;
-
-/// A buffer's claim to a pool.
-#[derive(Clone, Copy)]
-pub(super) struct Claim {
-    pub(super) is_required: bool,
-    pub(super) weight: f64,
-}
 
 /// The offsets of the buffers that go in, which have no aliases. Only required ones can be above
 /// the capacity.

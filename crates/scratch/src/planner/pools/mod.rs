@@ -17,13 +17,11 @@ mod select;
 
 use std::time::Duration;
 
-use self::fill::{Claim, fill};
+use self::{fill::fill, select::Claim};
 use super::{Fit, Plan, PlanError, aliases, effort::Effort, plan_within, validate};
-pub use crate::check::check_pools as check;
 use crate::{Buffer, View};
 
-/// The most pools that a plan may have.
-pub const MAX_POOLS: usize = 4096;
+pub use crate::{buffer::MAX_POOLS, check::check_pools as check};
 
 /// Where a buffer is to go. Pools are numbered from 0, the fastest.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::{fill::Claim, loads::Loads};
+use super::loads::Loads;
 use crate::{
     Buffer,
     planner::{
@@ -120,4 +120,11 @@ impl<'a> Selector<'a> {
         }
         selection
     }
+}
+
+/// A buffer's claim to a pool.
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub(super) is_required: bool,
+    pub(super) weight: f64,
 }

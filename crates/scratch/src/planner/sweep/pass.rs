@@ -5,7 +5,10 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
-use super::{quadrant::QuadrantIndex, rower::Rower};
+use super::{
+    quadrant::QuadrantIndex,
+    rower::{Rower, anchor},
+};
 use crate::planner::{
     effort::{Effort, Work},
     instance::{Instance, Item, Piece, Span, round_up},
@@ -77,12 +80,6 @@ impl Indexes {
         }
         offsets
     }
-}
-
-/// The span by which an item is found: that of its longest piece.
-pub(super) fn anchor(item: &Item) -> Span {
-    let longest = item.shape.iter().max_by_key(|piece| piece.span.sections().len());
-    longest.map_or(item.span, |piece| piece.span)
 }
 
 /// Places items above all the rest with their gaps ignored, which never has to put one off.

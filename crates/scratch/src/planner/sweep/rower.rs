@@ -2,10 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{
-    pass::anchor,
-    row::{Candidate, Rows},
-};
+use super::row::{Candidate, Rows};
 use crate::planner::{
     effort::Work,
     instance::{Instance, Item, Piece, Span},
@@ -130,4 +127,10 @@ impl Rower {
             *bias = MEMORY * *bias + RATE * (top - mean);
         }
     }
+}
+
+/// The span by which an item is found: that of its longest piece.
+pub(super) fn anchor(item: &Item) -> Span {
+    let longest = item.shape.iter().max_by_key(|piece| piece.span.sections().len());
+    longest.map_or(item.span, |piece| piece.span)
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Rank;
+
 /// What a step does with each of its chunks. `in` is the next message from the block's peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -151,5 +153,22 @@ impl Step {
     /// Whether it ends the waits for it and for the steps before it.
     pub const fn is_seen(&self) -> bool {
         self.publishes && !matches!(self.op, Op::Nop)
+    }
+}
+
+/// A step of a block of a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// The `gpu` id.
+    pub rank: Rank,
+    /// The `tb` id.
+    pub block: u32,
+    /// The step's index.
+    pub step: u32,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} block {} step {}", self.rank, self.block, self.step)
     }
 }

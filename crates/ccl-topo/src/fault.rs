@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Rank,
-    program::{Place, Site, Wait},
+    step::{Place, Site, Wait},
 };
 
 /// The kind of a fault.

@@ -5,14 +5,11 @@ use std::{fmt, str::FromStr};
 use rustc_hash::FxHashMap;
 
 use super::{Block, Op, Program, RankProgram};
-use crate::{Error, Rank};
+use crate::{
+    Error, Rank,
+    runtime::{MAX_CHANNEL_BLOCKS, MAX_COUNT, MAX_FUSED, Refusal, Runtime},
+};
 
-/// The most chunks in one step.
-pub(super) const MAX_COUNT: u32 = 71;
-/// The most blocks that send, or that receive, on one channel.
-pub(super) const MAX_CHANNEL_BLOCKS: u32 = 32;
-/// The most `re` steps that fuse.
-pub(super) const MAX_FUSED: usize = 16;
 /// Offsets are kept in 16 bits, and the ids of awaited blocks in 8, each with a sign.
 const MAX_OFFSET: u32 = i16::MAX as u32;
 const MAX_AWAITED_BLOCK: u32 = i8::MAX as u32;
@@ -20,34 +17,6 @@ const MAX_AWAITED_BLOCK: u32 = i8::MAX as u32;
 const MAX_ELEMENTS: u32 = 4095;
 /// The most children of one XML element.
 const MAX_RANKS: u32 = 1024;
-
-/// A library that loads MSCCL XML, each in its own dialect.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Runtime {
-    /// AMD's RCCL, from ROCm 5.6 until ROCm 7.13 removed MSCCL.
-    #[default]
-    Rccl,
-    /// microsoft/msccl.
-    Msccl,
-}
-
-/// Why a runtime would not load a program, or would misread it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages name the fields")]
-pub enum Refusal {
-    #[error("{runtime} allows {most} {what}, but {at} needs {found}")]
-    Limit { runtime: Runtime, what: &'static str, most: u32, found: u64, at: String },
-    #[error("{runtime} cannot load {at}: {cause}")]
-    Rule { runtime: Runtime, at: String, cause: &'static str },
-}
-
-impl Refusal {
-    /// Who refuses.
-    pub const fn runtime(&self) -> Runtime {
-        let (Self::Limit { runtime, .. } | Self::Rule { runtime, .. }) = self;
-        *runtime
-    }
-}
 
 impl Runtime {
     /// Both runtimes.
@@ -181,12 +150,6 @@ impl Runtime {
 
     fn require(self, holds: bool, at: fmt::Arguments, cause: &'static str) -> Result<(), Refusal> {
         if holds { Ok(()) } else { Err(Refusal::Rule { runtime: self, at: at.to_string(), cause }) }
-    }
-}
-
-impl fmt::Display for Runtime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["rccl", "msccl"][*self as usize])
     }
 }
 

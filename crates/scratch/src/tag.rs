@@ -1,9 +1,9 @@
-use core::{fmt, num::NonZeroU32};
+use std::{fmt, num::NonZeroU32};
 
 /// Names one operation of a command. The default tag is uninitialized and names none.
 ///
 /// ```
-/// use core_types::OperationTag;
+/// use scratch::OperationTag;
 ///
 /// assert!(OperationTag::default().is_uninitialized());
 /// assert_eq!(OperationTag::default().next().and_then(OperationTag::index), Some(0));
