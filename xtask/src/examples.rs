@@ -16,10 +16,9 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     let path = env::join_paths(folders.chain(env::split_paths(&inherited)))?;
     sh.create_dir("out")?;
 
-    let mut pages = [vec![sh.current_dir().join("README.md")], sh.read_dir("docs")?].concat();
-    pages.retain(|page| page.is_file() && page.extension().is_some_and(|found| found == "md"));
+    let released = sh.current_dir().join("tests/released/manual.md");
     let mut failed = Vec::new();
-    for page in pages {
+    for page in workspace.pages()?.into_iter().chain([released]) {
         for (index, script) in shell_blocks(&sh.read_file(&page)?).iter().enumerate() {
             let name = format!("{}, sh block {}", page.display(), index + 1);
             println!("{name}");

@@ -28,6 +28,14 @@ impl Workspace {
         Ok(Self { sh, target })
     }
 
+    /// README.md and the pages of docs/.
+    pub(crate) fn pages(&self) -> Result<Vec<PathBuf>> {
+        let mut pages = self.sh.read_dir("docs")?;
+        pages.retain(|page| page.extension().is_some_and(|found| found == "md"));
+        pages.insert(0, self.sh.current_dir().join("README.md"));
+        Ok(pages)
+    }
+
     /// Builds the release binary as `cargo run --release` does, so that the two share one build.
     pub(crate) fn kernkit(&self) -> Result<PathBuf> {
         cmd!(self.sh, "cargo build --release --locked --bin kernkit").run()?;
