@@ -3,6 +3,7 @@
 mod layouts;
 mod passes;
 mod random;
+mod readme;
 mod tutorial;
 mod verdicts;
 

@@ -3,6 +3,7 @@
 mod dist;
 mod emit;
 mod examples;
+mod figures;
 mod gpu;
 mod installs;
 mod llc;
@@ -51,8 +52,14 @@ enum Task {
         #[arg(long, value_name = "LLC", default_value = "llc-22")]
         with: PathBuf,
     },
-    /// Run every `sh` block of README.md and docs/
+    /// Run every `sh` block of README.md, docs/ and the released manual
     Examples,
+    /// Rewrite the tables and the chart of README.md and docs/ from the CSV files in docs/figures
+    Figures {
+        /// Write nothing, and fail if one is stale
+        #[arg(long)]
+        check: bool,
+    },
     /// Build each of the five libraries alone, without and with its default features, and the GEMM with each of its own
     Features,
     /// Pack the binary, C library, licence, shell completions and samples into target/dist
@@ -81,6 +88,7 @@ fn main() -> Result<()> {
         Task::Ptxas { problems, with } => ptxas::check(&workspace, &problems, &with)?,
         Task::Llc { problems, with } => llc::check(&workspace, &problems, &with)?,
         Task::Examples => examples::run(&workspace)?,
+        Task::Figures { check } => figures::update(&workspace, check)?,
         Task::Features => features(&workspace)?,
         Task::Dist => println!("{}", dist::pack(&workspace)?.display()),
         Task::Installs => installs::check(&workspace)?,
@@ -95,7 +103,7 @@ fn conformance(Workspace { sh, .. }: &Workspace, dir: &Path) -> Result<()> {
         .into_iter()
         .filter(|package| {
             let keys = dir.join(package);
-            cmd!(sh, "cargo run --release -p {package} --example conformance -- {keys}")
+            cmd!(sh, "cargo run --release -p {package} --example {package}-conformance -- {keys}")
                 .run()
                 .is_err()
         })

@@ -1,4 +1,4 @@
-//! Checks the answer keys in a folder: `cargo run --release --example conformance -- DIR`.
+//! Checks the answer keys in a folder: `cargo xtask conformance`.
 
 use std::{collections::BTreeSet, error::Error, fs, io::Read, path::PathBuf, process::ExitCode};
 

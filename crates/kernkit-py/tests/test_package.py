@@ -6,15 +6,27 @@ import re
 import subprocess
 from pathlib import Path
 
+import torch
+
 import kernkit
 
-MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
+
+def examples_of(page: str) -> str:
+    text = (Path(__file__).parents[3] / page).read_text()
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert examples
+    return "\n".join(examples)
 
 
 def test_the_manuals_examples_run() -> None:
-    examples = re.findall(r"^```python\n(.*?)^```", MANUAL.read_text(), re.DOTALL | re.MULTILINE)
-    assert examples
-    exec("\n".join(examples), {})
+    exec(examples_of("docs/python.md"), {})
+
+
+def test_the_readmes_example_runs() -> None:
+    x, w1, w2 = torch.randn(3, 8, 16)
+    names = {"model": torch.nn.Linear(16, 8), "x": x, "w1": w1, "w2": w2}
+    exec(examples_of("README.md"), names)
+    torch.testing.assert_close(names["y"], torch.nn.functional.silu(x @ w1.T) * (x @ w2.T))
 
 
 def test_the_stub_describes_the_native_module() -> None:

@@ -1,4 +1,4 @@
-//! Checks every answer key in a folder: `cargo run --example conformance -- DIR`.
+//! Checks every answer key in a folder: `cargo xtask conformance`.
 
 use std::{
     collections::BTreeMap,

@@ -77,6 +77,7 @@ impl Bench {
             "cublas_apart_us",
             "apart_speedup",
             "calls",
+            "group",
         ]);
         let mut bars = Vec::new();
         for (listed, outcome) in batch.problems.iter().zip(&outcomes) {
@@ -100,7 +101,7 @@ impl Bench {
             cells.extend(
                 figures.map(|(figure, digits)| figure.map(|figure| rounded(figure, digits)).into()),
             );
-            cells.push(listed.calls.into());
+            cells.extend([listed.calls.into(), listed.group.as_deref().into()]);
             report.push(cells);
             bars.extend(speedup.map(|speedup| chart::Bar {
                 name: &listed.name,

@@ -272,7 +272,7 @@ impl<'p> FileDraft<'p> {
     }
 }
 
-/// What [`build`] can do without.
+/// What [`build`](super::build()) can do without.
 #[derive(Clone, Copy, Default)]
 pub struct BuildOptions<'a> {
     /// Tensile's `CustomKernels` folder. Only the assembly of a hand-written kernel says for sure
