@@ -29,3 +29,12 @@ pub(crate) fn emit(
     ensure!(!kernels.is_empty(), "no kernel was emitted for {target}");
     Ok(kernels)
 }
+
+/// The PTX of some expert layers and quantising products, which no list can name.
+pub(crate) fn emit_layers(workspace: &Workspace) -> Result<Vec<PathBuf>> {
+    let (sh, folder) = (&workspace.sh, workspace.target.join("kernels").join("layers"));
+    sh.remove_path(&folder)?;
+    sh.create_dir(&folder)?;
+    cmd!(sh, "cargo run --locked --example layer_kernels -- {folder}").run()?;
+    Ok(sh.read_dir(&folder)?)
+}

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{emit::emit, workspace::Workspace};
+use crate::{
+    emit::{emit, emit_layers},
+    workspace::Workspace,
+};
 
 /// Each target, and the types whose rows it cannot take.
 const TARGETS: [(&str, &[&str]); 2] = [("sm_90a", &[]), ("sm_80", &["e4m3", "e5m2"])];
@@ -20,20 +23,24 @@ pub(crate) fn check(
         assemblers.push("ptxas".into());
     }
     let mut faults = 0;
+    let mut assemble = |target: &str, kernels: &[PathBuf]| -> Result<()> {
+        for ptxas in &assemblers {
+            let mut clean = 0;
+            for kernel in kernels {
+                clean += usize::from(assembles_silently(&workspace.sh, ptxas, target, kernel)?);
+            }
+            let (all, ptxas) = (kernels.len(), ptxas.display());
+            println!("{target}: {clean} of {all} kernels assemble cleanly with {ptxas}");
+            faults += all - clean;
+        }
+        Ok(())
+    };
     for list in lists {
         for (target, lacking) in TARGETS {
-            let kernels = emit(workspace, &absolute(list)?, target, lacking, "ptx")?;
-            for ptxas in &assemblers {
-                let mut clean = 0;
-                for kernel in &kernels {
-                    clean += usize::from(assembles_silently(&workspace.sh, ptxas, target, kernel)?);
-                }
-                let (all, ptxas) = (kernels.len(), ptxas.display());
-                println!("{target}: {clean} of {all} kernels assemble cleanly with {ptxas}");
-                faults += all - clean;
-            }
+            assemble(target, &emit(workspace, &absolute(list)?, target, lacking, "ptx")?)?;
         }
     }
+    assemble("sm_90a", &emit_layers(workspace)?)?;
     ensure!(faults == 0, "ptxas objects to {faults} kernels");
     Ok(())
 }

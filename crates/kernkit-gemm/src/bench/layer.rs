@@ -9,7 +9,7 @@ use crate::{Error, Executor, Gpu, Hardware, verify::LayerOperands};
 
 /// Compiles, checks and times a layer. cuBLASLt has none to compare it with.
 pub fn time_layer(gpu: &Gpu, operands: &LayerOperands) -> Result<Comparison, Error> {
-    let (layer, effort, start) = (operands.shape().layer()?, Effort::FULL, Instant::now());
+    let (layer, effort, start) = (operands.layer()?, Effort::FULL, Instant::now());
     let prepared = layer.prepare(gpu, &[0; 6])?;
     let compile_ms = start.elapsed().as_secs_f64() * 1e3;
     let checked = operands.check(gpu)?;

@@ -6,22 +6,51 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Bench, Effort};
-use crate::{Config, Error, Executor, Gpu, Plan, Problem, Selector};
+use crate::{Axis, Config, Error, Executor, Gpu, Plan, Problem, Selector, verify::Operands};
 
 /// A configuration whose estimate is this many times the best one's teaches little.
 const MOST_ESTIMATE_RATIO: f64 = 1.5;
+/// The deviations of the logarithms of experts' shares, under an even router and under a usual one.
+const ROUTERS: [f64; 2] = [0.0, 0.6];
 
 /// The microseconds of up to `most` of a problem's configurations. A kind is a configuration but for
-/// its width and its store: the most promising kinds get two each, and the others one.
+/// its width and its store: the most promising kinds get two each, and the others one. A grouped
+/// product's time is the geometric mean for two routers, since selection cannot tell them apart.
 pub fn measure(gpu: &Gpu, problem: &Problem, most: usize) -> Result<Vec<(Config, f64)>, Error> {
     let configs = varied(gpu.selector(), problem, most)?;
-    let (plans, bench) = (compile(gpu, problem, &configs)?, Bench::new(gpu, problem)?);
+    let plans = compile(gpu, problem, &configs)?;
+    let routed = |deviation| {
+        let mut operands = Operands::random(problem, &[], 0)?;
+        operands.set_ends(&routed_ends(problem, deviation))?;
+        Bench::of(gpu, operands)
+    };
+    let benches: Vec<_> = match problem.expression.ends {
+        Some(_) => ROUTERS.into_iter().map(routed).collect::<Result<_, _>>()?,
+        None => vec![Bench::new(gpu, problem)?],
+    };
     // The card cools for longer than it works, as it does between the replays of a benchmark.
     let pause =
         Duration::from_secs_f64((2.5 * gpu.selector().hardware.floor_us(problem) + 150.0) / 1e6);
     let effort = Effort { graph_us: 200.0, pause, ..Effort::QUICK };
-    let time = |(config, plan)| Ok((config, bench.time(&[plan], effort)?[0]));
+    let time = |(config, plan)| {
+        let each = benches.iter().map(|it| Ok(it.time(std::slice::from_ref(&plan), effort)?[0]));
+        Ok((config, each.product::<Result<f64, Error>>()?.powf(1.0 / benches.len() as f64)))
+    };
     configs.into_iter().zip(plans).map(time).collect()
+}
+
+/// Each row chooses on its own, among experts whose shares are log-normal.
+fn routed_ends(problem: &Problem, deviation: f64) -> Vec<i32> {
+    let (mut random, mut total) = (fastrand::Rng::with_seed(0), 0.0);
+    let mut next_sum = |_| {
+        let radius = (-2.0 * (1.0 - random.f64()).ln()).sqrt();
+        total += (deviation * radius * (std::f64::consts::TAU * random.f64()).cos()).exp();
+        total
+    };
+    let sums: Vec<_> = (0..problem.extent(Axis::Experts)).map(&mut next_sum).collect();
+    let mut draws: Vec<_> = (0..problem.size[0]).map(|_| random.f64() * total).collect();
+    draws.sort_unstable_by(f64::total_cmp);
+    sums.iter().map(|sum| draws.partition_point(|draw| draw <= sum) as i32).collect()
 }
 
 /// The plans of these configurations, loaded on all cores.

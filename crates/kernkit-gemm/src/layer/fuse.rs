@@ -95,10 +95,6 @@ impl Fuser<'_> {
         let Kind::Call(call) = &stage.kind else { return Ok(None) };
         let Some((problem, positions)) = call.only_launch() else { return Ok(None) };
         let is_routed = self.routing().is_some();
-        // Only a routed product may leave out the rows past the last end.
-        if problem.expression.ends.is_some() != is_routed {
-            return Ok(None);
-        }
         let inputs: Vec<_> = positions.iter().map(|&at| stage.inputs[at].clone()).collect();
         let neighbours = self.neighbours(next);
         let chosen = self.choose(&problem, &inputs, &neighbours)?;
@@ -111,7 +107,7 @@ impl Fuser<'_> {
         let misalignment = self.misalignment;
         let mut tensors =
             Tensors { placed: [inputs, stage.outputs.clone()], views: Vec::new(), misalignment };
-        if let Some(table) = plan.take_table() {
+        if is_routed && let Some(table) = plan.take_table() {
             let placed = self.layer.scratch(Array::dense(DataType::U8, [table.bytes]));
             tensors.read(Slot::Tiles, &placed);
             self.tables.push((table, placed));
@@ -247,7 +243,7 @@ impl Fuser<'_> {
             let spec = RouteSpec {
                 writes_tokens: self.tokens.is_some(),
                 clears: self.cleared.as_ref().map(|it| it.array.element()),
-                ..stage.route_spec()
+                ..stage.route_spec(misalignment)
             };
             let spec = Spec::Route(self.selector.hardware.target, spec);
             let plan = LayerKernel::Route.plan_of(spec, stage, misalignment);

@@ -254,7 +254,7 @@ impl LayerKernel {
         misalignment: Misalignment<'_>,
     ) -> Plan {
         let spec = match self {
-            Self::Route => Spec::Route(target, stage.route_spec()),
+            Self::Route => Spec::Route(target, stage.route_spec(misalignment)),
             Self::Convert { is_gated, block, scatter } => {
                 let [from, to] = stage.row_accesses(misalignment);
                 Spec::Convert(target, ConvertSpec { from, to, is_gated, block, scatter })
@@ -282,9 +282,14 @@ impl Stage {
         self.inputs.iter().chain(&self.outputs)
     }
 
-    pub(super) fn route_spec(&self) -> RouteSpec {
-        let id_words = self.inputs[0].array.shape().get(2).map_or(1, |&words| words as u32);
-        RouteSpec { id_words, ..RouteSpec::default() }
+    pub(super) fn route_spec(&self, misalignment: Misalignment<'_>) -> RouteSpec {
+        let ids @ Placed { array, .. } = &self.inputs[0];
+        let is_dense = *array == Array::dense(array.element(), array.shape().to_vec());
+        RouteSpec {
+            id_words: array.shape().get(2).map_or(1, |&words| words as u32),
+            is_dense: is_dense && misalignment(ids) == 0,
+            ..RouteSpec::default()
+        }
     }
 
     pub(super) fn combine_spec(&self, misalignment: Misalignment<'_>) -> CombineSpec {

@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use ktile::{Alignment, DataType, Distribution, Global, Groups, TileTable, Type, Value, Workgroup};
 
 use super::{
-    Argument, Declarations, GemmSpec, Slot, formula, rows::await_previous_launch, tiles::Position,
+    Argument, Declarations, GemmSpec, Slot, formula, quantize, rows::await_previous_launch,
+    tiles::Position,
 };
 use crate::{Config, Format, expression::Node};
 
@@ -49,9 +50,11 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &GemmSpec, tile: [u32
         [k.workgroup() * WAVES + k.wave(), workers * WAVES],
     );
 
-    let spread = Distribution::rows(k, [WAVES, WIDTH], 2);
-    let store = |origin: [Value<'k>; 2]| {
-        let (origin, batch) = (spec.grouped_first(origin), ends.shape[0] - 1);
+    // What is quantised is stored a block at a time.
+    let width = spec.fusion.quantizes.unwrap_or(WIDTH);
+    let spread = Distribution::rows(k, [WAVES, width.max(k.target().lanes)], 2);
+    let store = |first: [Value<'k>; 2]| {
+        let (origin, batch) = (spec.grouped_first(first), ends.shape[0] - 1);
         let position = Position {
             batch,
             piece: zero,
@@ -78,11 +81,20 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &GemmSpec, tile: [u32
                 formula::evaluate(k, &output.formula, &leaves.collect::<Vec<_>>())
             });
             let to = access.tile(declared, spec, Slot::Output(index), position);
-            values.store(&if axis == 0 { to } else { to.t() });
+            let to = if axis == 0 { to } else { to.t() };
+            let Some(block) = spec.fusion.quantizes else {
+                values.store(&to);
+                continue;
+            };
+            let extent = [rows, columns.min(first[1] + block)];
+            let (position, result) =
+                (Position { origin: first, extent, ..position }, |_: &_| values.clone());
+            quantize::codes(declared, (block, false), position, &spread, &result)
+                .store(&to.clipped(1, extent[1]));
         }
     };
     k.for_range(last_end.wide() + k.workgroup() * WAVES, rows.wide(), workers * WAVES, |row| {
-        k.for_range(0, columns, WIDTH, |column| store([row.cast(Type::I32), column]));
+        k.for_range(0, columns, width, |column| store([row.cast(Type::I32), column]));
     });
 }
 

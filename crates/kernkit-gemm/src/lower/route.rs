@@ -31,6 +31,8 @@ pub(crate) const COUNTER_BYTES: u32 = 8;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct RouteSpec {
     pub(crate) id_words: u32,
+    /// The ids are aligned and row-major, without gaps.
+    pub(crate) is_dense: bool,
     pub(crate) writes_tokens: bool,
     /// Of each product whose table it writes: a cluster's tile, with the grouped axis first, and its
     /// [unit](super::GemmSpec::group_unit).
@@ -62,7 +64,7 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &RouteSpec) {
             let load = |ahead: u32| {
                 let pair = first + ahead * THREADS;
                 let exists = pair.lt(pairs);
-                let expert = expert_of(declared, spec, [pair / choices, pair % choices], exists);
+                let expert = expert_of(declared, spec, pair, exists);
                 (pair, exists.select(expert, experts + 1))
             };
             let loaded: Vec<_> = (0..IN_FLIGHT).map(load).collect();
@@ -91,13 +93,13 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &RouteSpec) {
 
     let row = k.var("row", before_wave(k.wave()) + through_lane - mine);
     for_each_pair(&|pair, expert| {
-        let place = declared.buffer(ROWS) + pair.wide() * 4;
-        place.store_if(expert.equals(own), &[is_expert.select(row, SKIPPED)], 4);
-        if spec.writes_tokens {
-            let place = declared.buffer(TOKENS) + k.value(row).wide() * 4;
-            place.store_if(expert.equals(own), &[pair / choices], 4);
-        }
-        count(row, expert.equals(own));
+        k.when(expert.equals(own), || {
+            (declared.buffer(ROWS) + pair.wide() * 4).store(is_expert.select(row, SKIPPED));
+            if spec.writes_tokens {
+                (declared.buffer(TOKENS) + k.value(row).wide() * 4).store(pair / choices);
+            }
+            k.set(row, k.value(row) + 1);
+        });
     });
 
     for (index, &(tile, unit)) in spec.tables.iter().enumerate() {
@@ -126,21 +128,28 @@ pub(super) fn lower<'k>(declared: &Declarations<'k>, spec: &RouteSpec) {
     }
 }
 
-/// The expert of a token's choice, or the one after the last if its id is out of range.
+/// A pair's expert, or the one after the last if its id is out of range.
 fn expert_of<'k>(
     declared: &Declarations<'k>,
     spec: &RouteSpec,
-    [token, choice]: [Value<'k>; 2],
+    pair: Value<'k>,
     exists: Value<'k>,
 ) -> Value<'k> {
     let (k, experts) = (declared.k, declared.size(ENDS, 1));
-    let place = declared.buffer(IDS)
-        + declared.argument(Argument::Misalignment(IDS))
-        + declared.stride(IDS, 0) * token
-        + declared.stride(IDS, 1) * choice;
-    let word = |place: Place<'k>| k.value(place.load_if(exists, Type::I32, 4).first);
-    let id = word(place);
-    let high = if spec.id_words == 1 { k.value(0) } else { word(place + declared.stride(IDS, 2)) };
+    let load = |place: Place<'k>, bytes| k.values(place.load_if(exists, Type::I32, bytes));
+    let words = if spec.is_dense {
+        load(declared.buffer(IDS) + pair.wide() * (4 * spec.id_words), 4 * spec.id_words)
+    } else {
+        let choices = declared.size(IDS, 1);
+        let place = declared.buffer(IDS)
+            + declared.argument(Argument::Misalignment(IDS))
+            + declared.stride(IDS, 0) * (pair / choices)
+            + declared.stride(IDS, 1) * (pair % choices);
+        (0..spec.id_words)
+            .flat_map(|word| load(place + declared.stride(IDS, 2) * word, 4))
+            .collect()
+    };
+    let (id, high) = (words[0], words.get(1).copied().unwrap_or(k.value(0)));
     (high.equals(0) & k.value(0).le(id) & id.lt(experts)).select(id, experts)
 }
 
@@ -150,9 +159,12 @@ fn clear_skipped_tokens(declared: &Declarations<'_>, spec: &RouteSpec, element: 
     let (first, step) =
         (k.wave() * (experts + 1) + k.workgroup(), (experts + 1) * (THREADS / lanes));
     k.for_range(first, declared.size(IDS, 0), step, |token| {
-        let least = k.var("least", experts);
-        k.for_range(k.lane(), declared.size(IDS, 1), lanes, |choice| {
-            k.set(least, expert_of(declared, spec, [token, choice], k.value(true)).min(least));
+        let (least, choices) = (k.var("least", experts), declared.size(IDS, 1));
+        k.for_range(k.lane(), choices, lanes, |choice| {
+            k.set(
+                least,
+                expert_of(declared, spec, token * choices + choice, k.value(true)).min(least),
+            );
         });
         k.when(k.reduce_lanes(k.value(least), Value::min).equals(experts), || {
             k.for_range(k.lane(), declared.size(RESULT, 1), lanes, |column| {

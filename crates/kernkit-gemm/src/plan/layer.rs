@@ -42,9 +42,12 @@ impl Plan {
         Some(Table { tile, unit, columns: extent[1], raster_group, bytes })
     }
 
-    /// Gives its last launch these tensors too, or in place of its own. So many are then inputs.
+    /// Gives its last launch these tensors too, or in place of its own, and so any that writes its
+    /// table. So many are then inputs.
     pub(crate) fn with_views(mut self, views: Vec<(Slot, View)>, inputs: usize) -> Self {
-        let Some(step) = self.steps.last_mut() else { return self };
+        let Some((step, earlier)) = self.steps.split_last_mut() else { return self };
+        let tables = earlier.iter_mut().filter(|it| matches!(it.spec, Spec::Groups(..)));
+        tables.for_each(|it| it.views.extend(&views));
         step.views.splice(0..0, views);
         self.inputs = inputs;
         let Spec::Gemm(spec, config) = &step.spec else { return self };

@@ -7,7 +7,7 @@ use super::{Checked, Mismatch, Operands, POISON, zeroed};
 use crate::{
     Axis, DataType, Error, Executor, Problem,
     call::Array,
-    layer::{Layer, LayerError},
+    layer::{Fusing, Layer, LayerError},
 };
 
 /// The tokens that are compared with the reference. All are checked to be finite.
@@ -35,6 +35,8 @@ pub struct LayerOperands {
     products: [Operands; 2],
     ids: Vec<i32>,
     weights: Vec<f32>,
+    /// Of the layer that is checked or timed on them.
+    pub fusing: Fusing,
 }
 
 impl LayerShape {
@@ -69,12 +71,16 @@ impl LayerOperands {
         let ids = (0..tokens).map(own).flat_map(|it| it.into_iter().cycle().take(topk as usize));
         let ids: Vec<_> = ids.collect();
         let weights = ids.iter().map(|_| random.f32() / topk as f32).collect();
-        Ok(Self { shape, products, ids, weights })
+        Ok(Self { shape, products, ids, weights, fusing: Fusing::default() })
     }
 
     /// Their shape.
     pub fn shape(&self) -> LayerShape {
         self.shape
+    }
+
+    pub(crate) fn layer(&self) -> Result<Layer, LayerError> {
+        Ok(self.shape.layer()?.fusing(self.fusing))
     }
 
     /// In the order of the layer's operands.
@@ -99,7 +105,7 @@ impl LayerOperands {
         let LayerShape { size: [tokens, _, k], element, .. } = self.shape;
         let mut result = zeroed(tokens * k * u64::from(element.bytes()))?;
         result.fill(POISON);
-        self.shape.layer()?.run(executor, &self.buffers(), &mut [&mut result])?;
+        self.layer()?.run(executor, &self.buffers(), &mut [&mut result])?;
         if let Some(at) = self.values(&result).position(|value| !value.is_finite()) {
             return Err(Mismatch::Unwritten(at * element.bytes() as usize).into());
         }

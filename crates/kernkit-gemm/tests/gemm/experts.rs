@@ -45,6 +45,14 @@ impl Stored {
         Self { array, bytes, values }
     }
 
+    /// With twice the stride along its first axis.
+    fn spaced(self) -> Self {
+        let (array, row) = (&self.array, self.bytes.len() / self.array.shape()[0] as usize);
+        let strides = (0..).zip(array.strides()).map(|(axis, it)| it << u32::from(axis == 0));
+        let array = Array::strided(array.element(), array.shape().iter().copied().zip(strides));
+        Self { array, bytes: self.bytes.chunks(row).flat_map(|it| it.repeat(2)).collect(), ..self }
+    }
+
     /// Evenly between `-size` and `size`.
     pub(crate) fn random(random: &mut Rng, element: DataType, shape: &[usize], size: f64) -> Self {
         Self::new(element, shape, |_| size * (2.0 * random.f64() - 1.0))
@@ -194,6 +202,8 @@ impl Case {
             }),
             _ => Stored::new(I32, &[tokens, topk], |at| ids[at] as f64),
         };
+        // Some have a gap after each token's.
+        let stored_ids = if seed % 3 == 2 { stored_ids.spaced() } else { stored_ids };
         let known = |at: usize| usize::try_from(ids[at]).ok().filter(|&id| id < e);
         let weights = Stored::new(element, &[tokens, topk], |at| {
             known(at).map_or(f64::NAN, |_| random.f64())
@@ -344,7 +354,7 @@ pub(crate) fn quantising_rounds_to_the_nearest_code(executor: &dyn Executor) {
         if block > 128 {
             continue;
         }
-        operands.push(("w".into(), identity));
+        operands.push(("w".into(), identity.clone()));
         for is_fused in [false, true] {
             let layer = layer(&format!("quantize(x@w, {block})"), &operands, is_fused);
             let of_product = run_layer(executor, &layer, &operands);
@@ -355,5 +365,15 @@ pub(crate) fn quantising_rounds_to_the_nearest_code(executor: &dyn Executor) {
             let is_one = is_fused && executor.selector().hardware.target.has(Feature::AsyncMatrix);
             assert_eq!(layer.name(executor.selector()).unwrap().contains("convert"), !is_one);
         }
+
+        // The rows after the only expert's come from the epilogue alone.
+        let w = Stored { array: Array::dense(element, [1, n as u64, n as u64]), ..identity };
+        operands[1].1 = w;
+        operands.push(("ends".into(), Stored::new(I32, &[1], |_| (shape[0] / 2) as f64)));
+        let text = format!("quantize(max(grouped(x, ends)@w, x[m,n]), {block})");
+        let [apart, fused] =
+            [false, true].map(|it| run_layer(executor, &layer(&text, &operands, it), &operands));
+        assert!(apart.iter().zip(&fused).all(|(a, b)| a.values == b.values), "{shape:?}");
+        assert_eq!(launches(executor, &layer(&text, &operands, true)) > 2, n % 8 > 0);
     }
 }
