@@ -144,7 +144,7 @@ enum KernkitStatus kernkit_plan_create(const struct KernkitDevice *device,
                                        struct KernkitPlan **plan);
 
 // As `kernkit_plan_create`, for a plan that prepacks a quantised weight. The expression is what would
-// stand on the right of `@`, such as `gptq(q, z, s)`. The results are `codes`, `scales` and perhaps
+// stand on the right of `@`, such as `gptq(q, z, s)`. The results are `codes`, `scales`, an empty `header` and perhaps
 // `rows`, and `*format` becomes the name of their form, such as `prepacked_int4`. That text lives as
 // long as the plan; `format` may be null.
 //

@@ -61,7 +61,7 @@ pub unsafe extern "C" fn kernkit_plan_create(
 }
 
 /// As `kernkit_plan_create`, for a plan that prepacks a quantised weight. The expression is what would
-/// stand on the right of `@`, such as `gptq(q, z, s)`. The results are `codes`, `scales` and perhaps
+/// stand on the right of `@`, such as `gptq(q, z, s)`. The results are `codes`, `scales`, an empty `header` and perhaps
 /// `rows`, and `*format` becomes the name of their form, such as `prepacked_int4`. That text lives as
 /// long as the plan; `format` may be null.
 ///

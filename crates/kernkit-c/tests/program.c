@@ -316,13 +316,13 @@ static void a_prepacked_weight(KernkitDevice *device) {
                              {"z", KERNKIT_I32, 2, SIZES(2, 1), NULL, 0},
                              {"s", KERNKIT_F32, 2, SIZES(2, N), NULL, 0},
                              {"g", KERNKIT_I32, 1, SIZES(K), NULL, 0}};
-    KernkitArray operands[] = {{0}, {0}, {0}, {"x", KERNKIT_BF16, 2, SIZES(1, K), NULL, 0}};
+    KernkitArray operands[] = {{0}, {0}, {0}, {0}, {"x", KERNKIT_BF16, 2, SIZES(1, K), NULL, 0}};
     KernkitProblem problem = {"gptq(q, z, s, g)", stored, 4, NULL, 0, 0, 0};
     KernkitPlan *prepack, *product;
     float q[K], z[2] = {0}, s[2 * N], g[K], x[K / 2], found[N];
     int32_t groups[K];
     const char *format;
-    void *parts[3];
+    void *parts[4];
     size_t bytes;
     memset(q, 0x99, sizeof q);
     for (int at = 0; at < 2 * N; at++) s[at] = (float)(1 + at / N);
@@ -333,22 +333,24 @@ static void a_prepacked_weight(KernkitDevice *device) {
 
     OK(kernkit_prepack_create(device, &problem, groups, &prepack, &format));
     CHECK(!strcmp(format, "prepacked_int4"));
-    for (size_t at = 0; at < 3; at++) {
+    for (size_t at = 0; at < 4; at++) {
         OK(kernkit_plan_result(prepack, at, &operands[at], &bytes));
-        parts[at] = upload(numbers(bytes / 4), bytes / 4);
+        parts[at] = bytes ? upload(numbers(bytes / 4), bytes / 4) : NULL;
     }
-    launch(prepack, (const void *[]){upload(q, K), upload(z, 2), upload(s, 2 * N), upload(g, K)}, 4, parts, 3, 0);
+    launch(prepack, (const void *[]){upload(q, K), upload(z, 2), upload(s, 2 * N), upload(g, K)}, 4, parts, 4, 0);
     groups[0] = 2;
     REFUSED(kernkit_prepack_create(device, &problem, groups, &product, NULL), "`g` has the group 2");
 
-    problem = (KernkitProblem){"x @ prepacked_int4(codes, scales, rows)", operands, 4, NULL, 0, KERNKIT_F32, 0};
+    problem = (KernkitProblem){"x @ prepacked_int4(codes, scales, header, rows)", operands, 5, NULL, 0, KERNKIT_F32, 0};
     OK(kernkit_plan_create(device, &problem, &product));
     void *result = upload(s, N);
-    launch(product, (const void *[]){parts[0], parts[1], parts[2], upload(x, K / 2)}, 4, &result, 1, 1);
+    launch(product, (const void *[]){parts[0], parts[1], parts[2], parts[3], upload(x, K / 2)}, 5, &result, 1, 1);
     copy(found, result, sizeof found);
     for (int at = 0; at < N; at++) CHECK(found[at] == K / 2 * 8 * 2);
-    kernkit_plan_destroy(prepack);
     kernkit_plan_destroy(product);
+    operands[4].shape = SIZES(1, K - 2);
+    REFUSED(kernkit_plan_create(device, &problem, &product), "`x` has the shape [1, 62], but its use needs [1, 64]");
+    kernkit_plan_destroy(prepack);
 }
 
 int main(int count, char **arguments) {

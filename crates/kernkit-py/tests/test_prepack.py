@@ -31,7 +31,7 @@ def activations(k: int = K) -> np.ndarray:
     return np.random.default_rng(k).integers(-2, 3, (5, k)).astype(np.float16)
 
 
-@pytest.mark.parametrize(("groups", "arrays"), [(np.arange(K) // 64, 2), (np.arange(K) % 4, 3)])
+@pytest.mark.parametrize(("groups", "arrays"), [(np.arange(K) // 64, 3), (np.arange(K) % 4, 4)])
 def test_a_weight_is_reordered_only_if_its_groups_are(groups: np.ndarray, arrays: int) -> None:
     (stored, values), x = gptq(groups), activations()
     w = kernkit.prepack("gptq(q, z, s, g)", g=groups.astype(np.int32), **stored)
@@ -78,5 +78,8 @@ def test_misuse_names_its_cause() -> None:
         kernkit.gemm("w @ x", x=activations(), w=w)
     with pytest.raises(ValueError, match=r"without `\.T`"):
         kernkit.gemm("x @ w.T", x=activations(), w=w)
-    with pytest.raises(ValueError, match=r"`w_\w+` has the shape"):
-        kernkit.gemm("x @ w", x=activations(512), w=w)
+    for k in K - 8, 2 * K:
+        with pytest.raises(ValueError, match=rf"`x` has the shape \[5, {k}\].*needs \[5, {K}\]"):
+            kernkit.gemm("x @ w", x=activations(k), w=w)
+    with pytest.raises(ValueError, match=r"`w_header` .* version 2, but .* reads version 1"):
+        kernkit.gemm("x @ w", x=activations(), w=(*w[:3], np.empty((2, 1, K, 0), np.int32)))

@@ -4,7 +4,7 @@
 use std::fs;
 
 use assert_cmd::Command;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The exit code, standard output and standard error. No GPU is visible, so all machines agree.
 fn kernkit(args: &[&str], input: &str) -> (i32, String, String) {
@@ -120,4 +120,52 @@ fn the_built_in_rates_choose_well_on_their_timings_and_bad_timings_are_refused()
         let (code, _, err) = kernkit(&["gemm", "fit", &problems, "-"], &input);
         assert!(code == 2 && err.contains(cause), "{err}");
     }
+}
+
+/// A safetensors file of names, types, shapes and bytes.
+fn safetensors(tensors: &[(&str, &str, &[u64], Vec<u8>)]) -> Vec<u8> {
+    let (mut header, mut data) = (json!({}), Vec::<u8>::new());
+    for (name, dtype, shape, bytes) in tensors {
+        let offsets = [data.len(), data.len() + bytes.len()];
+        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": offsets });
+        data.extend(bytes);
+    }
+    let header = header.to_string();
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
+#[test]
+fn a_prepacked_file_gives_the_product_and_refuses_another_k() {
+    let folder = tempfile::tempdir().unwrap();
+    let [stored, prepacked, result] = ["stored", "prepacked", "result"]
+        .map(|name| format!("{}/{name}.safetensors", folder.path().display()));
+    // Each code is 9 and each zero point 1. Even rows have the scale 1, and odd ones 2.
+    let [one, two] = [[0, 0x3c], [0, 0x40]];
+    let file = safetensors(&[
+        ("q", "I32", &[8, 8], vec![0x99; 256]),
+        ("z", "I32", &[2, 1], vec![0; 8]),
+        ("s", "F16", &[2, 8], [one.repeat(8), two.repeat(8)].concat()),
+        ("g", "I32", &[64], [0, 0, 0, 0, 1, 0, 0, 0].repeat(32)),
+        ("x", "F16", &[1, 64], [[0, 0], one].concat().repeat(32)),
+        ("short", "F16", &[1, 62], one.repeat(62)),
+    ]);
+    fs::write(&stored, file).unwrap();
+    let gemm = |command, expression, from: &str, to: &str| {
+        kernkit(&["gemm", command, "--expr", expression, "--inputs", from, "-o", to], "")
+    };
+
+    let (code, _, err) = gemm("prepack", "gptq(q, z, s) + 1", &stored, &prepacked);
+    assert!(code == 2 && err.contains("is not a weight to prepack"), "{err}");
+    let (code, out, err) = gemm("prepack", "gptq(q, z, s, g)", &stored, &prepacked);
+    let form = "prepacked_int4(w_codes, w_scales, w_header, w_rows)";
+    assert!(code == 0 && out.contains(form), "{out}{err}");
+
+    let [right, wrong] = ["x", "short"].map(|name| format!("{name} @ {form}"));
+    let (code, _, err) = gemm("run", &wrong, &prepacked, &result);
+    let cause = "`short` has the shape [1, 62], but its use needs [1, 64] to match `w_header`";
+    assert!(code == 2 && err.contains(cause) && !fs::exists(&result).unwrap(), "{err}");
+    let (code, _, err) = gemm("run", &right, &prepacked, &result);
+    assert_eq!(code, 0, "{err}");
+    // Each is 512.
+    assert!(fs::read(&result).unwrap().ends_with(&[0, 0x60].repeat(8)));
 }

@@ -36,6 +36,27 @@ pub enum CallError {
         /// What would suit.
         needed: &'static str,
     },
+    /// A weight was prepacked by a release with another layout.
+    #[error(
+        "`{name}` is of a weight prepacked in version {found}, but this release reads version {}; prepack the weight again",
+        super::Prepack::VERSION
+    )]
+    Version {
+        /// Its header.
+        name: String,
+        /// The version that this has.
+        found: u64,
+    },
+    /// A prepacked weight stands in another form than its own.
+    #[error("`{name}` is the header of {found}, but stands in {needed}")]
+    Header {
+        /// The operand.
+        name: String,
+        /// The form that prepacking gave.
+        found: &'static str,
+        /// The expression's.
+        needed: &'static str,
+    },
     /// An operand's batch axes do not broadcast with those of an earlier one.
     #[error(
         "`{name}` has the batch axes {found:?}, which do not broadcast with the {others:?} of `{other}`"

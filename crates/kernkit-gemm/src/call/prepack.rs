@@ -6,8 +6,8 @@ use scratch::{Allocator, ScratchPolicy};
 
 use super::{Array, Call, CallError, Options, check_count, results_overlap, uses};
 use crate::{
-    Axis, DataType, Error, Executor, Expression, Format, Gpu, MAX_SIZE, ParseError, Plan, Prepared,
-    ProblemError, Role, Target,
+    Axis, Code, DataType, Error, Executor, Expression, Format, Gpu, MAX_SIZE, ParseError, Plan,
+    Prepared, ProblemError, Role, Target,
     command::{
         Factor, GROUPS, Order, Packing, Prepacking, Source, Split, VECTOR_BYTES, View, WHOLE_AXIS,
         factor,
@@ -24,12 +24,12 @@ use crate::{
 ///
 /// let (w, s) = (Array::dense(I8, [4, 64]), Array::dense(F32, [4, 1]));
 /// let prepack = Prepack::new("scaled(w, s).T", &[("w", &w), ("s", &s)])?;
-/// assert_eq!(prepack.form("w"), "prepacked_int8(w_codes, w_scales)");
+/// assert_eq!(prepack.form("w"), "prepacked_int8(w_codes, w_scales, w_header)");
 ///
 /// let [mut codes, mut scales] = [0, 1].map(|at| vec![0; prepack.results()[at].span() as usize]);
 /// let simulator = Simulator::new(Selector::new(Hardware::H100));
 /// let operands = [&[1; 256], bytemuck::cast_slice(&[0.5f32; 4])];
-/// prepack.run(&simulator, &operands, &mut [&mut codes, &mut scales])?;
+/// prepack.run(&simulator, &operands, &mut [&mut codes, &mut scales, &mut []])?;
 /// assert_eq!(scales[..4], 0.5f32.to_le_bytes());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -86,7 +86,13 @@ pub enum PrepackError {
 
 impl Prepack {
     /// What follows a weight's name in the name of each of its [`results`](Self::results).
-    pub const PARTS: [&str; 3] = ["codes", "scales", "rows"];
+    pub const PARTS: [&str; 4] = ["codes", "scales", "header", "rows"];
+    /// That of the results' layout, which their header has.
+    pub const VERSION: u64 = 1;
+
+    pub(super) fn header_shape(code: Code, k: u64) -> [u64; 4] {
+        [Self::VERSION, code as u64, k, 0]
+    }
 
     /// `text` is what would stand on the right of `@`. Leading axes, such as one of experts, stay.
     pub fn new(text: &str, operands: &[(&str, &Array)]) -> Result<Self, PrepackError> {
@@ -206,12 +212,14 @@ impl Prepack {
         let array = |own: &[u64]| Array::dense(DataType::I32, batch().chain(own.iter().copied()));
         let matrices = packing.tensors().map(|[words, rows, _]| array(&[rows, words]));
         let order = packing.is_reordered.then(|| array(&[packing.sizes[1]]));
-        self.results = matrices.into_iter().chain(order).collect();
+        let header = array(&Self::header_shape(packing.code, self.call.problem.size[2]));
+        self.results = matrices.into_iter().chain([header]).chain(order).collect();
         Ok(self)
     }
 
-    /// The codes and the scales, and then the order of the rows if that has changed. All are `I32`,
-    /// without gaps, and at multiples of 16 bytes on a GPU.
+    /// The codes, the scales, the header, and then the order of the rows if that has changed. All are
+    /// `I32`, without gaps, and at multiples of 16 bytes on a GPU. The header has no elements: its shape,
+    /// `[version, code, k, 0]`, lets a [`Call`] refuse a weight of another release, form or k.
     pub fn results(&self) -> &[Array] {
         &self.results
     }
@@ -298,7 +306,7 @@ impl Prepack {
         };
         let (tensors, [_, rows, matrices]) = (self.packing.tensors(), self.packing.sizes);
         if !self.packing.sizes.contains(&0) {
-            let order = result(2, [1, rows, matrices]);
+            let order = result(3, [1, rows, matrices]);
             split.orders.extend(Order::new(&mut allocator, &from.1, self.packing.group, order)?);
             let order = self.packing.is_reordered.then_some(order);
             let to = self.packing.factor([0, 1].map(|at| result(at, tensors[at])), order);

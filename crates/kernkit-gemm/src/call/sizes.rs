@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{CallError, Origin, Use, blocks, uses::MX_BLOCK_BYTES};
+use super::{CallError, Origin, Prepack, Use, blocks, uses::MX_BLOCK_BYTES};
 use crate::{Axis, Format, Role, expression::Unit};
 
 /// What an operand says of the size of an axis.
@@ -11,6 +11,8 @@ pub(super) struct Claim<'c> {
     pub(super) axis: Axis,
     pub(super) size: u64,
     name: &'c str,
+    /// A prepacked weight's other arrays follow from its header, so no vote can overrule that.
+    is_of_header: bool,
     /// `None` for the axis that a vector lacks.
     pub(super) origin: Option<Origin>,
 }
@@ -34,7 +36,12 @@ impl<'c> Sizes<'c> {
                 let rivals = || claims.iter().filter(|claim| claim.axis == axis);
                 let votes = |size| rivals().filter(|claim| claim.size == size).count();
                 winners.extend(rivals().min_by_key(|it| {
-                    (!fills_elements(it), Reverse(votes(it.size)), it.origin.is_none())
+                    (
+                        !it.is_of_header,
+                        !fills_elements(it),
+                        Reverse(votes(it.size)),
+                        it.origin.is_none(),
+                    )
                 }));
             }
         }
@@ -54,7 +61,13 @@ impl<'c> Sizes<'c> {
                 Ok(side) => sides[at] = side,
                 Err(count) => needed[at] = count,
             }
-            self.0.push(Claim { axis, size: sides[at], name: &scales.operand.name, origin: None });
+            self.0.push(Claim {
+                axis,
+                size: sides[at],
+                name: &scales.operand.name,
+                is_of_header: false,
+                origin: None,
+            });
         }
         blocks::check_unambiguous(scales, sizes, sides)?;
         if needed == scales.shape() {
@@ -88,12 +101,19 @@ impl<'c> Sizes<'c> {
 impl<'c> Use<'c> {
     pub(super) fn claims(&self) -> impl Iterator<Item = Claim<'c>> + use<'c> {
         let (name, operand) = (self.operand.name.as_str(), self.position);
+        let is_of_header = self.operand.role == Role::Header;
         let last = self.given.shape().len().saturating_sub(1);
         let parts = self.axes.into_iter().zip(self.units).zip(self.shape()).zip(self.array_axes());
         parts.filter_map(move |(((axis, unit), size), own)| {
             let Unit::Fixed(factor) = unit else { return None };
             let origin = own.map(|axis| Origin { operand, axis: axis.min(last), factor });
-            Some(Claim { axis: axis?, size: size.saturating_mul(factor), name, origin })
+            Some(Claim {
+                axis: axis?,
+                size: size.saturating_mul(factor),
+                name,
+                is_of_header,
+                origin,
+            })
         })
     }
 
@@ -120,6 +140,9 @@ impl<'c> Use<'c> {
 
     /// The shape that it would be given with, if it had these rows and columns and no batch.
     pub(super) fn stored_shape(&self, [rows, columns]: [u64; 2]) -> Vec<u64> {
+        if let (Role::Header, Format::Prepacked(code)) = (self.operand.role, self.format) {
+            return Prepack::header_shape(code, rows).into();
+        }
         let shape = match (self.is_matrix(), self.operand.transposed) {
             (false, _) => vec![rows * columns],
             (true, true) => vec![columns, rows],

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Array, CallError, check_span};
+use super::{Array, CallError, Prepack, check_span};
 use crate::{
     Axis, Expression, Format, Operand, Role,
     expression::{MX_BLOCK, Unit},
@@ -51,6 +51,8 @@ pub(super) fn uses<'c>(
             && matches!(given.shape(), [(2..), (2..)]);
         if it.is_mx_blocks() {
             it.drop_block_axis()?;
+        } else if operand.role == Role::Header {
+            it.drop_header_axes()?;
         } else if has_rows_of_experts || matches!(operand.role, Role::GroupIndex | Role::Ends) {
             let mut axes: Vec<_> = given.axes().collect();
             axes.insert(axes.len().saturating_sub(1), (1, 0));
@@ -97,6 +99,27 @@ impl Use<'_> {
         self.array = Cow::Owned(Array::strided(self.given.element(), axes));
         self.units =
             self.units.map(|it| if it == Unit::Fixed(1) { it } else { Unit::Fixed(MX_BLOCK) });
+        Ok(())
+    }
+
+    /// Checks the version and the code, and leaves k x 0.
+    fn drop_header_axes(&mut self) -> Result<(), CallError> {
+        let (name, shape) = (self.operand.name.clone(), self.given.shape());
+        let (&[ref batch @ .., version, code, k, 0], false) = (shape, self.operand.transposed)
+        else {
+            let needed = "that of a prepacked weight's header, [version, code, k, 0]";
+            return Err(CallError::Layout { name, found: shape.into(), needed });
+        };
+        if version != Prepack::VERSION {
+            return Err(CallError::Version { name, found: version });
+        }
+        let format = Format::of_code_number(code);
+        if format != Some(self.format) {
+            let found = format.map_or("an unknown form", Format::name);
+            return Err(CallError::Header { name, found, needed: self.format.name() });
+        }
+        let kept = batch.iter().copied().chain([k, 0]);
+        self.array = Cow::Owned(Array::dense(self.given.element(), kept));
         Ok(())
     }
 

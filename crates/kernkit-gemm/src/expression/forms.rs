@@ -19,25 +19,25 @@ pub enum Format {
     Awq,
     /// `mxfp4(blocks, scales)`.
     Mxfp4,
-    /// `prepacked_int4(codes, scales)` and the like, with `rows` as an optional third: what a
+    /// `prepacked_int4(codes, scales, header)` and the like, with `rows` as an optional fourth: what a
     /// [`Prepack`](crate::call::Prepack) makes.
     Prepacked(Code),
 }
 
-/// What one element of a prepacked weight is stored as.
+/// What one element of a prepacked weight is stored as. Stored headers have these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Code {
     /// Four bits without a sign, less a zero point.
-    Int4,
+    Int4 = 1,
     /// E2M1, times a power of two.
-    Mxfp4,
+    Mxfp4 = 2,
     /// A signed byte.
-    Int8,
+    Int8 = 3,
     /// An 8-bit float.
-    E4m3,
+    E4m3 = 4,
     /// The other 8-bit float.
-    E5m2,
+    E5m2 = 5,
 }
 
 /// What a format's tensors are. Rows and columns are those of its matrix before any `.T`.
@@ -113,8 +113,8 @@ const fn prepacked(code: Code, name: &'static str) -> Definition {
     Definition {
         format: Format::Prepacked(code),
         name,
-        usage: "the codes, the scales and any rows of a prepacked weight, right of `@` and without `.T`",
-        parts: (&[Role::Scales, Role::GroupIndex], 1),
+        usage: "the codes, the scales, the header and any rows of a prepacked weight, right of `@` and without `.T`",
+        parts: (&[Role::Scales, Role::Header, Role::GroupIndex], 2),
         codes: &[I32],
         scales: &[I32],
         packing: [BLOCK_DEPTH as u64, BLOCK_COLUMNS as u64],
@@ -131,6 +131,7 @@ pub(crate) struct Form {
     pub(crate) codes: usize,
     pub(crate) scales: usize,
     pub(crate) zeros: Option<usize>,
+    pub(crate) header: Option<usize>,
     pub(crate) group_index: Option<usize>,
 }
 
@@ -159,6 +160,12 @@ impl Format {
         DEFINITIONS.iter().find(|it| it.format == self).map_or("", |it| it.name)
     }
 
+    /// The prepacked format whose headers have this number for their code.
+    pub(crate) fn of_code_number(number: u64) -> Option<Self> {
+        let mut formats = DEFINITIONS.iter().map(|it| it.format);
+        formats.find(|&it| matches!(it, Self::Prepacked(code) if code as u64 == number))
+    }
+
     pub(crate) fn is_prepacked(self) -> bool {
         matches!(self, Self::Prepacked(_))
     }
@@ -177,7 +184,9 @@ impl Form {
 
     /// The codes first.
     pub(crate) fn operands(&self) -> impl Iterator<Item = usize> + use<> {
-        [self.codes, self.scales].into_iter().chain(self.zeros).chain(self.group_index)
+        [self.codes, self.scales]
+            .into_iter()
+            .chain([self.zeros, self.header, self.group_index].into_iter().flatten())
     }
 
     /// From the order of the stored rows and columns to that in which `@` takes them, or back.
@@ -206,6 +215,10 @@ impl Form {
     ) {
         let ([mut rows, columns], block) = (self.turned(axes[self.codes]), self.block(number));
         units[self.codes] = self.turned(self.definition().packing.map(Unit::Fixed));
+        if let Some(at) = self.header {
+            axes[at] = [rows, columns];
+            units[at] = [Unit::Fixed(1), Unit::Padded { values: 1, elements: 0 }];
+        }
         if let Some(at) = self.group_index {
             axes[at] = [None, rows.replace(Axis::Groups(number))];
         }

@@ -122,6 +122,8 @@ pub enum Role {
     Zeros,
     /// `g_idx` of `gptq`: one row, with the group of each row of the matrix.
     GroupIndex,
+    /// Of a prepacked weight: k x 0. It has no elements, and as an array its shape says what the weight is.
+    Header,
     /// Of `grouped`: one row, with where each expert's rows end.
     Ends,
 }
@@ -138,9 +140,12 @@ impl Role {
         match self {
             Self::Left => [Some(m), Some(k)],
             Self::Right => [Some(k), Some(n)],
-            Self::Scalar | Self::Scales | Self::Zeros | Self::GroupIndex | Self::Ends => {
-                [None, None]
-            }
+            Self::Scalar
+            | Self::Scales
+            | Self::Zeros
+            | Self::Header
+            | Self::GroupIndex
+            | Self::Ends => [None, None],
             Self::PerRow => [Some(m), None],
             Self::PerColumn => [None, Some(n)],
             Self::Matrix => [Some(m), Some(n)],
@@ -161,7 +166,10 @@ impl Role {
     /// Whether it is that, or says how to read one.
     pub(crate) fn is_of_product(self) -> bool {
         self.is_product_operand()
-            || matches!(self, Self::Scales | Self::Zeros | Self::GroupIndex | Self::Ends)
+            || matches!(
+                self,
+                Self::Scales | Self::Zeros | Self::Header | Self::GroupIndex | Self::Ends
+            )
     }
 }
 

@@ -97,7 +97,13 @@ impl Unpacker {
         // The bias of the exponents that the pair still has, if it is not its type's.
         let (pair, bias) = match self.code {
             Code::Int4 => (self.int4(word, bit, scale), self.bias()),
-            Code::Mxfp4 => (self.e2m1(word, bit), 1),
+            Code::Mxfp4 => {
+                let factors = scale
+                    .into_iter()
+                    .flat_map(|it| self.powers(it, row % BLOCK_DEPTH / LEAST_GROUP));
+                return factors
+                    .fold(self.e2m1(word, bit), |pair, factor| self.multiply(pair, factor));
+            }
             Code::Int8 => (self.int8(word >> bit), self.bias()),
             Code::E4m3 => (self.float8(word, bit, 4, 0x7f), 7),
             Code::E5m2 => (self.float8(word, bit, 5, 0x7c), 15),
@@ -108,11 +114,7 @@ impl Unpacker {
             _ => self.multiply(pair, word.builder().value(both(self.power_of_two(power)))),
         };
         let Some(scale) = scale else { return exact };
-        let bits = match self.code {
-            Code::Mxfp4 => (scale >> (row % BLOCK_DEPTH / LEAST_GROUP * 8) << 23) & 0xff << 23,
-            _ => scale & !ZERO_MASK,
-        };
-        let scale = bits.unary(Unary::Bitcast);
+        let scale = (scale & !ZERO_MASK).unary(Unary::Bitcast);
         // The scales of `e4m3` are too small for `f16` as they are.
         let (pair, scale) = match (self.code, self.element) {
             (Code::E4m3, DataType::F16) => (pair, scale * 2f32.powi(power)),
@@ -137,12 +139,28 @@ impl Unpacker {
         self.add(select_bits(0x7f, word, base), select_bits(0x80, word, base | SIGN))
     }
 
-    /// One multiplication moves the sign and the magnitude to their places.
+    /// One multiplication moves the sign and the magnitude to their places. The exponent keeps its bias of 1.
     fn e2m1(self, word: Value<'_>, bit: u32) -> Value<'_> {
         let (at, magnitude) = (bit as i32 % 8, self.fraction_bits() - 1);
         let code = (word >> (bit - bit % 8)) & both(0xf << at);
         let spread = code * ((1 << (magnitude - 1 - at)) + (1 << (15 - at)));
         spread & both(SIGN | 7 << magnitude)
+    }
+
+    /// Two factors that take an [`e2m1`](Self::e2m1) to its value under one of a word's exponents. No one
+    /// number of the type could, at either end. The first product is exact.
+    fn powers(self, exponents: Value<'_>, byte: u32) -> [Value<'_>; 2] {
+        if self.element == DataType::Bf16 {
+            let half = (exponents >> 1) & 0x7f7f_7f7f;
+            let own =
+                |bytes| Value::ternary(bytes, Ternary::PermuteBytes, 0, 0x4040 + byte * 0x0101);
+            return [half + 0x7f7f_7f7f, exponents - half + 0x7e7e_7e7e].map(|it| own(it) << 7);
+        }
+        // Up to 99 each code rounds to zero. From 144 on, all but zero overflow under the largest factors.
+        let exponent = (exponents >> (8 * byte)) & 0xff;
+        let biased = exponent.lt(144).select(exponent.max(99), 145) + (3 * self.bias() - 128);
+        let half = biased >> 1;
+        [half, biased - half].map(|it| (it << 10).min(0x7bff) * both(1))
     }
 
     /// A byte whose `special` bits are all set is an infinity or a NaN.

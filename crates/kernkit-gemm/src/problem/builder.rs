@@ -178,7 +178,7 @@ impl Problem {
         let Operand { role, transposed, .. } = self.expression.operands()[position];
         let form = self.expression.form_of(position).map(|(_, form)| form);
         let element = match (role, form.map(Form::definition)) {
-            (Role::Zeros | Role::GroupIndex | Role::Ends, _) => DataType::I32,
+            (Role::Zeros | Role::Header | Role::GroupIndex | Role::Ends, _) => DataType::I32,
             (Role::Scales, Some(it))
                 if it.format != Format::Scaled && it.scales.contains(&wide) =>
             {

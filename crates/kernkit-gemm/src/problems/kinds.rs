@@ -29,7 +29,7 @@ impl Kind {
             "blockfp8" | "scaled" => ("scaled(a, sa)", "scaled(b, sb)", plain),
             "int8" | "w8a8" => ("a", "b * sa[m] * sb[n]", [int8; 2]),
             "w8a16" => ("a", "b * sb[n]", [None, int8]),
-            "w4a16" => ("a", "prepacked_int4(q, s)", plain),
+            "w4a16" => ("a", "prepacked_int4(q, s, h)", plain),
             "gptq" => ("a", "gptq(q, z, s)", plain),
             "awq" => ("a", "awq(q, z, s)", plain),
             "mxfp4" => ("a", "mxfp4(q, s).T", plain),

@@ -3,7 +3,7 @@
 use kgraph::number;
 use rustc_hash::FxHashMap;
 
-use super::products::read;
+use super::{bounds::round, products::read};
 use crate::{Code, DataType, Format, Problem, expression::Form};
 
 /// The column in each nibble of an AWQ word.
@@ -37,6 +37,25 @@ impl<'m> Matrix<'m> {
             }
         }
         Self { problem, inputs, position, form, packed_rows }
+    }
+
+    /// Whether one of a matrix's scales has more digits than this type.
+    pub(super) fn has_finer_scales(&self, element: DataType, matrix: u64) -> bool {
+        let Some((form, _)) = self.form else { return false };
+        let ([rows, columns], at) = (self.problem.shape(form.scales), form.scales);
+        let stored = |index| {
+            read(
+                self.inputs[at],
+                &self.problem.inputs[at],
+                [index / columns, index % columns, matrix],
+            )
+        };
+        let scale = |stored: f64| match form.format {
+            Format::Mxfp4 | Format::Prepacked(Code::Mxfp4) => 1.0,
+            Format::Prepacked(_) => prepacked_scale(stored as i64 as u32),
+            _ => stored,
+        };
+        (0..rows * columns).map(stored).map(scale).any(|it| round(element, it) != it)
     }
 
     /// At a row, a column and a matrix.
@@ -118,7 +137,11 @@ fn prepacked(
         Code::E4m3 => number::decode(DataType::E4m3, stored),
         Code::E5m2 => number::decode(DataType::E5m2, stored),
     };
-    f64::from(value) * f64::from(f32::from_bits(scale / 32 * 32))
+    f64::from(value) * prepacked_scale(scale)
+}
+
+fn prepacked_scale(word: u32) -> f64 {
+    f32::from_bits(word / 32 * 32).into()
 }
 
 /// Where each expert's rows end. An end that decreases leaves its expert no rows.

@@ -204,7 +204,8 @@ enum Values {
     Bits(u32, u32),
 }
 
-/// As [`values`]. An 8-bit float is below 2, and a scale is from a power of two to twice that.
+/// As [`values`]. An 8-bit float is below 2, and a scale is from a power of two to twice that,
+/// with the digits of `Bf16`.
 fn prepacked_values(code: Code, role: Role, k: u64, size: f32) -> Values {
     let power = |deviation: f32| (size / deviation).to_bits() & 0xff << 23;
     match (role, code) {
@@ -212,9 +213,9 @@ fn prepacked_values(code: Code, role: Role, k: u64, size: f32) -> Values {
         (Role::Scales, Code::Mxfp4) => {
             Values::Bits((power(3.0) >> 24 << 1) * 0x0101_0101, 0x0101_0101)
         }
-        (Role::Scales, Code::Int4) => Values::Bits(power(6.5), 0x007f_ffef),
+        (Role::Scales, Code::Int4) => Values::Bits(power(6.5), 0x007f_000f),
         (Role::Scales, _) => {
-            Values::Bits(power(if code == Code::Int8 { 74.0 } else { 0.5 }), 0x007f_ffe0)
+            Values::Bits(power(if code == Code::Int8 { 74.0 } else { 0.5 }), 0x007f_0000)
         }
         (_, Code::E4m3 | Code::E5m2) => Values::Bits(0, 0xbfbf_bfbf),
         _ => Values::Bits(0, u32::MAX),

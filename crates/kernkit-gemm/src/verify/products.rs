@@ -95,15 +95,18 @@ fn dense_product(
         .par_chunks(firsts.len().div_ceil(8).max(1))
         .map(|firsts| firsts.iter().copied().fold(zeros(), add_stretch))
         .collect();
-    let (sums, [left, right]) =
+    let (sums, squares) =
         parts.into_iter().fold(zeros(), |(sums, [left, right]), (more, squares)| {
             (sums + more, [left + &squares[0], right + &squares[1]])
         });
 
-    let relative = product_error(problem, &product, k as f64)
+    let rounds_scales =
+        |to| left.has_finer_scales(to, matrix) || right.has_finer_scales(to, right_matrix);
+    let relative = product_error(problem, &product, k as f64, rounds_scales)
         + norm.map_or(0.0, |_| norm_error(element, k as f64));
     Array2::from_shape_fn(shape, |(i, j)| {
-        let (value, typical) = (sums[[i, j]], (left[i] * right[j] / k.max(1) as f64).sqrt());
+        let (value, typical) =
+            (sums[[i, j]], (squares[0][i] * squares[1][j] / k.max(1) as f64).sqrt());
         // An exact sum is still rounded when it becomes an `f32`.
         let rounding = if relative == 0.0 { (f64::from(value as f32) - value).abs() } else { 0.0 };
         Sum { value, error: relative * (typical + value.abs()) + rounding, typical }
@@ -111,15 +114,22 @@ fn dense_product(
 }
 
 /// The relative error that a product may have.
-fn product_error(problem: &Problem, product: &Product, k: f64) -> f64 {
+fn product_error(
+    problem: &Problem,
+    product: &Product,
+    k: f64,
+    rounds_scales: impl Fn(DataType) -> bool,
+) -> f64 {
     let wide = product.operands.into_iter().find(|&at| !problem.is_quantised(at));
     let has_form =
         product.operands.into_iter().any(|at| problem.expression.format(at) != Format::Plain);
     match wide.map(|at| problem.inputs[at].element) {
         _ if problem.is_exact(product) => 0.0,
-        // A form's values, and its scales before them, may be rounded to the other side's type.
-        Some(DataType::Bf16) if has_form => 2f64.powi(-6) + sum_error(DataType::Bf16, k),
-        Some(element) if has_form => 2f64.powi(-9) + sum_error(element, k),
+        // A form's values may be rounded to the other side's type, and before them scales that it lacks.
+        Some(element) if has_form => {
+            let each = 2f64.powi(if element == DataType::Bf16 { -7 } else { -10 });
+            each * if rounds_scales(element) { 2.0 } else { 1.0 } + sum_error(element, k)
+        }
         Some(element) => sum_error(element, k),
         // Two forms may both be rounded to `Tf32`.
         None if has_form => 2f64.powi(-10) + sum_error(DataType::E4m3, k),

@@ -78,14 +78,14 @@ const QUANTISED_EXPRESSIONS: [&str; 8] = [
 
 /// The right sides that the weight-only main loop takes, and what else it meets.
 const WEIGHTS: [&str; 12] = [
-    "prepacked_int4(q#, s#)",
-    "prepacked_int4(q#, s#)",
-    "prepacked_int4(q#, s#)",
-    "prepacked_int4(q#, s#, g)",
-    "prepacked_mxfp4(q#, s#)",
-    "prepacked_int8(q#, s#)",
-    "prepacked_e4m3(q#, s#)",
-    "prepacked_e5m2(q#, s#)",
+    "prepacked_int4(q#, s#, header#)",
+    "prepacked_int4(q#, s#, header#)",
+    "prepacked_int4(q#, s#, header#)",
+    "prepacked_int4(q#, s#, header#, g)",
+    "prepacked_mxfp4(q#, s#, header#)",
+    "prepacked_int8(q#, s#, header#)",
+    "prepacked_e4m3(q#, s#, header#)",
+    "prepacked_e5m2(q#, s#, header#)",
     "gptq(q#, z#, s#, g)",
     "awq(q#, z#, s#)",
     "scaled(w#, s#).T",

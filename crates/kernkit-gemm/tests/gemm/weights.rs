@@ -61,16 +61,28 @@ fn int4(text: &'static str, shape @ [matrices, k, n]: [usize; 3], groups: &[usiz
     Weight { text, arrays, values: (0..codes.len()).map(value).collect(), shape }
 }
 
-fn mxfp4(shape @ [matrices, k, n]: [usize; 3]) -> Weight {
-    const SIZES: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+fn random_mxfp4(shape @ [matrices, k, n]: [usize; 3]) -> Weight {
     let mut random = Rng::with_seed(2);
     let codes = Vec::from_iter((0..matrices * n * k).map(|_| random.u32(..16)));
-    let exponents = Vec::from_iter((0..codes.len() / 32).map(|_| random.u32(118..138)));
+    mxfp4(shape, &codes, &Vec::from_iter((0..codes.len() / 32).map(|_| random.u32(118..138))))
+}
+
+/// Each code under each exponent, alone in its column. The zeros beside it have other exponents.
+fn every_mxfp4() -> Weight {
+    let row = |column: u32| column * 37 % 128;
+    let code = |at: u32| if at % 128 == row(at / 128) { at / 128 % 16 } else { 0 };
+    let exponent = |at: u32| if at % 4 == row(at / 4) / 32 { at / 64 } else { 255 - at / 64 };
+    let codes = Vec::from_iter((0..4096 * 128).map(code));
+    mxfp4([1, 128, 4096], &codes, &Vec::from_iter((0..4096 * 4).map(exponent)))
+}
+
+fn mxfp4(shape @ [matrices, k, n]: [usize; 3], codes: &[u32], exponents: &[u32]) -> Weight {
+    const SIZES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     let value = |at: usize| {
         let stored = (at / n / k * n + at % n) * k + at / n % k;
         let size =
-            SIZES[codes[stored] as usize % 8] * 2f32.powi(exponents[stored / 32] as i32 - 127);
-        if codes[stored] < 8 { size } else { -size }
+            SIZES[codes[stored] as usize % 8] * 2f64.powi(exponents[stored / 32] as i32 - 127);
+        (if codes[stored] < 8 { size } else { -size }) as f32
     };
     let arrays = vec![
         named("q", U8, &[matrices, n, k / 32, 16], codes.chunks(2).map(|it| it[0] | it[1] << 4)),
@@ -134,7 +146,8 @@ fn multiplies(
     call.run(executor, &operands, &mut [bytemuck::cast_slice_mut(&mut found)]).unwrap();
     for (at, found) in found.into_iter().enumerate() {
         let term = |row| {
-            f64::from(x(at / n % m * k + row) * weight.values[(at / n / m * k + row) * n + at % n])
+            let value = weight.values[(at / n / m * k + row) * n + at % n];
+            f64::from(x(at / n % m * k + row) * decode(element, encode(element, value)))
         };
         let (sum, size) =
             (0..k).map(term).fold((0.0, 0.0), |(sum, size), it| (sum + it, it.abs() + size));
@@ -163,7 +176,8 @@ pub(crate) fn check_formats(executor: &dyn Executor) {
         int4("gptq(q, z, s, g)", [1, 160, 16], &even(1, 160, 64)),
         int4("awq(q, z, s)", [1, 192, 40], &even(1, 192, 64)),
         int4("awq(q, z, s)", [1, 300, 16], &even(1, 300, 300)),
-        mxfp4([2, 160, 19]),
+        random_mxfp4([2, 160, 19]),
+        every_mxfp4(),
     ];
     weights.extend(
         [I8, E4m3, E5m2]
@@ -202,10 +216,11 @@ fn a_group_index_costs_only_the_padding_that_it_needs() {
         let prepack = prepack(&weight).unwrap().with_group_index(&group_index(&weight)).unwrap();
         Vec::from_iter(prepack.results().iter().map(|it| it.shape()[1..].to_vec()))
     };
+    let header = || vec![1, 1, 256, 0];
     let of = |group: fn(usize) -> usize| shapes(&Vec::from_iter((0..256).map(group)));
-    assert_eq!(of(|row| row / 128), [vec![2, 256], vec![2, 16]]);
-    assert_eq!(of(|row| row % 2), [vec![2, 256], vec![2, 16], vec![256]]);
-    assert_eq!(of(|row| usize::from(row > 0)), [vec![3, 256], vec![5, 16], vec![320]]);
+    assert_eq!(of(|row| row / 128), [vec![2, 256], vec![2, 16], header()]);
+    assert_eq!(of(|row| row % 2), [vec![2, 256], vec![2, 16], header(), vec![256]]);
+    assert_eq!(of(|row| usize::from(row > 0)), [vec![3, 256], vec![5, 16], header(), vec![320]]);
 }
 
 #[test]
@@ -225,6 +240,38 @@ fn what_cannot_be_prepacked_is_refused_with_its_cause() {
     assert_eq!(outside.unwrap_err().to_string(), "`g` has the group 2, but there are 2");
 }
 
+#[test]
+fn a_prepacked_weight_refuses_another_k_version_or_form() {
+    let weight =
+        int4("gptq(q, z, s, g)", [1, 200, 16], &Vec::from_iter((0..200).map(|it| it / 128)));
+    let blind = prepack(&weight).unwrap();
+    for prepack in [blind.clone().with_group_index(&group_index(&weight)).unwrap(), blind] {
+        let refusal = |k: u64, header: &[u64]| {
+            let (x, mut arrays) = (Array::dense(F16, [3, k]), prepack.results().to_vec());
+            arrays[2] = Array::dense(I32, header.iter().copied());
+            let names = Prepack::PARTS.map(|part| format!("w_{part}"));
+            let operands = names.iter().map(|it| &**it).zip(&arrays).chain([("x", &x)]);
+            let expression = format!("x @ {}", prepack.form("w")).parse().unwrap();
+            let call = Call::new(&expression, &Vec::from_iter(operands), Options::default());
+            call.err().map(|it| it.to_string()).unwrap_or_default()
+        };
+        let own = prepack.results()[2].shape();
+        assert_eq!((own, &*refusal(200, own)), (&[1, 1, 1, 200, 0][..], ""));
+        for k in [0, 192, 199, 201, 256, 4096] {
+            let needs = "but its use needs [3, 200] to match `w_header`";
+            assert_eq!(refusal(k, own), format!("`x` has the shape [3, {k}], {needs}"));
+        }
+        assert!(
+            refusal(200, &[2, 1, 200, 0]).contains("version 2, but this release reads version 1")
+        );
+        assert!(
+            refusal(200, &[1, 2, 200, 0])
+                .contains("of prepacked_mxfp4, but stands in prepacked_int4")
+        );
+        assert!(refusal(200, &[200]).contains("[version, code, k, 0]"));
+    }
+}
+
 #[cfg(feature = "safetensors")]
 #[test]
 fn a_file_keeps_its_other_tensors_beside_the_prepacked_weight() {
@@ -235,7 +282,7 @@ fn a_file_keeps_its_other_tensors_beside_the_prepacked_weight() {
     let x = TensorView::new(Dtype::BF16, vec![1, 4], &ones).unwrap();
     let file = safetensors::serialize([("q", q), ("x", x)], None).unwrap();
     let (form, file) = tensors::prepack(&simulator, "q.T", &file, "w").unwrap();
-    assert_eq!(SafeTensors::deserialize(&file).unwrap().len(), 3);
+    assert_eq!(SafeTensors::deserialize(&file).unwrap().len(), 4);
     let file =
         tensors::run(&simulator, &format!("x@{form}").parse().unwrap(), &file, Some(F32)).unwrap();
     assert_eq!(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_PARTS = ("codes", "scales", "rows")
+_PARTS = ("codes", "scales", "header", "rows")
 
 
 def expanded(expr: str, operands: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -16,7 +16,7 @@ def expanded(expr: str, operands: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 def _with_form(
     expr: str, operands: dict[str, Any], name: str, weight: tuple[Any, ...]
 ) -> tuple[str, dict[str, Any]]:
-    if not (len(weight) in (3, 4) and isinstance(weight[0], str)):
+    if not (len(weight) in (4, 5) and isinstance(weight[0], str)):
         raise TypeError(f"`{name}` is a tuple, but not one that `prepack` gave")
     arrays = {f"{name}_{_PARTS[at]}": array for at, array in enumerate(weight[1:])}
     others = {other: value for other, value in operands.items() if other != name}

@@ -79,9 +79,18 @@ impl<'t> Reader<'t> {
         let codes = self.forms.iter().find(is_same).map_or(self.operands.len(), |it| it.codes);
         if codes == self.operands.len() {
             let part = |role| operands.iter().position(|it| it.role == role).map(|at| codes + at);
-            let (zeros, group_index) = (part(Role::Zeros), part(Role::GroupIndex));
+            let [zeros, header, group_index] =
+                [Role::Zeros, Role::Header, Role::GroupIndex].map(part);
             let scales = part(Role::Scales).ok_or_else(usage)?;
-            self.forms.push(Form { format, is_transposed, codes, scales, zeros, group_index });
+            self.forms.push(Form {
+                format,
+                is_transposed,
+                codes,
+                scales,
+                zeros,
+                header,
+                group_index,
+            });
             self.operands.extend(operands);
         }
         if role.has_n() {
