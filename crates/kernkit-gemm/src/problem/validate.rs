@@ -117,7 +117,7 @@ impl Problem {
                 (_, Unit::Block(side)) if !form.format.takes_block(self.extent(side), size) => {
                     match form.format {
                         Format::Scaled => (side, "a power of two, or the whole axis"),
-                        Format::Prepacked(_) => (side, "128, or but for mxfp4 32 or 64"),
+                        Format::Prepacked(_) => (side, "32, 64 or 128, and for mxfp4 128"),
                         _ => (side, "a power of two, a multiple of 32, or the whole axis"),
                     }
                 }

@@ -39,6 +39,7 @@ impl Kind {
                 ));
             }
             _ if is_grouped || name == "attention" => {
+                let word = word.escape_debug();
                 return Err(Unusable::Unsupported(format!("in a list, the kind `{word}`")));
             }
             _ => {
@@ -71,11 +72,13 @@ pub(super) fn layer(call: &Call) -> Result<Option<LayerShape>, Unusable> {
         || has_epilogue
         || call.batch != 1
         || columns.rows.is_some()
+        || columns.group_size.is_some()
+        || columns.blocks != [None; 2]
         || types != [call.a.element; 2]
     {
         return Err(refusal(
             "kind",
-            "is `moe`, which has one type, and no batch, `rows` or epilogue",
+            "is `moe`, which has one type, and no batch, `rows`, blocks, groups or epilogue",
         ));
     }
     let shape = LayerShape {
@@ -90,7 +93,7 @@ pub(super) fn layer(call: &Call) -> Result<Option<LayerShape>, Unusable> {
 /// Gives a problem the blocks, groups and experts of its row.
 pub(super) fn set_further_sizes(problem: &mut Problem, call: &Call) -> Result<(), Unusable> {
     let none = Quantisation::default();
-    let Quantisation { blocks, group_size, experts, rows, .. } =
+    let Quantisation { blocks, group_size, experts, rows, topk, .. } =
         call.quantisation.as_deref().unwrap_or(&none);
     let group_size = group_size.map(|size| if size == 0 { call.k.max(1) } else { size });
     problem.set_blocks(|format, side| match format {
@@ -118,6 +121,7 @@ pub(super) fn set_further_sizes(problem: &mut Problem, call: &Call) -> Result<()
         ("group_size", group_size.is_some(), has(&[Format::Gptq, Format::Awq, INT4], None)),
         ("experts", experts.is_some(), is_grouped),
         ("rows", rows.is_some(), is_grouped),
+        ("topk", topk.is_some(), false),
     ] {
         if is_given && !is_used {
             log::warn!(

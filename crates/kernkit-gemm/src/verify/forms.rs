@@ -39,9 +39,10 @@ impl<'m> Matrix<'m> {
         Self { problem, inputs, position, form, packed_rows }
     }
 
-    /// Whether one of a matrix's scales has more digits than this type.
-    pub(super) fn has_finer_scales(&self, element: DataType, matrix: u64) -> bool {
-        let Some((form, _)) = self.form else { return false };
+    /// Whether a kernel can give a matrix's values this type by rounding each once: the type has the
+    /// scales, and no value is a sum of packed rows.
+    pub(super) fn rounds_once(&self, element: DataType, matrix: u64) -> bool {
+        let Some((form, _)) = self.form else { return true };
         let ([rows, columns], at) = (self.problem.shape(form.scales), form.scales);
         let stored = |index| {
             read(
@@ -55,7 +56,10 @@ impl<'m> Matrix<'m> {
             Format::Prepacked(_) => prepacked_scale(stored as i64 as u32),
             _ => stored,
         };
-        (0..rows * columns).map(stored).map(scale).any(|it| round(element, it) != it)
+        self.packed_rows
+            .iter()
+            .all(|(&[_, row], packed)| packed.len() == 1 || row >= self.problem.k_of(form.codes))
+            && (0..rows * columns).map(stored).map(scale).all(|it| round(element, it) == it)
     }
 
     /// At a row, a column and a matrix.

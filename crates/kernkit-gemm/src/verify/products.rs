@@ -75,9 +75,17 @@ fn dense_product(
         }
         _ => right.value([step, rows[1][row], right_matrix]),
     };
+    // A kernel may round a form's values to the other side's type. Where that is all it may do, a second
+    // product tells how far the sums then move.
+    let rounded_to = wide_element(problem, &product).filter(|&to| {
+        has_form(problem, &product)
+            && left.rounds_once(to, matrix)
+            && right.rounds_once(to, right_matrix)
+    });
     let shape = rows.map(<[_]>::len);
-    let zeros = || (Array2::<f64>::zeros(shape), shape.map(Array1::<f64>::zeros));
-    let add_stretch = |(mut sums, mut squares): (Array2<f64>, [Array1<f64>; 2]), first: u64| {
+    let zeros = || ([shape; 2].map(Array2::<f64>::zeros), shape.map(Array1::<f64>::zeros));
+    let add_stretch = |(mut sums, mut squares): ([Array2<f64>; 2], [Array1<f64>; 2]),
+                       first: u64| {
         let [left, right] = [0, 1].map(|side| {
             let length = STRETCH.min(k - first) as usize;
             let part = Array2::from_shape_fn((shape[side], length), |(row, step)| {
@@ -86,7 +94,11 @@ fn dense_product(
             squares[side] += &part.map_axis(Axis(1), |row| row.dot(&row));
             part
         });
-        general_mat_mul(1.0, &left, &right.t(), 1.0, &mut sums);
+        general_mat_mul(1.0, &left, &right.t(), 1.0, &mut sums[0]);
+        if let Some(to) = rounded_to {
+            let [left, right] = [left, right].map(|it| it.mapv_into(|value| round(to, value)));
+            general_mat_mul(1.0, &left, &right.t(), 1.0, &mut sums[1]);
+        }
         (sums, squares)
     };
     // A fixed split keeps the sums' order, and so the reported error, the same on any number of cores.
@@ -95,41 +107,46 @@ fn dense_product(
         .par_chunks(firsts.len().div_ceil(8).max(1))
         .map(|firsts| firsts.iter().copied().fold(zeros(), add_stretch))
         .collect();
-    let (sums, squares) =
-        parts.into_iter().fold(zeros(), |(sums, [left, right]), (more, squares)| {
-            (sums + more, [left + &squares[0], right + &squares[1]])
+    let ([sums, rounded], squares) =
+        parts.into_iter().fold(zeros(), |([sums, rounded], [left, right]), (more, squares)| {
+            ([sums + &more[0], rounded + &more[1]], [left + &squares[0], right + &squares[1]])
         });
 
-    let rounds_scales =
-        |to| left.has_finer_scales(to, matrix) || right.has_finer_scales(to, right_matrix);
-    let relative = product_error(problem, &product, k as f64, rounds_scales)
+    let relative = rounded_to
+        .map_or_else(|| product_error(problem, &product, k as f64), |to| sum_error(to, k as f64))
         + norm.map_or(0.0, |_| norm_error(element, k as f64));
     Array2::from_shape_fn(shape, |(i, j)| {
         let (value, typical) =
             (sums[[i, j]], (squares[0][i] * squares[1][j] / k.max(1) as f64).sqrt());
         // An exact sum is still rounded when it becomes an `f32`.
         let rounding = if relative == 0.0 { (f64::from(value as f32) - value).abs() } else { 0.0 };
-        Sum { value, error: relative * (typical + value.abs()) + rounding, typical }
+        let moved = rounded_to.map(|_| (rounded[[i, j]] - value).abs()).filter(|it| it.is_finite());
+        Sum {
+            value,
+            error: relative * (typical + value.abs()) + rounding + moved.unwrap_or(0.0),
+            typical,
+        }
     })
 }
 
-/// The relative error that a product may have.
-fn product_error(
-    problem: &Problem,
-    product: &Product,
-    k: f64,
-    rounds_scales: impl Fn(DataType) -> bool,
-) -> f64 {
+/// The type of the side that is not quantised.
+fn wide_element(problem: &Problem, product: &Product) -> Option<DataType> {
     let wide = product.operands.into_iter().find(|&at| !problem.is_quantised(at));
-    let has_form =
-        product.operands.into_iter().any(|at| problem.expression.format(at) != Format::Plain);
-    match wide.map(|at| problem.inputs[at].element) {
+    wide.map(|at| problem.inputs[at].element)
+}
+
+fn has_form(problem: &Problem, product: &Product) -> bool {
+    product.operands.into_iter().any(|at| problem.expression.format(at) != Format::Plain)
+}
+
+/// The relative error that a product may have.
+fn product_error(problem: &Problem, product: &Product, k: f64) -> f64 {
+    let has_form = has_form(problem, product);
+    match wide_element(problem, product) {
         _ if problem.is_exact(product) => 0.0,
-        // A form's values may be rounded to the other side's type, and before them scales that it lacks.
-        Some(element) if has_form => {
-            let each = 2f64.powi(if element == DataType::Bf16 { -7 } else { -10 });
-            each * if rounds_scales(element) { 2.0 } else { 1.0 } + sum_error(element, k)
-        }
+        // A form's values, and its scales before them, may be rounded to the other side's type.
+        Some(DataType::Bf16) if has_form => 2f64.powi(-6) + sum_error(DataType::Bf16, k),
+        Some(element) if has_form => 2f64.powi(-9) + sum_error(element, k),
         Some(element) => sum_error(element, k),
         // Two forms may both be rounded to `Tf32`.
         None if has_form => 2f64.powi(-10) + sum_error(DataType::E4m3, k),

@@ -56,6 +56,23 @@ fn kinds_and_their_columns_give_forms_their_sizes() {
 }
 
 #[test]
+fn columns_that_could_be_misread_are_refused() {
+    let read =
+        |rows: &str| problems::read(&format!("m,n,k,kind,rows\n1400,8,8,grouped,\"{rows}\""));
+    for rows in ["1 200", "1, 200", "[1,200]", "1;200"] {
+        assert_eq!(read(rows).unwrap()[0].ends, Some(vec![1, 201]));
+    }
+    for rows in ["1,200", "1,200 100", "1 000 200"] {
+        assert!(read(rows).unwrap_err().to_string().contains("and none within"));
+    }
+    let layer = "m,n,k,kind,experts,topk,group_size\n4,8,8,moe,4,2,64";
+    let item = problems::read_items(layer.as_bytes()).unwrap().remove(0);
+    assert!(
+        item.layer.is_none() && item.problem.unwrap_err().to_string().contains("blocks, groups")
+    );
+}
+
+#[test]
 fn bad_lists_name_line_and_cause() {
     let lists = [
         "m,n\n1,2",

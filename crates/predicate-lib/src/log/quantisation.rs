@@ -43,9 +43,18 @@ impl Quantisation {
             group_size: fields.read(GroupSize, "a size, or -1 for all of k", group_size)?,
             experts: fields.integer(Experts)?,
             topk: fields.integer(TopK)?,
-            rows: fields.read(Rows, "counts with spaces between them", integers)?,
+            rows: fields.read(Rows, "counts with spaces between them, and none within", counts)?,
         })))
     }
+}
+
+/// Unless they may have thousands separators, as `1,200` and `1 000` may.
+fn counts(text: &str) -> Option<Vec<u64>> {
+    let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+    let has_groups = !text.starts_with(['[', '('])
+        && (text.split(',').skip(1).any(|it| digits(it) == 3)
+            || text.split(' ').any(|it| it.starts_with('0') && digits(it) == 3));
+    integers(text).filter(|_| !has_groups)
 }
 
 /// Also as Python prints a list or a tuple.
