@@ -10,7 +10,7 @@ use kernkit_gemm::{
 const LAYERS: [&str; 4] = [
     "moe(x, w, v, ids, p)",
     "moe(x, scaled(w8, sw8), scaled(v8, sv8), ids, p)",
-    "moe(x, prepacked_int4(w4, sw4), prepacked_int4(v4, sv4), ids, p)",
+    "moe(x, prepacked_int4(w4, sw4, hw4), prepacked_int4(v4, sv4, hv4), ids, p)",
     "quantize(gelu(x @ b))",
 ];
 
@@ -35,6 +35,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             ("v4", Array::dense(I32, [experts, n / 128, k * 16])),
             ("sw4", Array::dense(I32, [experts, k / 128, 2 * n])),
             ("sv4", Array::dense(I32, [experts, n / 128, k])),
+            ("hw4", Array::dense(I32, [1, 1, k, 0])),
+            ("hv4", Array::dense(I32, [1, 1, n, 0])),
         ];
         for text in LAYERS {
             let expression: LayerExpression = text.parse()?;

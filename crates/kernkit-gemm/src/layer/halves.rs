@@ -23,7 +23,7 @@ pub(super) fn halves(
             },
             (Some("gptq" | "awq"), ..3) => (1, NIBBLES),
             (_, ..2) => (1, BLOCK_COLUMNS.into()),
-            // The order of the rows along k.
+            // A header, or the order of the rows along k.
             _ => return Some(None),
         };
         let axis = shape.len().checked_sub(back)?;
