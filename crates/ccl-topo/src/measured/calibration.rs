@@ -71,8 +71,8 @@ impl Calibration {
                 .iter()
                 .map(move |s| (Call::new(sweep, s.bytes, s.setting.protocol), s.time_us))
         });
-        let stride = all.clone().count().div_ceil(MOST_SAMPLES) | 1;
-        let samples: Vec<_> = all.step_by(stride).collect();
+        // Every nth sample of repeated runs could have the same size.
+        let samples = fastrand::Rng::with_seed(0).choose_multiple(all, MOST_SAMPLES);
         let sizes = || samples.iter().map(|(call, _)| call.bus_bytes);
         if sizes().fold(0.0, f64::max) < 16.0 * sizes().fold(f64::MAX, f64::min) {
             let cause = "a fit needs right results at sizes that are 16 times apart or more";

@@ -121,6 +121,14 @@ fn simulated(collective: Collective, ranks: u32) -> Sweep {
 }
 
 #[test]
+fn a_fit_of_many_runs_sees_every_size() {
+    // As many runs as there are samples in a fit, so that a stride would be a run's length.
+    let sweep = simulated(AllReduce, 8);
+    let fitted = Calibration::fit(&vec![sweep.clone(); 2000]).unwrap();
+    assert!(fitted.errors(&sweep).all(|error| error < 0.1), "{fitted:?}");
+}
+
+#[test]
 fn a_fit_recovers_the_simulator_and_carries_over_to_another_job() {
     let worst = |calibration: Calibration, sweep| calibration.errors(&sweep).fold(0.0, f64::max);
     assert!(worst(TRUTH, simulated(AllGather, 6)) < 1e-4);

@@ -121,9 +121,7 @@ struct Search<'a, 'p, P: Predicate> {
 
 impl<P: Predicate> Search<'_, '_, P> {
     fn visit(&mut self, node: usize, leaves: Range<usize>) {
-        if leaves.is_empty()
-            || (!self.struck.is_empty() && leaves.clone().all(|it| self.open(it) == 0))
-        {
+        if leaves.is_empty() || (!self.struck.is_empty() && self.are_struck(leaves.clone())) {
             return;
         }
         if leaves.len() == 1 {
@@ -181,6 +179,16 @@ impl<P: Predicate> Search<'_, '_, P> {
         for &(word, bits) in &self.space.requiring[predicate as usize] {
             struck[word as usize] |= bits;
         }
+    }
+
+    fn are_struck(&self, leaves: Range<usize>) -> bool {
+        let is_struck = |leaf| self.open(leaf) == 0;
+        let words = leaves.start.div_ceil(WORD)..leaves.end / WORD;
+        if words.is_empty() {
+            return leaves.into_iter().all(is_struck);
+        }
+        let mut ends = (leaves.start..words.start * WORD).chain(words.end * WORD..leaves.end);
+        self.struck[words].iter().all(|&bits| bits == u64::MAX) && ends.all(is_struck)
     }
 
     /// The entries of a leaf that are not struck out.
