@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const RULES: [(&str, &[&str]); 12] = [
+const RULES: [(&str, &[&str]); 15] = [
     ("core-types", &[]),
     ("layout", &["core-types"]),
     ("scratch", &["core-types"]),
@@ -16,7 +16,10 @@ const RULES: [(&str, &[&str]); 12] = [
     ("kgraph-amdgpu", &["kgraph"]),
     ("kgraph-cuda", &["kgraph", "kgraph-ptx"]),
     ("kgraph-hip", &["kgraph", "kgraph-amdgpu"]),
-    ("ktile", &["kgraph", "kgraph-cuda", "kgraph-ptx", "kgraph-sim", "layout", "scratch"]),
+    ("ktile", &["kgraph", "kgraph-cuda", "kgraph-ptx", "kgraph-sim", "layout"]),
+    ("kernkit-attention", &["kgraph", "kgraph-ptx", "ktile"]),
+    ("kernkit-c", &["kernkit-gemm"]),
+    ("kernkit-py", &["kernkit-attention", "kernkit-gemm"]),
 ];
 
 #[test]

@@ -33,7 +33,7 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
     cmd!(sh, "{kernkit} samples samples").run()?;
     cmd!(sh, "{kernkit} gemm run samples/llama3-8b.csv").run()?;
 
-    LIBRARIES.into_iter().try_for_each(|library| depend_on(sh, library, &url))
+    LIBRARIES.into_iter().chain(["ktile"]).try_for_each(|library| depend_on(sh, library, &url))
 }
 
 /// Builds a new project on one library, and lists what that pulls in.

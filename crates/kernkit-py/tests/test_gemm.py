@@ -195,6 +195,14 @@ def test_a_tensor_without_memory_is_refused() -> None:
         kernkit.gemm("a@a", a=a)
 
 
+def test_warming_casts_as_autocast_will() -> None:
+    x, w = torch.ones(1, 8, dtype=torch.bfloat16), torch.ones(5, 8, dtype=torch.float32)
+    with pytest.raises(TypeError):
+        kernkit.warm("x@w.T", [1], x=x, w=w)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert kernkit.warm("x@w.T", [1], x=x, w=w) == 0
+
+
 def test_warming_checks_its_example() -> None:
     x, w = integers(1, 8), integers(5, 8)
     assert kernkit.warm("x@w.T", range(1, 9), x=x, w=w) == 0

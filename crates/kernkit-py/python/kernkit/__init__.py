@@ -145,7 +145,7 @@ def warm(expr: str, m: Iterable[int], /, *, out_dtype: Any = None, **operands: A
         expr: As in `gemm`.
         m: The numbers of rows that later calls may have: at most 262,144 of them.
         out_dtype: As in `gemm`.
-        **operands: Those of one such call, with any number of rows. No element is read.
+        **operands: Those of one such call, with any number of rows and any values.
 
     Returns:
         How many kernels those calls use on the GPU; 0 on the simulator.

@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from kernkit import _native
 from kernkit._layers import Weights
-from kernkit.ops import FRAMEWORK, _attention, _moe, _quantize
+from kernkit.ops import FRAMEWORK, _attention, _autocast_products, _moe, _quantize
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _NUMBERS = (float, int)
@@ -49,6 +49,8 @@ def warm(
     expr: str, rows: list[int], operands: dict[str, Any], out_dtype: torch.dtype | None
 ) -> int:
     tensors, numbers = _split(operands)
+    for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+        tensors = _autocast_products(expr, tensors, list(numbers), device)
     return _native.warm(FRAMEWORK, expr, rows, tensors | numbers, out_dtype, _is_tf32())
 
 

@@ -129,23 +129,32 @@ def _fake_quantize(x: Tensor, block: int) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape, dtype=torch.float8_e4m3fn), scales
 
 
-def _register_autocast(device: str, key: str) -> None:
+def _autocast(tensor: Tensor, device: str) -> Tensor:
+    is_eligible = tensor.device.type == device and tensor.dtype in _AUTOCAST_TYPES
+    return tensor.to(torch.get_autocast_dtype(device)) if is_eligible else tensor
+
+
+def _autocast_products(
+    expr: str, tensors: dict[str, Tensor], number_names: list[str], device: str
+) -> dict[str, Tensor]:
     """Casts what is multiplied. The other operands are read as they are, which loses nothing."""
+    multiplied = _native.product_operands(expr, number_names)
+    return {key: _autocast(it, device) if key in multiplied else it for key, it in tensors.items()}
 
-    def cast(tensor: Tensor) -> Tensor:
-        is_eligible = tensor.device.type == device and tensor.dtype in _AUTOCAST_TYPES
-        return tensor.to(torch.get_autocast_dtype(device)) if is_eligible else tensor
 
+def _register_autocast(device: str, key: str) -> None:
     def gemm(expr: str, names: str, operands: list[Tensor], number_names: str, *rest: Any) -> Any:
-        multiplied = _native.product_operands(expr, number_names.split(","))
         with torch.autocast(device, enabled=False, dtype=torch.get_autocast_dtype(device)):
-            named = _named(names, operands).items()
-            operands = [cast(it) if name in multiplied else it for name, it in named]
+            cast = _autocast_products(
+                expr, _named(names, operands), number_names.split(","), device
+            )
+            operands = list(cast.values())
             return torch.ops.kernkit.gemm.default(expr, names, operands, number_names, *rest)
 
     def attention(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
         with torch.autocast(device, enabled=False, dtype=torch.get_autocast_dtype(device)):
-            return torch.ops.kernkit.attention.default(cast(q), cast(k), cast(v), *rest)
+            cast = (_autocast(it, device) for it in (q, k, v))
+            return torch.ops.kernkit.attention.default(*cast, *rest)
 
     _LIBRARY.impl("gemm", gemm, key)
     _LIBRARY.impl("attention", attention, key)
