@@ -17,11 +17,17 @@ mod kernel;
 mod plan;
 mod problem;
 
+use std::sync::{Arc, LazyLock};
+
 pub use gpu::{Gpu, Prepared};
-use ktile::sim::Global;
 pub use ktile::{DataType, View, cuda};
-use plan::Plan;
+use ktile::{Program, sim::Global};
+use plan::{Key, Plan};
 pub use problem::{Error, Problem};
+use quick_cache::sync::Cache;
+
+/// The kernels that were simulated lately. Building and proving one takes longer than a small problem.
+static PROGRAMS: LazyLock<Cache<Key, Arc<Program>>> = LazyLock::new(|| Cache::new(64));
 
 /// Solves a problem on the simulator, which checks every access. `inputs` are q, k and v.
 pub fn simulate(
@@ -39,7 +45,9 @@ pub fn simulate(
     // Every launch's arguments are checked before anything is written.
     let mut programs = Vec::new();
     for step in &plan.steps {
-        programs.push_mut(step.kernel.build()?).arguments(&step.views, &step.scalars, 1)?;
+        let program =
+            PROGRAMS.get_or_insert_with(&step.kernel, || step.kernel.build().map(Arc::new))?;
+        programs.push_mut(program).arguments(&step.views, &step.scalars, 1)?;
     }
     let mut copies = plan.copy_bytes.iter().copied().map(zeros).collect::<Result<Vec<_>, _>>()?;
     let copies = copies.iter_mut().map(|copy| Global::Writable(copy));
