@@ -106,6 +106,8 @@ pub(crate) struct GemmSpec {
     pub(crate) is_split_transposed: bool,
     /// The MFMA kernel may count the offsets within its tiles in 32 bits.
     pub(crate) has_short_pitches: bool,
+    /// A narrow tile may scale a weight's sums. That rounds otherwise than a wide one does.
+    pub(crate) may_scale_sums: bool,
     pub(crate) products: Vec<[usize; 2]>,
     pub(crate) epilogue_operands: Vec<Access>,
     /// A reduction's axes are here those that each wave reduces.
@@ -205,6 +207,7 @@ impl GemmSpec {
             is_split: command.is_split,
             is_split_transposed: command.is_split && command.is_transposed,
             has_short_pitches: mfma::has_short_pitches(command),
+            may_scale_sums: command.may_split_k && command.weight_side().is_some(),
             products: command.products.clone(),
             epilogue_operands: command
                 .epilogue_operands

@@ -5,6 +5,7 @@
 //! a time, while the tensor cores multiply the slice before.
 
 mod gather;
+mod group_sums;
 
 use kgraph::{
     Op, Place, Region,
@@ -16,6 +17,7 @@ use ktile::{
     MatrixScope, Multicast, PipelineShape, Product, Registers, SharedLayout, Tile, Value, Words,
 };
 
+use self::group_sums::GroupSums;
 use super::{
     Argument, Declarations, GemmSpec, Resources, Slot,
     epilogue::Epilogue,
@@ -36,7 +38,6 @@ struct Gemm<'a, 'k> {
     tiles: Tiles<'a, 'k>,
     operands: [Vec<Operand>; 2],
     layout: StageLayout,
-    scope: MatrixScope,
     spread: Distribution<'k>,
 }
 
@@ -47,6 +48,20 @@ struct Held<'k> {
     products: Vec<Tile<'k>>,
     /// For each weight, where this lane reads, and two slices of k.
     weights: Vec<(Lane<'k>, Fragments<'k>)>,
+    /// Each product's, unless the weights are scaled.
+    groups: Vec<GroupSums<'k>>,
+}
+
+impl Held<'_> {
+    fn clear(&self) {
+        self.sums.iter().for_each(|sums| sums.set(0.0));
+        self.groups.iter().for_each(GroupSums::clear);
+    }
+
+    /// Completes the sums up to one of a stage's groups.
+    fn add_before(&self, group: u32) {
+        self.groups.iter().zip(&self.sums).for_each(|(own, sums)| own.add_before(group, sums));
+    }
 }
 
 /// Where one of a stage's loads goes.
@@ -62,8 +77,8 @@ pub(super) fn lower(
     config: &Config,
     resources: &Resources,
 ) -> Passes<'static> {
-    let k = declared.k;
-    let scope = if spec.is_asynchronous() { MatrixScope::Warpgroup } else { MatrixScope::Wave };
+    let (k, layout) = (declared.k, StageLayout::new(spec, config));
+    let scope = layout.scope;
     let gemm = Gemm {
         k,
         declared,
@@ -72,8 +87,7 @@ pub(super) fn lower(
         resources,
         tiles: Tiles::new(declared, spec, config, resources),
         operands: operands(spec, config),
-        layout: StageLayout::new(spec, config),
-        scope,
+        layout,
         spread: Distribution::accumulator_on(k, config.tile, config.waves, scope),
     };
     let epilogue =
@@ -133,7 +147,7 @@ impl<'k> Gemm<'_, 'k> {
             let (reader, held) = (pipeline.reader(), self.held());
             schedule.for_each_work(|work| {
                 let started = epilogue.start(tiles.locate(work));
-                held.sums.iter().for_each(|sums| sums.set(0.0));
+                held.clear();
                 let (previous, step) = (k.var("previous", 0), k.var("step", work.first_block));
                 let release = |condition: Value<'k>| {
                     k.push(Op::WaveBarrier);
@@ -148,8 +162,9 @@ impl<'k> Gemm<'_, 'k> {
                     k.set(previous, stage.index());
                     k.set(step, k.value(step) + 1);
                 });
-                k.wait_products(0);
+                self.wait_products(0);
                 release(k.value(true));
+                held.add_before(0);
                 let stages: Vec<_> =
                     (0..resources.epilogue_stages).map(|_| reader.take()).collect();
                 epilogue.finish(started, work, &held.sums, &held.products, &stages);
@@ -167,7 +182,7 @@ impl<'k> Gemm<'_, 'k> {
         self.tiles.schedule.for_each_work(|work| {
             let position = self.tiles.locate(work);
             let started = epilogue.start(position);
-            held.sums.iter().for_each(|sums| sums.set(0.0));
+            held.clear();
             let for_loop = k.for_range(work.first_block, work.end_block, 1, |step| {
                 self.loads(position, step, stage, &|to, from| match to {
                     Destination::Tile(place, layout) => k.shared_tile_at(place, layout).copy(from),
@@ -177,22 +192,25 @@ impl<'k> Gemm<'_, 'k> {
             });
             let pipelined = Passes::new().then(SoftwarePipeline { for_loop, stages });
             passes = pipelined.then(CleanUp).then(PlaceBarriers);
+            held.add_before(0);
             epilogue.finish(started, work, &held.sums, &held.products, &[]);
         });
         passes
     }
 
     fn held(&self) -> Held<'k> {
-        let Self { k, spec, config, scope, ref spread, .. } = *self;
-        let shape = [config.tile[0], 2 * self.layout.slice()];
-        let slices = Distribution::accumulator_on(k, shape, config.waves, scope);
+        let Self { k, spec, config, ref layout, ref spread, .. } = *self;
+        let shape = [config.tile[0], 2 * layout.slice()];
+        let slices = Distribution::accumulator_on(k, shape, config.waves, layout.scope);
         let sums: Vec<_> = spec.products.iter().map(|_| spread.registers("sums")).collect();
         let weight = |weight| {
             let lane = Lane::new(k, weight, spread.first_row());
             (lane, slices.fragments("weights", spec.element()))
         };
         let products = sums.iter().map(|sums| Tile::clone(sums)).collect();
-        Held { sums, products, weights: spec.weights().map(weight).collect() }
+        let groups = sums.iter().filter_map(|_| layout.scaled_sums);
+        let groups = groups.map(|it| GroupSums::new(spread, it.partials)).collect();
+        Held { sums, products, weights: spec.weights().map(weight).collect(), groups }
     }
 
     /// Calls `issue` with each of this workgroup's loads for one stage.
@@ -262,49 +280,80 @@ impl<'k> Gemm<'_, 'k> {
         }
     }
 
+    fn wait_products(&self, pending: u32) {
+        if self.layout.scope == MatrixScope::Warpgroup {
+            self.k.wait_products(pending);
+        }
+    }
+
     /// One stage's products, of which the last slice's are left running. `earlier_done` runs once
     /// those of the stage before have ended.
     fn multiply(
         &self,
         stage: Place<'k>,
-        Held { sums, weights, .. }: &Held<'k>,
+        held @ Held { sums, weights, groups, .. }: &Held<'k>,
         earlier_done: &dyn Fn(),
     ) {
         let Self { k, spec, config, ref layout, .. } = *self;
-        let (slice, mut readers) = (layout.slice(), Vec::new());
-        for (index, (lane, fragments)) in weights.iter().enumerate() {
-            for (block, column) in (0..).zip(self.spread.block_rows()) {
-                let reader = lane.reader(layout.tiles(k, stage, index), column, spec.element());
-                readers.push((reader, fragments, block));
-            }
-        }
+        let (slice, has_warpgroups) = (layout.slice(), layout.scope == MatrixScope::Warpgroup);
+        let readers = weights.iter().enumerate().map(|(index, (lane, _))| {
+            let tiles = layout.tiles(k, stage, index);
+            let reader = |column| lane.reader(tiles, column, spec.element());
+            Vec::from_iter(self.spread.block_rows().map(reader))
+        });
+        let mut readers: Vec<_> = readers.collect();
         for first in (0..layout.depth).step_by(slice as usize) {
             // The next slice's codes are on their way while this one's are unpacked.
             for row in (first..layout.depth.min(first + 2 * slice)).step_by(STEP as usize) {
-                readers.iter_mut().for_each(|(reader, ..)| _ = reader.pairs(row));
+                readers.iter_mut().flatten().for_each(|reader| _ = reader.pairs(row));
             }
             for row in (first..first + slice).step_by(STEP as usize) {
-                for (reader, fragments, block) in &mut readers {
-                    fragments.set_pairs(*block, row % (2 * slice), reader.pairs(row));
+                for (own, (_, fragments)) in readers.iter_mut().zip(weights) {
+                    for (block, reader) in (0..).zip(own) {
+                        fragments.set_pairs(block, row % (2 * slice), reader.pairs(row));
+                    }
                 }
             }
+
+            let group = layout.scaled_sums.map_or(0, |it| first / it.rows);
+            let starting = layout.scaled_sums.filter(|it| first.is_multiple_of(it.rows));
+            // The assembler serialises all products if a trip reads sums that the last left running
+            // while others run.
+            let drains = starting.is_some_and(|it| it.partials == 1 || first == 0);
+            let mut retire = |pending| {
+                self.wait_products(pending);
+                if first == 0 {
+                    earlier_done();
+                }
+                if starting.is_some() {
+                    held.add_before(group);
+                    for (own, &[weight, _]) in groups.iter().zip(&spec.products) {
+                        own.set_scales(readers[weight].iter_mut().flat_map(|it| it.scales(first)));
+                    }
+                }
+            };
+            if drains {
+                retire(0);
+            }
+
             let (tile, within) =
                 (SharedLayout::new(spec.element(), config.tile[1], 2 * slice), first % (2 * slice));
-            let products = sums.iter().zip(&spec.products).map(|(sums, &[weight, activations])| {
+            let products = spec.products.iter().enumerate().map(|(at, &[weight, activations])| {
                 let start = activations as u32 * layout.activation_bytes;
                 let b = k.shared_tile_at(stage + start + first / (2 * slice) * tile.bytes(), tile);
+                let sums = groups.get(at).map_or(&sums[at], |own| own.partial(group));
                 Product { sums, a: (&weights[weight].1).into(), b: b.t() }
             });
             let products: Vec<_> = products.collect();
-            let multiply = || k.multiply_along(&products, within..within + slice, true);
-            if !spec.is_asynchronous() {
-                multiply();
-                continue;
+            let multiply =
+                || k.multiply_along(&products, within..within + slice, starting.is_none());
+            if has_warpgroups {
+                k.product_group(multiply)
+            } else {
+                multiply()
             }
-            k.product_group(multiply);
-            k.wait_products(1);
-            if first == 0 {
-                earlier_done();
+            if !drains {
+                retire(1);
             }
         }
     }

@@ -1,20 +1,21 @@
 //! A stage of the weight-only main loop: where its tiles lie, and how a lane reads its weights there.
 
 use kgraph::{Place, Type, expr::Ternary};
-use ktile::{DataType, Kernel, SharedLayout, Value, Words};
+use ktile::{DataType, Kernel, MatrixScope, SharedLayout, Value, Words};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
     GemmSpec, K_BLOCK_BYTES,
-    weights::{BLOCK_COLUMNS, BLOCK_DEPTH, Unpacker, Weight},
+    weights::{BLOCK_COLUMNS, BLOCK_DEPTH, Unpacker, Weight, scale_of},
 };
-use crate::{Config, MAX_PRODUCTS};
+use crate::{Code, Config, MAX_PRODUCTS};
 
 /// The k of one matrix instruction.
 pub(super) const STEP: u32 = 16;
 /// Prepacked codes are loaded as rows of so many words, which is the most that TMA takes.
 pub(super) const ROW_WORDS: u32 = 256;
+const LONGEST_SLICE: u32 = 64;
 /// The words of one lane's load.
 const VECTOR_WORDS: u32 = 4;
 
@@ -31,6 +32,38 @@ pub(crate) struct StageLayout {
     pub(crate) bytes: u32,
     /// The blocks of 16 columns that each wave unpacks.
     wave_blocks: u32,
+    /// Unless each weight is scaled.
+    pub(crate) scaled_sums: Option<ScaledSums>,
+    pub(crate) scope: MatrixScope,
+}
+
+/// How the sums of each group of rows are scaled.
+#[derive(Clone, Copy)]
+pub(crate) struct ScaledSums {
+    pub(crate) rows: u32,
+    /// The groups' sums that a wave has at once. With two, one is scaled while the other's products run.
+    pub(crate) partials: u32,
+    /// Those that a lane has of one group, over all products.
+    registers: u32,
+}
+
+impl ScaledSums {
+    /// Where that takes no more instructions than to scale the weights.
+    fn new(spec: &GemmSpec, config: &Config, depth: u32) -> Option<Self> {
+        let rows = spec.weights().next()?.group.filter(|&rows| rows >= LONGEST_SLICE)?;
+        let columns = config.tile[1];
+        let suits = spec.may_scale_sums
+            && spec.weights().all(|it| it.group == Some(rows) && it.code != Code::Mxfp4)
+            && columns <= rows / if spec.is_asynchronous() { 2 } else { 4 };
+        let lanes = config.tile_waves() * spec.target.lanes;
+        let registers = config.tile[0] * columns / lanes * spec.products.len() as u32;
+        // A narrow group is added too soon to be worth a second, and a wave with two blocks has no room.
+        let overlaps = spec.is_asynchronous()
+            && depth > rows
+            && 4 * columns > rows
+            && registers == columns / 2;
+        suits.then_some(Self { rows, partials: 1 + u32::from(overlaps), registers })
+    }
 }
 
 impl StageLayout {
@@ -48,7 +81,24 @@ impl StageLayout {
             *scales = take(weight.group.map_or(0, |group| depth / group * rows * 4));
         }
         let wave_blocks = rows / config.tile_waves() / BLOCK_COLUMNS * weights.len() as u32;
-        Self { depth, columns: rows, activation_bytes, weights, bytes, wave_blocks }
+        let scaled_sums = ScaledSums::new(spec, config, depth);
+        // A warpgroup's narrowest instruction takes longer than four waves' do, and needs fences.
+        let is_narrowest = scaled_sums.is_some() && columns == spec.target.wave_tile()[1];
+        let scope = if spec.is_asynchronous() && !is_narrowest {
+            MatrixScope::Warpgroup
+        } else {
+            MatrixScope::Wave
+        };
+        Self {
+            depth,
+            columns: rows,
+            activation_bytes,
+            weights,
+            bytes,
+            wave_blocks,
+            scaled_sums,
+            scope,
+        }
     }
 
     pub(super) fn tiles<'k>(
@@ -59,22 +109,31 @@ impl StageLayout {
     ) -> WeightTiles<'k> {
         let (weight, offsets) = self.weights[index];
         let [codes, scales] = offsets.map(|offset| stage + offset);
-        WeightTiles { k, weight, codes, scales, shape: [self.depth, self.columns] }
+        WeightTiles {
+            k,
+            weight,
+            codes,
+            scales,
+            shape: [self.depth, self.columns],
+            is_scaled: self.scaled_sums.is_none(),
+        }
     }
 
     /// The rows along k that a wave unpacks while it multiplies as many.
     pub(super) fn slice(&self) -> u32 {
-        if self.wave_blocks == 1 { 64 } else { 32 }
+        if self.wave_blocks == 1 { LONGEST_SLICE } else { LONGEST_SLICE / 2 }
     }
 
     /// Those that unpacking takes, beyond what any main loop has: codes, scales, and any slices in flight.
     pub(super) fn registers(&self, is_asynchronous: bool) -> u32 {
         // The assembler reads a deep stage's codes early, and serialises the products if they do not fit.
         let early = if self.depth > BLOCK_DEPTH { 24 } else { 0 };
-        if is_asynchronous {
-            (22 * self.wave_blocks + 6).max(32 * self.wave_blocks - 14) + early
-        } else {
-            12 * self.wave_blocks - 8
+        let slices = (22 * self.wave_blocks + 6).max(32 * self.wave_blocks - 14);
+        let partials = self.scaled_sums.map(|it| it.partials * it.registers);
+        match (is_asynchronous, partials) {
+            (true, None) => slices + early,
+            (true, Some(partials)) => slices + partials - 8,
+            (false, _) => 12 * self.wave_blocks - 8 + partials.unwrap_or(0),
         }
     }
 }
@@ -88,6 +147,8 @@ pub(super) struct WeightTiles<'k> {
     scales: Place<'k>,
     /// Its rows along k, and its columns.
     shape: [u32; 2],
+    /// Otherwise its sums are.
+    is_scaled: bool,
 }
 
 impl<'k> WeightTiles<'k> {
@@ -166,8 +227,17 @@ impl<'k> Reader<'k> {
             };
             let scale = group.map(|rows| Read::Scale { group: row / rows, second: register % 2 });
             let scale = scale.map(|it| self.read(it)[0]);
-            self.unpacker.pair(word, place.bit, scale, row)
+            match self.tiles.is_scaled {
+                true => self.unpacker.pair(word, place.bit, scale, row),
+                false => self.unpacker.unscaled(word, place.bit, scale),
+            }
         })
+    }
+
+    /// Those of the lane's two columns, in this row of the stage.
+    pub(super) fn scales(&mut self, row: u32) -> [Value<'k>; 2] {
+        let group = row / self.tiles.weight.group.unwrap_or(BLOCK_DEPTH);
+        [0, 1].map(|second| scale_of(self.read(Read::Scale { group, second })[0]))
     }
 
     fn read(&mut self, read: Read) -> &[Value<'k>] {

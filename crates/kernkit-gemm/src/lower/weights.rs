@@ -94,33 +94,47 @@ impl Unpacker {
         scale: Option<Value<'k>>,
         row: u32,
     ) -> Value<'k> {
-        // The bias of the exponents that the pair still has, if it is not its type's.
+        let Some(scale) = scale else { return self.unscaled(word, bit, None) };
+        let (pair, scale) = match (self.code, self.element) {
+            (Code::Mxfp4, _) => {
+                let factors = self.powers(scale, row % BLOCK_DEPTH / LEAST_GROUP).into_iter();
+                return factors.fold(self.e2m1(word, bit), |pair, it| self.multiply(pair, it));
+            }
+            // The scales of `e4m3` are too small for `f16` as they are.
+            (Code::E4m3, DataType::F16) => {
+                let (pair, power) = self.rebiased(word, bit, None);
+                (pair, scale_of(scale) * 2f32.powi(power))
+            }
+            _ => (self.unscaled(word, bit, Some(scale)), scale_of(scale)),
+        };
+        self.multiply(pair, scale.binary(Binary::Pack(self.element), scale))
+    }
+
+    /// As [`pair`](Self::pair), but it takes only the zero point from the word of scales. It is exact.
+    pub(super) fn unscaled<'k>(
+        self,
+        word: Value<'k>,
+        bit: u32,
+        scale: Option<Value<'k>>,
+    ) -> Value<'k> {
+        match self.rebiased(word, bit, scale) {
+            (pair, 0) => pair,
+            (pair, power) => {
+                self.multiply(pair, word.builder().value(both(self.power_of_two(power))))
+            }
+        }
+    }
+
+    /// A pair whose exponents have the code's bias, and the power of two that corrects that.
+    fn rebiased<'k>(self, word: Value<'k>, bit: u32, scale: Option<Value<'k>>) -> (Value<'k>, i32) {
         let (pair, bias) = match self.code {
             Code::Int4 => (self.int4(word, bit, scale), self.bias()),
-            Code::Mxfp4 => {
-                let factors = scale
-                    .into_iter()
-                    .flat_map(|it| self.powers(it, row % BLOCK_DEPTH / LEAST_GROUP));
-                return factors
-                    .fold(self.e2m1(word, bit), |pair, factor| self.multiply(pair, factor));
-            }
+            Code::Mxfp4 => (self.e2m1(word, bit), 1),
             Code::Int8 => (self.int8(word >> bit), self.bias()),
             Code::E4m3 => (self.float8(word, bit, 4, 0x7f), 7),
             Code::E5m2 => (self.float8(word, bit, 5, 0x7c), 15),
         };
-        let power = self.bias() - bias;
-        let exact = match power {
-            0 => pair,
-            _ => self.multiply(pair, word.builder().value(both(self.power_of_two(power)))),
-        };
-        let Some(scale) = scale else { return exact };
-        let scale = (scale & !ZERO_MASK).unary(Unary::Bitcast);
-        // The scales of `e4m3` are too small for `f16` as they are.
-        let (pair, scale) = match (self.code, self.element) {
-            (Code::E4m3, DataType::F16) => (pair, scale * 2f32.powi(power)),
-            _ => (exact, scale),
-        };
-        self.multiply(pair, scale.binary(Binary::Pack(self.element), scale))
+        (pair, self.bias() - bias)
     }
 
     /// A code in the fraction of a power of two is that power plus the code.
@@ -200,6 +214,11 @@ impl Unpacker {
 }
 
 const SIGN: i32 = 0x8000;
+
+/// The `f32` in a word of scales.
+pub(super) fn scale_of(word: Value<'_>) -> Value<'_> {
+    (word & !ZERO_MASK).unary(Unary::Bitcast)
+}
 
 /// 16 bits in both halves of a word.
 fn both(half: i32) -> i32 {

@@ -8,7 +8,7 @@ use predicate_lib::{Cache, Predicate, Solution as _};
 use smallvec::SmallVec;
 
 use super::{
-    Candidate, catalog,
+    Candidate, Estimate, catalog,
     cost::{self, Bound, Profile},
     needs::{self, Need},
     weight_only,
@@ -98,6 +98,14 @@ pub(super) fn candidates(command: &Command) -> Vec<Candidate> {
         return weight_only::candidates(command);
     }
     suitable(command).iter().filter_map(|it| it.candidate(command)).collect()
+}
+
+/// Of one of a command's [`candidates`].
+pub(super) fn estimate(command: &Command, config: Config) -> Estimate {
+    match command.weight_side() {
+        Some(_) => weight_only::estimate(command, &config),
+        None => cost::estimate(command, &Profile::new(&command.hardware, command.spec(), config)),
+    }
 }
 
 fn suitable(command: &Command) -> Arc<[Suitable]> {

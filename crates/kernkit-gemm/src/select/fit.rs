@@ -1,9 +1,6 @@
 //! Finds the cost model's rates from timings.
 
-use super::{
-    cost::{self, Profile},
-    fastest,
-};
+use super::fastest;
 use crate::{Config, Error, Problem, Rates, Selector, command::Command};
 
 /// The factors by which a rate is tried larger and smaller, from coarse to fine.
@@ -68,8 +65,7 @@ impl Timings {
         let fastest = self.timed.iter().map(|it| it.2).fold(f64::INFINITY, f64::min);
         let pair = |&(at, config, time_us): &(usize, Config, f64)| {
             let command = &self.commands[at];
-            let profile = Profile::new(&command.hardware, command.spec(), config);
-            [cost::estimate(command, &profile).total_us, time_us].map(|it| (it / fastest).ln())
+            [fastest::estimate(command, config).total_us, time_us].map(|it| (it / fastest).ln())
         };
         (self.timed.iter().map(pair).collect(), fastest)
     }

@@ -1,9 +1,6 @@
 //! The product of a layer, with some of the layer's other work in it.
 
-use super::{
-    cost::{self, Profile},
-    weight_only,
-};
+use super::fastest;
 use crate::{
     Error, Plan, Problem, Selector,
     command::{Fusion, Source},
@@ -43,15 +40,9 @@ impl Selector {
         {
             return Ok(None);
         }
-        let estimate_us = match command.weight_side() {
-            // A rule has found it faster than any tile.
-            _ if config.thin => 0.0,
-            Some(_) => weight_only::estimate(&command, &config).total_us,
-            None => {
-                cost::estimate(&command, &Profile::new(&self.hardware, command.spec(), config))
-                    .total_us
-            }
-        };
+        // A rule has found a thin kernel faster than any tile.
+        let estimate_us =
+            if config.thin { 0.0 } else { fastest::estimate(&command, config).total_us };
         let plan = Plan::new(self.hardware.target, &split, &[(command, config)])?;
         Ok(Some(FusedProduct { plan, fusion, is_tuned: tuned.is_some(), estimate_us }))
     }

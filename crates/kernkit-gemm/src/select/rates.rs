@@ -108,6 +108,61 @@ rates! {
     stream_us = 0.831,
     /// Its cycles for each partial sum.
     stream_sum_cycles = 0.169,
+
+    /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
+    weight_launch_us = 1.3,
+    /// And more where its workgroups must wait for the places of the last.
+    weight_handover_us = 0.35,
+    /// The share of device memory's time for all first stages in which nothing is multiplied.
+    weight_filling_share = 0.6,
+    /// The time of its reads over that of a copy of as many bytes.
+    weight_memory_share = 0.97,
+    /// The bytes that the L2 cache delivers in a cycle.
+    weight_cache_rate = 3600.0,
+    /// How much longer those take when workers are at different k.
+    weight_drift_share = 0.2,
+    /// The bytes that a multiprocessor receives in a cycle.
+    weight_received_bytes = 72.0,
+    /// The cycles from asking for a stage to its first bytes.
+    weight_latency_cycles = 1300.0,
+    /// How many steps a stage is held for.
+    weight_holding_share = 1.3,
+    /// The tensor cores' cycles for each column of a fragment.
+    weight_column_cycles = 0.51,
+    /// The share of those in which no unpacking is issued.
+    weight_exclusive_share = 0.5,
+    /// A scheduler's cycles for each instruction that unpacks.
+    weight_instruction_cycles = 1.2,
+    /// For starting a product.
+    weight_product_cycles = 4.5,
+    /// For scaling a fragment.
+    weight_scale_cycles = 5.5,
+    /// For scaling a sum.
+    weight_sum_cycles = 1.0,
+    /// For a stage, in the producer and in each consumer.
+    weight_stage_cycles = 20.0,
+    /// How much longer a wave's unpacking takes if no other fills its gaps.
+    weight_lone_share = 0.2,
+    /// And its cycles for a stage.
+    weight_lone_stage_cycles = 120.0,
+    /// The share of its products' time that it waits before it scales their sums.
+    weight_drain_share = 0.15,
+    /// The workgroups of its own launch that one must expect beside it, if it leaves room for the next.
+    weight_crowding = 0.03,
+    /// The same in clusters of more than two.
+    weight_cluster_crowding = 0.5,
+    /// Cycles for each element that is stored through shared memory.
+    weight_staged_store_cycles = 0.1,
+    /// For each that is stored directly.
+    weight_direct_store_cycles = 0.2,
+    /// The barrier of a cluster that splits k.
+    weight_split_us = 0.3,
+    /// Its cycles for each partial sum.
+    weight_split_sum_cycles = 0.15,
+    /// Stream-K's round trips to its counter.
+    weight_stream_us = 1.0,
+    /// Its cycles for each partial sum.
+    weight_stream_sum_cycles = 0.13,
 }
 
 /// Why a text holds no rates.

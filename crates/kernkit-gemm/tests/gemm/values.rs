@@ -200,6 +200,26 @@ fn f32_bits_do_not_depend_on_the_tile() {
 }
 
 #[test]
+fn few_rows_get_unrounded_weights_unless_bits_must_not_depend_on_m() {
+    for target in [Target::SM_90A, Target::SM_80] {
+        let of = |m| {
+            let builder = Problem::builder([m, 64, 512], DataType::Bf16).output(DataType::F32);
+            builder.expression("a @ prepacked_int4(q, s, h)".parse().unwrap()).build().unwrap()
+        };
+        let invariant = Simulator::new(Selector { batch_invariant: true, ..small(target) });
+        let operands = Operands::random(&of(400), &[], 1).unwrap();
+        let rows = [1, 20, 400].map(|m| {
+            let mut d = vec![0; m as usize * 256];
+            invariant.run(&of(m), &operands.inputs(), &mut d).unwrap();
+            d[..256].to_vec()
+        });
+        assert!(rows.iter().all(|row| *row == rows[0]));
+        assert!(check(&invariant, &of(16)).rel_error > 1e-4);
+        assert!(check(&Simulator::new(small(target)), &of(16)).rel_error < 1e-5);
+    }
+}
+
+#[test]
 fn f32_bits_do_not_depend_on_which_operand_is_left() {
     let [simulator, ..] = simulators();
     let [by_rows, by_columns] = [Layout::Row, Layout::Col].map(|layout| {
