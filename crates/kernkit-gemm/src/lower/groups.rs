@@ -21,6 +21,8 @@ const WIDTH_UNIT: u32 = 32;
 /// fills more than half of each, and one of fewer rows waits for its weights anyway. Ping-pong
 /// consumers share them, since the checks follow each pair of their widths.
 const MOST_WIDTHS: u32 = 4;
+/// A thread's sums times its loops, with which the assembler's time grows.
+const MOST_SUMS: u32 = 576;
 
 pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 2, ..Workgroup::new(WAVES) };
 
@@ -118,7 +120,10 @@ impl GemmSpec {
     pub(crate) fn widths(&self, config: &Config) -> RangeInclusive<u32> {
         let (widest, unit) = (config.tile[1], self.group_unit(config));
         let count = if self.grouped_axis == Some(1) { widest / unit } else { 1 };
-        widest - (count.clamp(1, MOST_WIDTHS / config.ping_pong_consumers) - 1) * unit..=widest
+        let threads = config.tile_waves() * self.target.lanes;
+        let sums = config.tile[0] * widest * self.products.len() as u32 / threads;
+        let most = (MOST_WIDTHS / config.ping_pong_consumers).min(MOST_SUMS / sums.max(1)).max(1);
+        widest - (count.clamp(1, most) - 1) * unit..=widest
     }
 
     /// Values for rows and columns, with that of the grouped axis first; or the other way.
