@@ -6,7 +6,7 @@ use kgraph::{
 };
 
 use crate::{
-    GlobalTile, Kernel, Shared, element, global::moved, shared::SWIZZLE_ROWS,
+    GlobalTile, Kernel, Shared, SharedLayout, element, global::moved, shared::SWIZZLE_ROWS,
     transfer::VECTOR_BYTES,
 };
 
@@ -49,7 +49,7 @@ impl<'k> Shared<'k> {
     #[track_caller]
     fn copy_rows(&self, from: &GlobalTile<'k>, rows: u32, sharers: (Value<'k>, u32), at: &Source) {
         let (k, element, (own, offsets)) =
-            (self.k, self.layout.element, self.vectors(rows, sharers));
+            (self.k, self.layout.element, self.layout.vectors(rows, sharers));
         let length = VECTOR_BYTES / element.bytes();
         for offset @ [row, column] in offsets {
             let (source, to) = (from.place_of(own, offset), self.vector_place(own, offset));
@@ -73,26 +73,27 @@ impl<'k> Shared<'k> {
         }
     }
 
+    /// Where one of its [vectors](SharedLayout::vectors) is.
+    pub(crate) fn vector_place(&self, own: [Value<'k>; 2], [row, column]: [u32; 2]) -> Place<'k> {
+        let octet = row / SWIZZLE_ROWS * SWIZZLE_ROWS;
+        self.place_of([octet, column].map(|at| self.k.value(at)), [own[0] + (row - octet), own[1]])
+    }
+}
+
+impl SharedLayout {
     /// How threads share the vectors of the first rows: this one's first row and column, and the offsets
     /// of all its vectors from there.
-    pub(crate) fn vectors(
+    pub(crate) fn vectors<'k>(
         &self,
         rows: u32,
         (thread, threads): (Value<'k>, u32),
     ) -> ([Value<'k>; 2], impl Iterator<Item = [u32; 2]> + use<>) {
-        let (panel, length) =
-            (self.layout.panel_columns(), VECTOR_BYTES / self.layout.element.bytes());
+        let (panel, length) = (self.panel_columns(), VECTOR_BYTES / self.element.bytes());
         let across = panel / length;
         let down = (0..rows).step_by((threads / across).max(1) as usize);
-        let panels = (0..self.layout.shape[1]).step_by(panel as usize);
+        let panels = (0..self.shape[1]).step_by(panel as usize);
         let offsets = panels.flat_map(move |column| down.clone().map(move |row| [row, column]));
         ([thread / across, thread % across * length], offsets)
-    }
-
-    /// Where one of those [vectors](Self::vectors) is.
-    pub(crate) fn vector_place(&self, own: [Value<'k>; 2], [row, column]: [u32; 2]) -> Place<'k> {
-        let octet = row / SWIZZLE_ROWS * SWIZZLE_ROWS;
-        self.place_of([octet, column].map(|at| self.k.value(at)), [own[0] + (row - octet), own[1]])
     }
 }
 

@@ -1,81 +1,74 @@
-//! Copies of rows that indices name. TMA has no such load on `sm_90a`, so a wave uses `cp.async`.
+//! Copies of rows that indices name. TMA has no such load on `sm_90a`, so the producer's waves use
+//! `cp.async`. One wave alone would start them too slowly.
 
 use kgraph::{Op, Value};
 
-use crate::{Global, Shared, transfer::VECTOR_BYTES};
+use crate::{Global, Kernel, Shared, SharedLayout, transfer::VECTOR_BYTES};
 
-/// Some rows of a matrix, in any order, which one wave copies into shared tiles.
+/// Some rows of a matrix, in any order, which the producer's waves copy into shared tiles.
 pub struct GatheredRows<'k> {
     matrix: Global<'k, 2>,
-    /// Where each row starts, in vectors. Lanes hold the rows in turn.
+    layout: SharedLayout,
+    /// Where each of this thread's rows starts, in vectors.
     starts: Vec<Value<'k>>,
-    count: Value<'k>,
+    /// The rows that exist, from this thread's first on.
+    remaining: Value<'k>,
 }
 
 impl<'k> Global<'k, 2> {
-    /// So many of its rows, for tiles of `height`. `index` gives the row for each of a tile's, and is
-    /// told whether that is among the first `count`. One outside the matrix stands for the nearest.
+    /// So many of its rows, for tiles of one swizzle's width. `index` gives the row for each of a tile's,
+    /// and is told whether that is among the first `count`. One outside the matrix stands for the nearest.
     ///
     /// The matrix spans less than 32 GiB, and its rows consist of whole aligned vectors of 16 bytes.
     #[track_caller]
     pub fn gather(
         &self,
-        height: u32,
+        layout: SharedLayout,
         count: Value<'k>,
         index: impl Fn(Value<'k>, Value<'k>) -> Value<'k>,
     ) -> GatheredRows<'k> {
-        let k = self.k;
-        k.require(self.alignment.rows, || "only aligned rows can be gathered".into());
-        let count = k.keep("count", count);
+        let (k, layout) = (self.k, layout.checked(self.k));
+        let suits = (layout.element, layout.panel_columns()) == (self.element, layout.shape[1]);
+        k.require(self.alignment.rows && suits, || {
+            "a gather needs aligned rows, and tiles of their type that are one swizzle wide".into()
+        });
+        let ([first, _], offsets) = layout.vectors(layout.shape[0], sharers(k));
+        let remaining = k.keep("remaining", count.min(layout.shape[0]) - first);
+        let index = |[row, _]: [u32; 2]| index(first + row, k.value(row).lt(remaining));
+        let indices: Vec<_> = offsets.map(index).collect();
         let pitch = (self.strides[0] >> VECTOR_BYTES.ilog2()).cast(count.ty());
-        let rows = (0..height).step_by(k.target().lanes as usize).map(|first| k.lane() + first);
-        let indices: Vec<_> = rows.map(|row| index(row, row.lt(count))).collect();
         let start = |row: Value<'k>| k.keep("start", row.max(0).min(self.shape[0] - 1) * pitch);
-        GatheredRows { matrix: *self, starts: indices.into_iter().map(start).collect(), count }
+        let starts = indices.into_iter().map(start).collect();
+        GatheredRows { matrix: *self, layout, starts, remaining }
     }
 }
 
 impl<'k> GatheredRows<'k> {
-    /// Starts copying the columns from `first_column` on into tiles of one layout, side by side. Rows
-    /// past the count become zeros, but from row `needed` on they may be left as they are.
+    /// Starts copying the columns from `first_column` on into a tile. Rows past the count become zeros.
     #[track_caller]
-    pub fn copy(&self, tiles: &[Shared<'k>], first_column: Value<'k>, needed: Value<'k>) {
-        let (Self { matrix, starts, count }, k) = (self, self.matrix.k);
-        let (lanes, bytes) = (k.target().lanes, matrix.element.bytes());
-        let Some(layout) = tiles.first().map(|it| it.layout) else { return };
-        let [height, width] = layout.shape;
-        let suits = tiles.iter().all(|it| it.layout == layout && !it.is_transposed)
-            && (layout.element, layout.panel_columns()) == (matrix.element, width)
-            && height as usize <= starts.len() * lanes as usize;
-        if !k.require(suits, || "gathered rows need tiles of their type, one swizzle wide".into()) {
+    pub fn copy(&self, to: Shared<'k>, first_column: Value<'k>) {
+        let (Self { matrix, layout, starts, remaining }, k) = (self, self.matrix.k);
+        let suits = to.layout == *layout && !to.is_transposed;
+        if !k.require(suits, || "the rows were gathered for another tile".into()) {
             return;
         }
-        let (own, offsets) = tiles[0].vectors(height, (k.lane(), lanes));
-        let (offsets, column) = (Vec::from_iter(offsets), k.keep("column", first_column + own[1]));
-        let from = matrix.place + k.keep("along", column.wide() * bytes);
-        let limit = |ahead: u32| {
-            k.keep("limit", (column + ahead * width).lt(matrix.shape[1]).select(*count - own[0], 0))
-        };
-        let limits: Vec<_> = (0..tiles.len() as u32).map(limit).collect();
-        for (offsets, &starts) in offsets.chunk_by(|a, b| a[0] / lanes == b[0] / lanes).zip(starts)
-        {
-            let is_needed =
-                if offsets[0][0] == 0 { k.value(true) } else { k.value(offsets[0][0]).lt(needed) };
-            k.when(is_needed, || {
-                let start = |[row, _]: &[u32; 2]| k.shuffle(starts, own[0] + row % lanes);
-                for (start, &offset) in
-                    Vec::from_iter(offsets.iter().map(start)).into_iter().zip(offsets)
-                {
-                    for ((ahead, tile), &limit) in (0..).zip(tiles).zip(&limits) {
-                        k.push(Op::CopyAsync {
-                            to: tile.vector_place(own, offset).address(),
-                            from: (from + start.wide() * VECTOR_BYTES + ahead * width * bytes)
-                                .address(),
-                            source_bytes: k.value(offset[0]).lt(limit).select(VECTOR_BYTES, 0).id(),
-                        });
-                    }
-                }
-            });
+        let (own, offsets) = layout.vectors(layout.shape[0], sharers(k));
+        let column = first_column + own[1];
+        let from = matrix.place + k.keep("along", column.wide() * matrix.element.bytes());
+        let limit = k.keep("limit", column.lt(matrix.shape[1]).select(*remaining, 0));
+        for (offset @ [row, _], start) in offsets.zip(starts) {
+            let copy = Op::CopyAsync {
+                to: to.vector_place(own, offset).address(),
+                from: (from + start.wide() * VECTOR_BYTES).address(),
+                source_bytes: k.value(row).lt(limit).select(VECTOR_BYTES, 0).id(),
+            };
+            k.when(own[0].lt(layout.shape[0] - row), || _ = k.push(copy));
         }
     }
+}
+
+/// This thread's number among the producer's, and their count.
+fn sharers(k: &Kernel) -> (Value<'_>, u32) {
+    let (lanes, waves) = (k.target().lanes, k.workgroup.producers.max(1));
+    (k.wave() % waves * lanes + k.lane(), waves * lanes)
 }

@@ -1,13 +1,21 @@
 //! A pipeline of stages in shared memory, which a producer fills.
 
+use std::ops::Range;
+
 use kgraph::{
-    Op, Operand, Place, Source, Value, expr::VarId, op::MemoryScope, signature::SHARED_ALIGN,
+    Op, Operand, Place, Source, Value,
+    expr::VarId,
+    op::{Fence, MemoryScope, Queue},
+    signature::SHARED_ALIGN,
 };
 
 use crate::{
     Footprint, GlobalTile, Kernel, Lifetime, Multicast, Shared, SharedLayout, Words,
     memory::BARRIER_BYTES,
 };
+
+/// The most stages that a producer fills before it waits for its own copies into an earlier one.
+const MOST_LAG: u32 = 3;
 
 /// Stages of `N` tiles each. A stage has an mbarrier that says "full" and one that says "empty".
 #[derive(Clone, Copy)]
@@ -181,6 +189,13 @@ impl<'k> Stage<'k> {
         arrive(k, barrier, k.value(condition) & k.lane().lt(writers));
     }
 
+    /// Arrives at its "full" mbarrier, which must also wait for so many bytes.
+    fn expect(self, bytes: u32, at: Source) {
+        let (k, barrier) = (self.pipeline.k, self.full().address());
+        let expect_bytes = (bytes > 0).then(|| k.value(bytes).id());
+        k.push_at(Op::PhaseArrive { barrier, expect_bytes, scope: MemoryScope::Workgroup }, at);
+    }
+
     fn full(self) -> Place<'k> {
         self.pipeline.barriers + self.index * BARRIER_BYTES
     }
@@ -250,50 +265,63 @@ impl<'k, const N: usize> Writer<'k, N> {
         self.complete(bytes, loads);
     }
 
-    /// As [`fill`](Self::fill), where the wave also starts `copies` of its own, such as
-    /// [gathered rows](crate::GatheredRows::copy). It must wait for those, so all the workgroup's
-    /// producer waves run the producer, and take stages in turn. The producer may fill in no other way.
+    /// As [`fill`](Self::fill) for each of these steps, where the threads also start `copies` of their
+    /// own, such as [gathered rows](crate::GatheredRows::copy). All the workgroup's producer waves then
+    /// run the producer, which may fill in no other way.
     #[track_caller]
-    pub fn fill_in_turn(
+    pub fn fill_with_copies(
         &self,
+        steps: Range<Value<'k>>,
         bytes: u32,
-        loads: impl FnOnce(Stage<'k>),
-        copies: impl FnOnce(Stage<'k>),
+        loads: impl FnOnce(Stage<'k>, Value<'k>),
+        copies: impl FnOnce(Stage<'k>, Value<'k>),
     ) {
-        let (Pipeline { k, shape, .. }, stage) = (self.pipeline, self.next.stage());
-        k.require(shape.writers == 1, || "waves take turns only without multicast".into());
-        let waves = k.workgroup.producers.clamp(1, shape.stages);
+        let (pipeline @ Pipeline { k, shape, .. }, at) = (self.pipeline, Source::caller());
+        k.require(shape.writers == 1, || "a producer that copies has no multicast".into());
+        let waves = k.workgroup.producers;
         k.producing_waves.set(waves);
-        k.when((stage.index % waves + k.workgroup.consumers).equals(k.wave()), || {
+        let is_leader = k.wave().equals(k.workgroup.consumers);
+        // A stage is published while later ones are in flight. Consumers may hold one while they await it.
+        let lag = (shape.stages / 2).min(MOST_LAG).min(shape.stages.saturating_sub(2));
+        let unpublished = k.var("unpublished", self.next.stage().index);
+        let await_copies = |pending| {
+            k.push(Op::Wait { queue: Queue::Copy, pending });
+            k.push(Op::Fence(Fence::AsyncProxy));
+            k.push(Op::Barrier { id: k.value(k.target().barriers - 1).id(), waves });
+        };
+        // Bytes may land before they are expected, since the phase still lacks its arrival.
+        let publish = || {
+            let stage = pipeline.stage(unpublished);
+            k.when(is_leader, || k.when(k.elected(), || stage.expect(bytes, at.clone())));
+            k.set(unpublished, stage.index.equals(shape.stages - 1).select(0, stage.index + 1));
+        };
+        k.for_range(steps.start, steps.end, 1, |step| {
+            let stage = self.next.stage();
             self.next.await_empty();
-            // Bytes may land before they are expected, since the phase still lacks its arrival.
-            k.when(k.elected(), || loads(stage));
-            copies(stage);
-            k.finish_own_copies();
-            k.push(Op::WaveBarrier);
-            self.arrive(bytes, |_| {});
+            k.when(is_leader, || k.when(k.elected(), || loads(stage, step)));
+            copies(stage, step);
+            k.push(Op::Commit(Queue::Copy));
+            self.next.advance();
+            await_copies(lag);
+            k.when((steps.start + lag).le(step), publish);
         });
-        self.next.advance();
-    }
-
-    #[track_caller]
-    fn complete(&self, bytes: u32, loads: impl FnOnce(Stage<'k>)) {
-        self.arrive(bytes, loads);
-        self.next.advance();
+        if lag > 0 {
+            await_copies(0);
+            k.while_loop(k.value(unpublished).differs(self.next.stage().index), publish);
+        }
     }
 
     /// One lane arrives at the stage's "full" mbarrier, and starts the TMA loads of so many bytes.
     #[track_caller]
-    fn arrive(&self, bytes: u32, loads: impl FnOnce(Stage<'k>)) {
+    fn complete(&self, bytes: u32, loads: impl FnOnce(Stage<'k>)) {
         let (k, stage, at) = (self.pipeline.k, self.next.stage(), Source::caller());
         k.when(k.elected(), || {
-            let (barrier, expect_bytes) =
-                (stage.full().address(), (bytes > 0).then(|| k.value(bytes).id()));
-            k.push_at(Op::PhaseArrive { barrier, expect_bytes, scope: MemoryScope::Workgroup }, at);
+            stage.expect(bytes, at);
             loads(stage);
         });
         // No lane may still be at the wait when the stage comes round again.
         k.push(Op::WaveBarrier);
+        self.next.advance();
     }
 
     /// Ends the producer of a pipeline with several writers. Other workgroups' consumers arrive on

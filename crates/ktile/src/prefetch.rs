@@ -39,6 +39,7 @@ impl<'k> Shared<'k> {
     pub fn prefetch(&self) -> Prefetch<'k> {
         let k = self.k;
         let (own, offsets) = self
+            .layout
             .vectors(self.layout.shape[0], (k.thread(), k.workgroup.consumers * k.target().lanes));
         let vectors = offsets.map(|at| (at, k.vars("prefetched", Type::I32, VECTOR_WORDS)));
         Prefetch { to: *self, own, vectors: vectors.collect() }

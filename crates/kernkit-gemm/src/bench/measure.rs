@@ -41,7 +41,7 @@ pub fn measure(gpu: &Gpu, problem: &Problem, most: usize) -> Result<Vec<(Config,
 
 /// Each row chooses on its own, among experts whose shares are log-normal.
 fn routed_ends(problem: &Problem, deviation: f64) -> Vec<i32> {
-    let (mut random, mut total) = (fastrand::Rng::with_seed(0), 0.0);
+    let (mut random, mut total) = (fastrand::Rng::with_seed(problem.size[0]), 0.0);
     let mut next_sum = |_| {
         let radius = (-2.0 * (1.0 - random.f64()).ln()).sqrt();
         total += (deviation * radius * (std::f64::consts::TAU * random.f64()).cos()).exp();

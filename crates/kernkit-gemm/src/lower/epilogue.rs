@@ -34,6 +34,7 @@ pub(super) struct Started<'a, 'k> {
     position: Position<'k>,
     sources: Vec<Source<'k>>,
     fetched: Fetched<'a, 'k>,
+    arrivals: Option<combine::Arrivals<'a, 'k>>,
 }
 
 /// Where an operand's values come from.
@@ -126,7 +127,12 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             }
         };
         let sources = self.spec.epilogue_operands.iter().enumerate().map(source).collect();
-        Started { position, sources, fetched: self.vectors.fetch(&vectors) }
+        let arrivals = self
+            .spec
+            .fusion
+            .combines
+            .map(|_| combine::Arrivals::start(self.declared, self.config, position));
+        Started { position, sources, fetched: self.vectors.fetch(&vectors), arrivals }
     }
 
     /// Joins the sums with other workers', and stores the result. `products` are what `sums` hold.
@@ -138,7 +144,7 @@ impl<'a, 'k> Epilogue<'a, 'k> {
         products: &[Tile<'k>],
         stages: &[Stage<'k>],
     ) {
-        let (declared, Started { position, sources, fetched }) = (self.declared, started);
+        let (declared, Started { position, sources, fetched, arrivals }) = (self.declared, started);
         let k = declared.k;
         let store = |part: &Distribution<'k>, products: &[Tile<'k>]| {
             for (index, (output, access)) in self.spec.outputs.iter().enumerate() {
@@ -185,6 +191,9 @@ impl<'a, 'k> Epilogue<'a, 'k> {
             k.value(true)
         };
         k.when(is_finished, || store(self.spread, products));
+        if let Some((arrivals, spec)) = arrivals.zip(self.spec.fusion.combines) {
+            arrivals.finish(&spec);
+        }
     }
 
     /// Stores a result that is not reduced, with what a layer has fused into that.
@@ -204,9 +213,6 @@ impl<'a, 'k> Epilogue<'a, 'k> {
                 staging.store(&codes, &to);
             }
             None => staging.store_fused(part, &to, result),
-        }
-        if let Some(own) = &spec.fusion.combines {
-            combine::arrive(declared, (own, config), position);
         }
     }
 

@@ -19,29 +19,21 @@ pub(super) fn fill<'k>(
     weights: &dyn Fn(Stage<'k>, Value<'k>),
 ) {
     let (k, side) = (declared.k, usize::from(config.swap));
-    let (operand, first, height) =
-        (operands(spec, config)[side][0], position.origin[side], config.tile[side]);
+    let (operand, first) = (operands(spec, config)[side][0], position.origin[side]);
     let Global {
         place, element, shape: [.., depth], strides: [_, down, across], alignment, ..
     } = operand.global(declared, k.value(1));
     let (shape, strides) = ([declared.size(operand.slot, 0), depth], [down, across]);
     let tokens = Global { k, place, element, shape, strides, alignment, prefetches_maps: false };
     let count = position.group_end.unwrap_or(position.extent[side]) - first;
-    let rows = tokens.gather(height, count, |row, exists| {
+    let rows = tokens.gather(operand.layout(), count, |row, exists| {
         let place = declared.buffer(TOKENS) + (first + row).wide() * 4;
         k.value(place.load_if(exists, Type::I32, 4).first)
     });
-    let needed = match *spec.widths(config).start() {
-        least if config.swap && least < height => k.keep("needed", count.max(least)),
-        _ => k.value(height),
-    };
     let bytes = bytes - operand.layout().bytes() * config.k_blocks;
-    k.for_range(steps.start, steps.end, 1, |step| {
-        let first_k = step * (config.k_blocks * operand.block_k());
-        writer.fill_in_turn(
-            bytes,
-            |stage| weights(stage, step),
-            |stage| rows.copy(&tiles(stage), first_k, needed),
-        );
+    writer.fill_with_copies(steps, bytes, weights, |stage, step| {
+        for (block, tile) in (0..).zip(tiles(stage)) {
+            rows.copy(tile, (step * config.k_blocks + block) * operand.block_k());
+        }
     });
 }

@@ -13,7 +13,7 @@ const WAVES: u32 = 8;
 pub(crate) const VECTOR: u32 = 8;
 /// The vectors that a lane has in flight when it converts, and the rows when it combines.
 const CONVERTED_IN_FLIGHT: u32 = 2;
-const COMBINED_IN_FLIGHT: u32 = 4;
+const COMBINED_IN_FLIGHT: u32 = 8;
 /// The largest `E4m3`, which a block's largest magnitude becomes.
 const LARGEST_CODE: f32 = 448.0;
 /// Keeps the scale of a block of zeros, and its reciprocal, normal numbers.

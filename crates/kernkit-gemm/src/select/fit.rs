@@ -73,8 +73,12 @@ impl Timings {
 
 impl Rates {
     /// The rates near these whose choices lose the least time, and whose estimates are nearest.
-    /// The same timings give the same rates.
+    /// The same timings give the same rates. Those of grouped products alone move only their own.
     pub fn fit(self, timings: &mut [Timings]) -> Self {
+        let are_grouped = timings.iter().flat_map(|it| &it.commands).all(|it| it.ends.is_some());
+        let free =
+            self.named().enumerate().filter(|(_, it)| !are_grouped || it.0.starts_with("group_"));
+        let free: Vec<_> = free.map(|(index, _)| index).collect();
         let mut loss = |rates: Self| {
             let distances = rates.named().zip(self.named()).map(|(a, b)| (a.1 / b.1).ln().powi(2));
             let each =
@@ -86,7 +90,7 @@ impl Rates {
         for step in STEPS {
             for _ in 0..MOST_SWEEPS {
                 let before = least;
-                for index in 0..self.named().count() {
+                for &index in &free {
                     for factor in [step, step.recip()] {
                         let mut tried = best;
                         let rate = tried.values_mut().swap_remove(index);

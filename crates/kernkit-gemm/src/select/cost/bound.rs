@@ -24,6 +24,9 @@ impl<'c> Bound<'c> {
 
     /// As one round, in which no load is slowed and the cache costs nothing.
     pub(crate) fn total_us(&self, profile: &Profile) -> f64 {
+        if self.command.ends.is_some() {
+            return 0.0;
+        }
         let Profile { config, places, parts, store_cycles, .. } = profile;
         let ((sizes, k), rates) = (self.command.extents(config), &self.command.hardware.rates);
         let (tiles, steps) = (config.tiles(sizes) as f64, profile.resources.steps(k) as f64);

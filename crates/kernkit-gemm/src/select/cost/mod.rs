@@ -47,6 +47,9 @@ pub(super) fn splitting_pays(hardware: &Hardware, command: &Command) -> bool {
 }
 
 pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
+    if let Some(axis) = command.grouped_axis() {
+        return grouped::estimate(command, profile, axis);
+    }
     let (launch, rates) = (Launch::new(command, profile), &command.hardware.rates);
     let Launch { workers, streamed, tiles, steps, .. } = launch;
     let (whole, rest) = (((tiles - streamed) / workers).floor(), (tiles - streamed) % workers);
@@ -76,8 +79,7 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     let start_us = rates.launch_us
         + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
         + if free < 0.5 { rates.handover_us } else { 0.0 };
-    let total_us =
-        copy_us(command) + start_us + overlapped_us + finish_us + launch.grouped_us(overlapped_us);
+    let total_us = copy_us(command) + start_us + overlapped_us + finish_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
 
@@ -174,12 +176,11 @@ impl<'l> Launch<'l> {
         let straddling =
             if view.is_aligned(major as usize, 32) { 0.0 } else { rates.straddling_cycles };
         // One box of an edge tile hangs over, or each if the side is shorter than one.
-        let shortfall =
-            if side == usize::from(self.command.is_transposed) && self.command.ends.is_none() {
-                self.command.shortfall
-            } else {
-                0
-            };
+        let shortfall = if side == usize::from(self.command.is_transposed) {
+            self.command.shortfall
+        } else {
+            0
+        };
         let tile = u64::from(self.profile.config.tile[side]);
         let height = tile.min(if major == Major::K { 32 } else { 64 });
         let outside_at = |less: u64| {
@@ -240,7 +241,6 @@ impl<'l> Launch<'l> {
             bytes * (1.0 - (self.counts[1 - side] * self.separate_share(side)).max(1.0).recip())
         });
         let again = again + self.rates.crossing_share * (crossing[0] + crossing[1]);
-        let again = again + self.weights_read_again();
         let loaded: f64 = self.profile.loaded_bytes.iter().sum();
         let (read, distinct) =
             (self.tiles * self.steps * loaded * f64::from(config.cluster.size()), left + right);
