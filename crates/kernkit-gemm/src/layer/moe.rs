@@ -101,13 +101,18 @@ impl Stages<'_> {
         from: Vec<Placed>,
     ) -> Result<Vec<Placed>, LayerError> {
         let (name, prefix) = (&moe.gate_up.tensors[0], &routing.prefix);
+        let (both, width) = (self.operand(name)?.array, from[0].array.shape()[1]);
+        if moe.gate_up.format.is_none() && (both.shape()[1] % 2, both.shape()[2]) != (0, width) {
+            let needed = format!("[experts, 2n, {width}] to match `{}`", moe.x);
+            return Err(shape_error(name, &both, needed));
+        }
         let unsplit = self.layer.clone();
         let sums = self.product(routing, from.clone(), &moe.gate_up)?;
         let n = match *sums.array.shape() {
             [_, columns] if columns.is_multiple_of(2) => columns / 2,
             _ => {
                 let needed = "one axis of experts, and as many rows for the gate as after it";
-                return Err(shape_error(name, &self.operand(name)?.array, needed));
+                return Err(shape_error(name, &both, needed));
             }
         };
         let tensors = moe.gate_up.tensors.iter().map(|name| self.operand(name));

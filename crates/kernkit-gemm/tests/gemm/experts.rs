@@ -5,8 +5,8 @@ use fastrand::Rng;
 use kernkit_gemm::{
     Cluster, Config,
     DataType::{self, Bf16, E4m3, F16, F32, I32, U8},
-    Executor, Hardware, Selector, Store, TunedLibrary,
-    call::{Array, Call, Options},
+    Executor, Hardware, Selector, Simulator, Store, Target, TunedLibrary,
+    call::{Array, Call, Options, Prepack},
     layer::{Fusing, Layer, LayerExpression},
 };
 use kgraph::{Feature, number};
@@ -137,20 +137,32 @@ fn experts(
             let values = indices.zip(&codes.values).map(|(at, code)| code * scale(at)).collect();
             (vec![codes, scales], values)
         }
-        "gptq" => {
+        "prepacked" => return prepacked(name, experts(random, name, ("gptq", element), shape)),
+        "gptq" | "awq" | "reordered" => {
+            let is_awq = format == "awq";
             let mut words = |shape: [usize; 3]| Stored::new(I32, &shape, |_| random.i32(..).into());
-            let (codes, zeros) = (words([e, k / 8, n]), words([e, k / 32, n / 8]));
+            let codes = words(if is_awq { [e, k, n / 8] } else { [e, k / 8, n] });
+            let zeros = words([e, k / 32, n / 8]);
             let scales = Stored::random(random, element, &[e, k / 32, n], size / 3.0);
+            let groups = Stored::new(I32, &[e, k], |at| match format {
+                "reordered" => random.usize(..k / 32),
+                _ => at % k / 32,
+            } as f64);
             let nibble = |of: &Stored, word: usize, at: usize| {
-                f64::from((of.values[word] as i32 >> (at % 8 * 4)) & 15)
+                let at = if is_awq { [0, 4, 1, 5, 2, 6, 3, 7][at % 8] } else { at % 8 };
+                f64::from((of.values[word] as i32 >> (at * 4)) & 15)
             };
             let values = indices.map(|(e, i, j)| {
-                let group = (e * k + j) / 32 * n + i;
-                (nibble(&codes, (e * k + j) / 8 * n + i, j) - nibble(&zeros, group / 8, i) - 1.0)
-                    * scales.values[group]
+                let group = (e * k / 32 + groups.values[e * k + j] as usize) * n + i;
+                let code = match is_awq {
+                    true => nibble(&codes, ((e * k + j) * n + i) / 8, i),
+                    false => nibble(&codes, (e * k + j) / 8 * n + i, j) - 1.0,
+                };
+                (code - nibble(&zeros, group / 8, i)) * scales.values[group]
             });
             let values = values.collect();
-            (vec![codes, zeros, scales], values)
+            let groups = (format == "reordered").then_some(groups);
+            ([codes, zeros, scales].into_iter().chain(groups).collect(), values)
         }
         "mxfp4" => {
             let codes = Stored::new(U8, &[e, n, k / 32, 16], |_| random.u8(..).into());
@@ -168,10 +180,32 @@ fn experts(
             (vec![plain.clone()], plain.values)
         }
     };
+    let format = format.replace("reordered", "gptq");
     let names: Vec<_> = (0..tensors.len()).map(|at| format!("{name}{at}")).collect();
     let text =
         if format.is_empty() { names.concat() } else { format!("{format}({})", names.join(", ")) };
     (text, names.into_iter().zip(tensors).collect(), values)
+}
+
+fn prepacked(
+    name: &str,
+    (text, stored, values): (String, Named, Vec<f64>),
+) -> (String, Named, Vec<f64>) {
+    let arrays: Vec<_> = stored.iter().map(|(name, it)| (name.as_str(), &it.array)).collect();
+    let prepack = Prepack::new(&text, &arrays).unwrap();
+    let mut bytes: Vec<_> =
+        prepack.results().iter().map(|it| vec![0; it.span() as usize]).collect();
+    let inputs: Vec<_> = stored.iter().map(|(_, it)| &it.bytes[..]).collect();
+    let results = &mut Vec::from_iter(bytes.iter_mut().map(Vec::as_mut_slice));
+    prepack.run(&Simulator::new(Selector::new(Hardware::H100)), &inputs, results).unwrap();
+    let names = ["codes", "scales", "header"].map(|part| format!("{name}_{part}"));
+    let tensors = prepack
+        .results()
+        .iter()
+        .cloned()
+        .zip(bytes)
+        .map(|(array, bytes)| Stored::of_bytes(array, bytes));
+    (prepack.form(name), names.into_iter().zip(tensors).collect(), values)
 }
 
 /// A layer on random operands, and what it must give.
@@ -189,6 +223,7 @@ impl Case {
     ) -> Self {
         let random = &mut Rng::with_seed(seed);
         let x = Stored::random(random, element, &[tokens, k], 2.0);
+        let spaced = |it: Stored| if seed % 3 == 2 { it.spaced() } else { it };
         let ids = Vec::from_iter((0..tokens * topk).map(|at| match at % 11 {
             3 => random.choice([-1, e as i64, i32::MIN.into(), i32::MAX.into()]).unwrap(),
             7 if seed.is_multiple_of(2) => 1 << 32,
@@ -202,8 +237,6 @@ impl Case {
             }),
             _ => Stored::new(I32, &[tokens, topk], |at| ids[at] as f64),
         };
-        // Some have a gap after each token's.
-        let stored_ids = if seed % 3 == 2 { stored_ids.spaced() } else { stored_ids };
         let known = |at: usize| usize::try_from(ids[at]).ok().filter(|&id| id < e);
         let weights = Stored::new(element, &[tokens, topk], |at| {
             known(at).map_or(f64::NAN, |_| random.f64())
@@ -225,7 +258,8 @@ impl Case {
         }
         operands.extend(more);
         operands.extend(
-            [("x", x), ("ids", stored_ids), ("p", weights)].map(|(name, it)| (name.into(), it)),
+            [("x", x), ("ids", stored_ids), ("p", weights)]
+                .map(|(name, it)| (name.into(), spaced(it))),
         );
         Self { text: format!("moe(x, {first}, {second}, ids, p)"), operands, expected }
     }
@@ -252,10 +286,15 @@ pub(crate) fn layers_match_the_reference(executor: &dyn Executor) {
         (("scaled", F16), [9, 2, 3, 96, 128], 6e-2, None),
         (("gptq", F16), [20, 2, 3, 64, 128], 2e-3, Some(3)),
         (("mxfp4", Bf16), [20, 2, 3, 64, 96], 8e-3, Some(3)),
+        (("awq", Bf16), [7, 4, 5, 96, 64], 1e-2, Some(3)),
+        (("prepacked", F16), [20, 2, 3, 96, 128], 2e-3, Some(3)),
+        (("reordered", F16), [20, 2, 3, 64, 128], 2e-3, None),
     ];
     let target = executor.selector().hardware.target;
     for (seed, (format, sizes, allowed, fewest)) in (0..).zip(cases) {
-        if format.0 == "scaled" && !target.has(Feature::Float8) {
+        let is_amd = Target::AMD.contains(&target);
+        if format.0 == "scaled" && !target.has(Feature::Float8) || format.0 == "prepacked" && is_amd
+        {
             continue;
         }
         let case = Case::new(seed, format, sizes);
