@@ -9,13 +9,27 @@ use rustc_hash::FxHashMap;
 use super::{FAULT_COLOUR, MAX_LABEL, Picture, one_line};
 use crate::{ControlEdge, coordinates::Element, text::Printer};
 
+/// Graphviz breaks no line by itself, and puts a node's regions side by side.
+const COLUMNS: usize = 48;
+
 /// A label, which petgraph escapes, and further attributes.
 struct Item(String, String);
 
 impl std::fmt::Display for Item {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // Graphviz reads HTML entities even in plain labels.
-        f.write_str(&self.0.replace('&', "&amp;"))
+        let (mut column, mut is_broken) = (0, false);
+        for word in self.0.split_inclusive([' ', '\n']) {
+            let width = word.chars().count();
+            if column > 0 && column + width > COLUMNS {
+                f.write_str("\n")?;
+                (column, is_broken) = (0, true);
+            }
+            // Graphviz reads HTML entities even in plain labels.
+            f.write_str(&word.replace('&', "&amp;"))?;
+            column = if word.ends_with('\n') { 0 } else { column + width };
+        }
+        // A last line without its end would be centred.
+        f.write_str(if is_broken || self.0.contains('\n') { "\n" } else { "" })
     }
 }
 
