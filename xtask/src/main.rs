@@ -33,6 +33,9 @@ enum Task {
     Bench {
         #[arg(value_name = "CRATE")]
         package: Option<String>,
+        /// For criterion, such as `--quick` or a filter
+        #[arg(last = true)]
+        options: Vec<String>,
     },
     /// Check the answer keys under DIR
     Conformance { dir: PathBuf },
@@ -80,10 +83,10 @@ fn main() -> Result<()> {
         Task::Gpu { no_run: false } => gpu::build(&workspace)?
             .iter()
             .try_for_each(|path| sh.cmd(path).arg("--ignored").run())?,
-        Task::Bench { package: Some(package) } => {
-            cmd!(sh, "cargo bench -p {package} --bench *").run()?
+        Task::Bench { package, options } => {
+            let which = package.map_or("--workspace".into(), |name| format!("--package={name}"));
+            cmd!(sh, "cargo bench {which} --bench * -- {options...}").run()?
         }
-        Task::Bench { package: None } => cmd!(sh, "cargo bench --workspace --bench *").run()?,
         Task::Conformance { dir } => conformance(&workspace, &absolute(dir)?)?,
         Task::Ptxas { problems, with } => ptxas::check(&workspace, &problems, &with)?,
         Task::Llc { problems, with } => llc::check(&workspace, &problems, &with)?,

@@ -3,7 +3,10 @@
 //! A team of blocks shares each copy and sum, and its first block signals and waits for all. When
 //! the blocks of a team are full, a semaphore hands over to the next team.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
+};
 
 use smallvec::SmallVec;
 
@@ -13,7 +16,6 @@ use super::{
         RemoteBufferIds, Semaphore, Slice,
     },
     loader::{MAX_LISTED, MAX_OP_CHANNELS, MAX_OPERANDS, MAX_OPS},
-    lower::Lowering,
 };
 use crate::{
     Rank,
@@ -22,10 +24,16 @@ use crate::{
 
 const KINDS: [ChannelType; 2] = [ChannelType::Memory, ChannelType::Port];
 
-pub(super) fn arrange(rank: Rank, waves: &[Wave], lowering: Lowering) -> Gpu {
+pub(super) fn arrange(
+    rank: Rank,
+    waves: &[Wave],
+    instances: NonZeroU32,
+    host_ranks: Option<NonZeroU32>,
+) -> Gpu {
     let mut all = Teams {
         rank,
-        lowering,
+        instances,
+        host_ranks,
         peers: Default::default(),
         buffers: Vec::new(),
         full: Vec::new(),
@@ -71,7 +79,8 @@ struct Team {
 
 struct Teams {
     rank: Rank,
-    lowering: Lowering,
+    instances: NonZeroU32,
+    host_ranks: Option<NonZeroU32>,
     /// For each kind of channel, whom the rank has one to.
     peers: [Vec<Rank>; 2],
     buffers: Vec<(Rank, Buffer)>,
@@ -82,7 +91,7 @@ struct Teams {
 impl Teams {
     /// The position in [`KINDS`] of the channel to a peer.
     fn kind(&self, peer: Rank) -> usize {
-        self.lowering.host_ranks.is_some_and(|ranks| peer.0 / ranks != self.rank.0 / ranks).into()
+        self.host_ranks.is_some_and(|ranks| peer.0 / ranks != self.rank.0 / ranks).into()
     }
 
     /// Signals or waits, under the name for each kind of channel.
@@ -200,7 +209,7 @@ impl Teams {
 
     fn finish(mut self) -> Gpu {
         self.team.ops.pop_if(|op| op.name == OpName::Sync);
-        let size = self.lowering.instances;
+        let size = self.instances;
         let teams = (0..).zip(self.full.iter().chain([&self.team]));
         let members = teams.flat_map(|(barrier, team)| {
             (0..size.get()).map(move |tb_id| team.block(barrier, Slice { tb_id, tbg_size: size }))

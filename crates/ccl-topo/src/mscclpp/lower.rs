@@ -101,7 +101,7 @@ impl Lowering {
             input_chunks: shape.input_chunks(),
             output_chunks: shape.output_chunks(),
             scratch_chunks: waves.scratch[rank.index()] as u32,
-            ..blocks::arrange(rank, &waves.finish(rank), self)
+            ..blocks::arrange(rank, &waves.finish(rank), self.instances, self.host_ranks)
         };
         Ok(Rank::all(shape.ranks()).map(gpu).collect())
     }

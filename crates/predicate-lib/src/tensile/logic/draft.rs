@@ -14,8 +14,8 @@ use super::{
     chain::{self, Chain, Slot},
     custom,
     naming::{Naming, Traits},
+    needs::Need,
     record::Recorder,
-    release::Need,
     settings::Settings,
     type_names::{part_name, type_name},
 };

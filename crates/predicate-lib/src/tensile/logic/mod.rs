@@ -3,12 +3,14 @@
 mod build;
 mod chain;
 mod custom;
+mod dialect;
 mod draft;
 mod guards;
 mod lazy;
 mod lite;
 mod merge;
 mod naming;
+mod needs;
 mod problem_type;
 mod record;
 mod release;
@@ -24,22 +26,15 @@ pub use lazy::{LazyFile, LazyLibrary, build_lazy};
 pub use merge::{MergeOptions, MergedLogic, copy_logic, merge_logic};
 pub use release::Release;
 
-use self::problem_type::{ProblemType, TypeCodes};
+use self::{
+    dialect::{Dialect, check_keys},
+    problem_type::{ProblemType, TypeCodes},
+};
 use super::{
     Arch,
     document::{Node, Value, yaml},
     error::{Cause, Error, Locate, Result},
 };
-
-/// Which of the two forks of Tensile a file is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-enum Dialect {
-    /// rocBLAS's.
-    Tensile,
-    /// hipBLASLt's.
-    #[strum(to_string = "TensileLite")]
-    Lite,
-}
 
 /// The parts of a logic file, in its list form or its map form.
 struct Logic<'n, 'a> {
@@ -197,43 +192,12 @@ impl<'n, 'a> Logic<'n, 'a> {
     }
 }
 
-impl Dialect {
-    /// Only TensileLite's problem types have epilogues.
-    fn of(problem_type: &Node) -> Self {
-        let has_epilogue =
-            ["UseBias", "Activation"].iter().any(|key| problem_type.get(key).is_some());
-        if has_epilogue { Self::Lite } else { Self::Tensile }
-    }
-
-    /// Tensile has nothing of what TensileLite's later releases added.
-    fn release(self, wanted: Release) -> Release {
-        if self == Self::Lite { wanted } else { Release::V0_10 }
-    }
-
-    /// The `version` of a library file.
-    fn version(self, release: Release) -> &'static str {
-        match (self, release) {
-            (Self::Tensile, _) => "4.44.0",
-            (Self::Lite, Release::V0_10 | Release::V0_12) => "4.33.0",
-            (Self::Lite, Release::V1_1) => "4",
-            (Self::Lite, Release::Develop) => "5",
-        }
-    }
-}
-
 /// The known chips among names such as `Device 75a0`.
 fn chips(names: Option<&Node>, arch: Option<Arch>, dialect: Dialect) -> Vec<u16> {
     let names = names.filter(|_| arch == Some(Arch::GFX950) && dialect == Dialect::Lite);
     let listed = names.map_or(&[][..], |it| it.read().unwrap_or(std::slice::from_ref(it)));
     let id = |name: &Node| u16::from_str_radix(name.as_text()?.strip_prefix("Device ")?, 16).ok();
     listed.iter().filter_map(id).filter(|chip| GFX950_CHIPS.contains(chip)).collect()
-}
-
-/// A key with a no-break space in it would pass for an unknown one, and its default be taken.
-fn check_keys(map: &Node) -> Result<()> {
-    let mut keys = map.read::<&[(Node, Node)]>()?.iter().map(|(key, _)| key);
-    let foreign = keys.find(|key| key.as_text().is_some_and(|text| !text.is_ascii()));
-    foreign.map_or(Ok(()), |key| Err(key.unexpected("a key of ASCII letters")))
 }
 
 fn arch(name: &Node) -> Result<Option<Arch>> {
