@@ -48,7 +48,7 @@ impl Emit {
             Ok((plan.name(), start.elapsed().as_secs_f64() * 1e3))
         });
         kernels.retain(|_, emitted| emitted.is_launched());
-        folder::update(&self.out, &kernels)?;
+        folder::update(&self.out, kernels)?;
 
         let mut report = Report::new(&["name", "kernel", "status", "compile_ms", "calls"]);
         for (listed, outcome) in batch.problems.iter().zip(&outcomes) {

@@ -31,7 +31,7 @@ impl Kernel {
 
 /// Adds kernels to a folder. Their launches replace those of the same problems, and a kernel that
 /// is left with none is deleted.
-pub(super) fn update(folder: &Path, emitted: &BTreeMap<String, Emitted>) -> Result<()> {
+pub(super) fn update(folder: &Path, emitted: BTreeMap<String, Emitted>) -> Result<()> {
     files::create_folder(folder)?;
     let path = |name: &str, extension: &str| folder.join(format!("{name}.{extension}"));
     let mut new = BTreeMap::new();
@@ -41,17 +41,18 @@ pub(super) fn update(folder: &Path, emitted: &BTreeMap<String, Emitted>) -> Resu
         new.insert(name, Kernel { description: description[0].1.parse()?, code });
     }
     let mut kernels = read(folder)?;
-    for name in new.keys().filter(|&&name| !kernels.contains_key(name)) {
+    for name in new.keys().filter(|&name| !kernels.contains_key(name)) {
         let path = path(name, "json");
         ensure!(!path.exists(), "{} is in the way, and is no launch description", path.display());
     }
+    // As text, a description takes a tenth of the memory.
     let before: BTreeMap<_, _> =
-        kernels.iter().map(|(name, it)| (name.clone(), it.description.clone())).collect();
+        kernels.iter().map(|(name, it)| (name.clone(), it.description.to_string())).collect();
     drop_replaced(&mut kernels, new.values());
     kernels.retain(|_, kernel| !kernel.launches().is_empty());
 
     // Another release's kernel of the same name may take other arguments, so its launches keep it.
-    for (&name, kernel) in &new {
+    for (name, kernel) in &new {
         let differs = |(extension, text): &(&str, String)| {
             *extension != "kgraph"
                 && fs::read(path(name, extension)).is_ok_and(|it| it != text.as_bytes())
@@ -71,15 +72,15 @@ pub(super) fn update(folder: &Path, emitted: &BTreeMap<String, Emitted>) -> Resu
         }
     }
     let mut kernels: Vec<_> = {
-        for (&name, kernel) in &mut new {
+        for (name, kernel) in &mut new {
             let earlier = kernels.remove(name).map(|mut it| std::mem::take(it.launches()));
             kernel.launches().splice(..0, earlier.unwrap_or_default());
         }
-        kernels.into_iter().chain(new.into_iter().map(|(name, it)| (name.clone(), it))).collect()
+        kernels.into_iter().chain(new).collect()
     };
     for (name, Kernel { description, code }) in &mut kernels {
         code.iter().try_for_each(|(extension, text)| files::write(&path(name, extension), text))?;
-        if before.get(name) != Some(description) {
+        if before.get(name) != Some(&description.to_string()) {
             files::write(&path(name, "json"), format!("{description:#}\n"))?;
         }
     }
