@@ -1,5 +1,5 @@
 //! Times the expert layers of a list with the gather and the sum in their products and apart, for the
-//! constants of `select/cost/fused.rs`.
+//! constants of `select/fused.rs` and `select/cost/grouped.rs`.
 
 use kernkit_gemm::{Gpu, bench, cuda::Device, layer::Fusing, problems, verify::LayerOperands};
 

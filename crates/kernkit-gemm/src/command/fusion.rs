@@ -30,8 +30,9 @@ impl Fusion {
         self == Self::NONE
             || spec.is_asynchronous()
                 && !(config.thin || config.interleave || matches!(config.cluster, Cluster::Split(_)))
-                // Four consumer warpgroups leave the producer too few registers.
-                && (!self.gathers || is_alone && config.tile_waves() <= 12)
+                // Four consumer warpgroups leave the producer too few registers. Ping-pong gains nothing
+// beside a gather, and takes long to check.
+                && (!self.gathers || is_alone && config.tile_waves() <= 12 && config.ping_pong_consumers == 1)
                 && self.quantizes.is_none_or(holds_blocks)
                 // What TMA stores can be read only after the launch.
                 && (self.combines.is_none() || is_alone && !matches!(config.store, Store::Bulk(_)))

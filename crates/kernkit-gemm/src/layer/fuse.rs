@@ -5,7 +5,7 @@ use super::{
     stages::{Kind, LayerKernel, Memory, Misalignment, Placed, Stage},
 };
 use crate::{
-    DataType, Error, Plan, Problem, Selector, Tensor,
+    DataType, Error, Hardware, Plan, Problem, Selector, Tensor,
     call::Array,
     command::{Fusion, Source, View},
     lower::{
@@ -28,7 +28,8 @@ pub struct Fusing {
     pub gather: Option<bool>,
     /// A product stores fp8 and its scales.
     pub quantize: Option<bool>,
-    /// `down`'s product makes each token's weighted sum.
+    /// `down`'s product makes each token's weighted sum. That saves a launch, but is never expected
+    /// to save time.
     pub combine: Option<bool>,
 }
 
@@ -174,7 +175,8 @@ impl Fuser<'_> {
     ) -> Result<Option<FusedProduct>, Error> {
         let Fusing { gather, quantize: wish, combine: sum } = self.layer.fusing;
         // Unfused, an expert layer rounds once more, so m must not decide.
-        let wishes = [gather, wish.or(self.selector.batch_invariant.then_some(true)), sum];
+        let wishes =
+            [gather, wish.or(self.selector.batch_invariant.then_some(true)), sum.or(Some(false))];
         let stages = [scatter.as_ref(), quantize.map(|it| it.1), *combine];
         let mut ways = Vec::new();
         for taken in (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0)) {
@@ -197,26 +199,24 @@ impl Fuser<'_> {
                 continue;
             };
             let missed = (0..3).filter(|&at| wishes[at] == Some(true) && !taken[at]).count();
-            let others = (0..3)
-                .filter_map(|at| Some(self.other_us(stages[at]?, taken[at], way.estimate_us)));
+            let others = (0..3).filter_map(|at| Some(self.left_us(stages[at]?, taken[at])));
             ways.push(((missed, !way.is_tuned), way.estimate_us + others.sum::<f64>(), way));
         }
         Ok(ways.into_iter().min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|it| it.2))
     }
 
-    /// What a neighbour's work adds to a product's time, as a launch or in that product.
-    fn other_us(&self, stage: &Stage, is_fused: bool, product_us: f64) -> f64 {
-        let hardware = &self.selector.hardware;
-        let [from, to] = [&stage.inputs[0], &stage.outputs[0]]
-            .map(|it| it.array.span() as f64 * 1e6 / hardware.bandwidth as f64);
-        match (&stage.kind, is_fused) {
-            (_, false) => LAUNCH_US + from + to,
-            (Kind::Kernel(LayerKernel::Combine), _) => COMBINE[0] + COMBINE[1] * from,
-            (Kind::Kernel(LayerKernel::Convert { scatter: Scatter::All, block, .. }), _) => {
-                GATHER_SHARE * product_us + block.map_or(0.0, |_| LAUNCH_US + from)
-            }
-            _ => 0.0,
-        }
+    /// What is left of a neighbour's launch. Tokens must still be quantised before they are gathered.
+    fn left_us(&self, stage: &Stage, is_fused: bool) -> f64 {
+        let Hardware { bandwidth, rates, .. } = &self.selector.hardware;
+        let [from, to] = [&stage.inputs[0], &stage.outputs[0]].map(|it| it.array.span());
+        let bytes = match stage.kind {
+            _ if !is_fused => from + to,
+            Kind::Kernel(LayerKernel::Convert {
+                scatter: Scatter::All, block: Some(_), ..
+            }) => from + from / 2,
+            _ => return 0.0,
+        };
+        2.0 * rates.launch_us + bytes as f64 * 1e6 / *bandwidth as f64
     }
 
     /// The tokens as a product gathers them, in place of this last stage. Their scales stay sorted.
@@ -267,10 +267,6 @@ impl Fuser<'_> {
         self.layer
     }
 }
-
-const LAUNCH_US: f64 = 2.5;
-const GATHER_SHARE: f64 = 0.0;
-const COMBINE: [f64; 2] = [2.0, 3.0];
 
 impl Tensors<'_> {
     fn read(&mut self, slot: Slot, placed: &Placed) {

@@ -16,8 +16,6 @@ pub(super) struct Tiles<'d, 'k> {
     pub(super) schedule: Schedule<'k>,
     /// Clusters' tiles down, across and through the batch.
     counts: [Value<'k>; 3],
-    /// No tensor map describes gathered rows.
-    may_prefetch: bool,
 }
 
 /// Where a workgroup's tile lies.
@@ -73,19 +71,13 @@ impl<'d, 'k> Tiles<'d, 'k> {
             pieces: spec.pieces.filter(|&(axis, _)| axis != K_AXIS),
             schedule: schedule.over_chiplets(chiplets(&spec.target)),
             counts: [down, across, batches],
-            may_prefetch: !spec.fusion.gathers,
         }
     }
 
-    /// The worker's first work, to prefetch before the previous launch has ended. A table cannot be
-    /// read yet, so this guesses that each group has one row of tiles.
+    /// The worker's first work, if that is known before the previous launch has ended.
     pub(super) fn first(&self) -> Option<(Work<'k>, Position<'k>)> {
-        let work = self.may_prefetch.then(|| self.schedule.first())?;
-        let Some((axis, _)) = self.groups else { return Some((work, self.locate(work))) };
-        let (zero, across) = (self.declared.k.value(0), self.counts[1 - axis]);
-        let origin = [zero, work.tile % across * self.config.cluster_tile()[1 - axis]];
-        let guess = GroupTile { group: work.tile / across, origin, end_row: zero };
-        Some((work, self.locate_in_group(axis, guess)))
+        let work = self.groups.is_none().then(|| self.schedule.first())?;
+        Some((work, self.locate(work)))
     }
 
     pub(super) fn locate(&self, work: Work<'k>) -> Position<'k> {

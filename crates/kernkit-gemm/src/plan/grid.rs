@@ -10,8 +10,6 @@ use crate::{
 const LEAST_SHARE: u64 = 4;
 /// What all workers together ask the cache for while the previous launch drains.
 const PREFETCH_BYTES: u64 = 4 << 20;
-/// A grouped product also waits for its table, but gains only from experts that get rows.
-const GROUPED_PREFETCH_BYTES: f64 = 12e6;
 
 /// The launch-time choices of a product. None of them changes the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,14 +74,11 @@ impl Grid {
             Some(_) => (square * rows / cols).max(near / down).max(1),
         };
         let in_flight = workers * u64::from(size) * u64::from(resources.stage_bytes);
-        let prefetched = command.ends.map_or(PREFETCH_BYTES, |ends| {
-            (GROUPED_PREFETCH_BYTES * command.expected_experts() / ends.sizes[1] as f64) as u64
-        });
         Self {
             workers: workers as u32,
             raster_group: raster_group as u32,
             streamed_tiles: streamed as u32,
-            prefetch_steps: prefetched.checked_div(in_flight).unwrap_or(0).clamp(1, 64) as u32,
+            prefetch_steps: PREFETCH_BYTES.checked_div(in_flight).unwrap_or(0).clamp(1, 64) as u32,
         }
     }
 }

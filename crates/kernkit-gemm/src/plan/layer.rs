@@ -31,8 +31,6 @@ impl Plan {
     pub(crate) fn take_table(&mut self) -> Option<Table> {
         let at = self.steps.iter().position(|it| matches!(it.spec, Spec::Groups(..)))?;
         let step = self.steps.remove(at);
-        // That has the experts in no fixed order, so the first cannot be guessed.
-        self.steps[at].grid.prefetch_steps = 0;
         let Spec::Groups(spec, tile, unit) = &step.spec else { return None };
         let ([rows, columns, _], _) = step.extents();
         let extent = spec.grouped_first([rows, columns]);

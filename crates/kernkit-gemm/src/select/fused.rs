@@ -6,11 +6,16 @@ use crate::{
     command::{Fusion, Source},
 };
 
+/// The share by which a gather slows the multiplying that device memory does not hide. It is read off
+/// `examples/fusing.rs` on an H200.
+const GATHER_SHARE: f64 = 0.3;
+
 /// One way to compute a layer's product. Its plan still lacks the tensors of what is fused.
 pub(crate) struct FusedProduct {
     pub(crate) plan: Plan,
     pub(crate) fusion: Fusion,
     pub(crate) is_tuned: bool,
+    /// With what gathering costs it.
     pub(crate) estimate_us: f64,
 }
 
@@ -41,8 +46,11 @@ impl Selector {
             return Ok(None);
         }
         // A rule has found a thin kernel faster than any tile.
-        let estimate_us =
-            if config.thin { 0.0 } else { fastest::estimate(&command, config).total_us };
+        let estimate = (!config.thin).then(|| fastest::estimate(&command, config));
+        let estimate_us = estimate.map_or(0.0, |it| {
+            let exposed_us = if fusion.gathers { it.multiply_us - it.memory_us } else { 0.0 };
+            it.total_us + GATHER_SHARE * exposed_us.max(0.0)
+        });
         let plan = Plan::new(self.hardware.target, &split, &[(command, config)])?;
         Ok(Some(FusedProduct { plan, fusion, is_tuned: tuned.is_some(), estimate_us }))
     }

@@ -110,23 +110,23 @@ rates! {
     stream_sum_cycles = 0.169,
 
     /// A grouped product has those that start alike. The cycles from asking for a stage to having it.
-    group_latency_cycles = 1780.0,
+    group_latency_cycles = 1960.0,
     /// How much longer a store takes beside the other ping-pong consumer's products.
-    group_slowed_store = 2.5,
+    group_slowed_store = 2.32,
     /// The share of an expert's weights that its second tile, and its third, read from device memory again.
-    group_reread_share = 0.326,
+    group_reread_share = 0.429,
     /// The share of device memory's time for a written byte that the launch waits for.
-    group_write_share = 0.478,
+    group_write_share = 0.515,
     /// The share of the time that its bytes would take at the card's rate for copies.
     group_memory_share = 0.911,
     /// What any loaded byte costs on top, beside one from device memory.
-    group_load_share = 0.0287,
+    group_load_share = 0.0219,
     /// The bytes that the L2 cache delivers in a cycle.
-    group_cache_rate = 7920.0,
+    group_cache_rate = 7060.0,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    group_power_cycles = 4670.0,
+    group_power_cycles = 4100.0,
     /// The tiles that the slowest worker takes beyond the mean.
-    group_spare_tiles = 0.726,
+    group_spare_tiles = 0.522,
 
     /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
     weight_launch_us = 1.3,
