@@ -114,6 +114,11 @@ fn the_built_in_rates_choose_well_on_their_timings_and_bad_timings_are_refused()
     let report: Value = serde_json::from_str(&out).unwrap();
     assert!((1.0..1.04).contains(&report[0]["mean_loss"].as_f64().unwrap()), "{out}");
 
+    let [groups, timings] = ["groups.csv", "h200-groups.csv.gz"].map(|it| format!("{folder}/{it}"));
+    let (_, out, err) = kernkit(&["gemm", "fit", &groups, &timings, "--format", "json"], "");
+    let report: Value = serde_json::from_str(&out).expect(&err);
+    assert!((1.0..1.04).contains(&report[0]["mean_loss"].as_f64().unwrap()), "{out}");
+
     for (row, cause) in [("nobody,x,1,3000", "no problem of the list"), ("m1,x,0,3000", "no time")]
     {
         let input = format!("name,config,time_us,gbytes_per_s\n{row}\n");
