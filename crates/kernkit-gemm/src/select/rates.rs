@@ -109,24 +109,24 @@ rates! {
     /// Its cycles for each partial sum.
     stream_sum_cycles = 0.169,
 
-    /// A grouped product has those that start alike. The cycles from asking for a stage to having it.
-    group_latency_cycles = 1960.0,
+    /// A grouped product has those that start alike. The share of a step's waits that it has.
+    group_waiting_share = 0.867,
     /// How much longer a store takes beside the other ping-pong consumer's products.
-    group_slowed_store = 2.32,
+    group_slowed_store = 2.18,
     /// The share of an expert's weights that its second tile, and its third, read from device memory again.
-    group_reread_share = 0.429,
+    group_reread_share = 0.45,
     /// The share of device memory's time for a written byte that the launch waits for.
-    group_write_share = 0.515,
+    group_write_share = 0.551,
     /// The share of the time that its bytes would take at the card's rate for copies.
     group_memory_share = 0.911,
     /// What any loaded byte costs on top, beside one from device memory.
-    group_load_share = 0.0219,
+    group_load_share = 0.0181,
     /// The bytes that the L2 cache delivers in a cycle.
     group_cache_rate = 7060.0,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    group_power_cycles = 4100.0,
+    group_power_cycles = 3730.0,
     /// The tiles that the slowest worker takes beyond the mean.
-    group_spare_tiles = 0.522,
+    group_spare_tiles = 0.497,
 
     /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
     weight_launch_us = 1.3,

@@ -15,9 +15,8 @@ const NORMAL: [f64; 16] = [
 const UNEVEN: [f64; 16] = [
     0.28, 0.38, 0.46, 0.53, 0.60, 0.66, 0.73, 0.81, 0.89, 0.98, 1.08, 1.20, 1.35, 1.55, 1.87, 2.59,
 ];
-/// The cycles that a stage comes later for each row that is gathered, and those that a tile takes to
-/// count its rows in and to add up those that are last. They are read off `examples/fusing.rs`.
-const GATHERED_ROW: f64 = 3.0;
+/// The cycles that a tile takes to count its rows in, and to add up those that are last. They are read
+/// off `examples/fusing.rs`.
 const COMBINING: f64 = 4000.0;
 
 /// The tiles that an expert with rows has along them, on average.
@@ -81,11 +80,8 @@ fn under(
     let received = [0, 1].map(|side| f64::from(config.tile[side] * command.spec().row_bytes(side)));
     let stage_share = (received[0] + cut.filled * received[1]) / (received[0] + received[1]);
     let sharing = (tiles / slots).ceil().min(config.occupancy.into());
-    let gathered = if command.fusion.gathers { config.tile[axis] * config.k_blocks } else { 0 };
-    let latency = rates.group_latency_cycles + GATHERED_ROW * f64::from(gathered);
     let busy = sharing * profile.busy_cycles * (cut.filled * stage_share).sqrt();
-    let each =
-        steps * slowest([busy, rates.stage_cycles, latency / f64::from(resources.stages - 1)]);
+    let each = steps * slowest([busy, rates.group_waiting_share * profile.waiting_cycles]);
     let (store, combining) =
         (cut.filled * profile.store_cycles, command.fusion.combines.map_or(0.0, |_| COMBINING));
     let tile_us = match config.ping_pong_consumers {
