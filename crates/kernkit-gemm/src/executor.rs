@@ -14,6 +14,11 @@ pub trait Executor: Sync {
         None
     }
 
+    /// The simulator that it is, if it is one.
+    fn simulator(&self) -> Option<&Simulator> {
+        None
+    }
+
     /// Computes `d` from host memory, with one slice for each of the problem's inputs. Bytes of `d`
     /// between its elements keep their values.
     fn run(&self, problem: &Problem, inputs: &[&[u8]], d: &mut [u8]) -> Result<(), Error> {

@@ -21,6 +21,8 @@ use crate::{
     call::Prepack,
     card::{Launches, Memory},
     command::VECTOR_BYTES,
+    expression::position_or_push,
+    select::Choice,
     verify::{Checked, Operands},
 };
 
@@ -48,6 +50,8 @@ pub struct Gpu {
     selector: Selector,
     kernels: Loaded,
     ready: Cache<Problem, Variants>,
+    /// For each kind of layer that was loaded, what its products are.
+    layers: Mutex<Vec<Vec<Choice>>>,
     workspaces: Arc<Workspaces>,
     /// For the work on host memory. To use the default stream could invalidate a capture.
     stream: OnceLock<OwnedStream>,
@@ -87,6 +91,7 @@ impl Gpu {
             selector,
             kernels: Loaded::default(),
             ready: Cache::new(READY_PROBLEMS),
+            layers: Mutex::default(),
             workspaces: Workspaces::new(device.clone()).into(),
             stream: OnceLock::new(),
             device,
@@ -191,6 +196,14 @@ impl Gpu {
     /// waits for this host, as a collective may. So warm up, and call this before any such work.
     pub fn stop_loading(&self) {
         self.kernels.close();
+    }
+
+    pub(crate) fn remember_layer(&self, choices: Vec<Choice>) {
+        position_or_push(&mut self.layers.lock().unwrap_or_else(PoisonError::into_inner), choices);
+    }
+
+    pub(crate) fn remembered_layers(&self) -> Vec<Vec<Choice>> {
+        self.layers.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(crate) fn bind(&self, plan: &Plan) -> Result<Launches, Error> {

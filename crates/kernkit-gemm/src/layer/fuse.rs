@@ -14,7 +14,7 @@ use crate::{
         rows::{self, Scatter},
     },
     plan::Table,
-    select::FusedProduct,
+    select::{Choice, FusedProduct},
 };
 
 /// A producer counts the tokens' vectors in 31 bits.
@@ -33,11 +33,21 @@ pub struct Fusing {
     pub combine: Option<bool>,
 }
 
+/// A layer's stages for one card and alignment.
+pub(super) struct Fused {
+    pub(super) layer: Layer,
+    /// Of the products that are no calls any more, and their time together.
+    pub(super) choices: Vec<Choice>,
+    pub(super) estimate_us: f64,
+}
+
 struct Fuser<'f> {
     /// Its stages are those that are done.
     layer: Layer,
     selector: &'f Selector,
     misalignment: Misalignment<'f>,
+    given: Option<&'f [Choice]>,
+    chosen: Vec<(Choice, f64)>,
     /// What an expert layer's routing writes too.
     tokens: Option<Placed>,
     cleared: Option<Placed>,
@@ -60,20 +70,23 @@ struct Tensors<'f> {
 }
 
 impl Layer {
-    /// With the stages for one card, and for arrays at these alignments.
+    /// With the `given` choices, or else with the best.
     pub(super) fn fused(
         &self,
         selector: &Selector,
         misalignment: Misalignment<'_>,
-    ) -> Result<Self, Error> {
+        given: Option<&[Choice]>,
+    ) -> Result<Fused, Error> {
         if !selector.hardware.target.has(kgraph::Feature::AsyncMatrix) {
-            return Ok(self.clone());
+            return Ok(Fused { layer: self.clone(), choices: Vec::new(), estimate_us: 0.0 });
         }
         let layer = Self { stages: Vec::new(), ..self.clone() };
         let mut fuser = Fuser {
             layer,
             selector,
             misalignment,
+            given,
+            chosen: Vec::new(),
             tokens: None,
             cleared: None,
             tables: Vec::new(),
@@ -99,12 +112,13 @@ impl Fuser<'_> {
         let inputs: Vec<_> = positions.iter().map(|&at| stage.inputs[at].clone()).collect();
         let neighbours = self.neighbours(next);
         let chosen = self.choose(&problem, &inputs, &neighbours)?;
-        let Some(FusedProduct { mut plan, fusion, .. }) =
-            chosen.filter(|it| is_routed || it.fusion != Fusion::NONE)
+        let Some(FusedProduct { mut plan, choice: choice @ (fusion, config), estimate_us, .. }) =
+            chosen.filter(|it| is_routed || it.choice.0 != Fusion::NONE)
         else {
             return Ok(None);
         };
 
+        self.chosen.push((choice, estimate_us));
         let misalignment = self.misalignment;
         let mut tensors =
             Tensors { placed: [inputs, stage.outputs.clone()], views: Vec::new(), misalignment };
@@ -114,7 +128,7 @@ impl Fuser<'_> {
             self.tables.push((table, placed));
         }
         if let Some(scatter) = neighbours.scatter.filter(|_| fusion.gathers) {
-            let side = usize::from(plan.config().is_some_and(|it| it.swap));
+            let side = usize::from(config.swap);
             let (rows, x) = (problem.expression.products[0].operands[0], self.unscattered(scatter));
             tensors.views.push((Slot::Operand(side, 0), x.view(Source::Input(rows), misalignment)));
             tensors.placed[0][rows] = x;
@@ -188,6 +202,11 @@ impl Fuser<'_> {
                 quantizes: quantize.filter(|_| taken[1]).map(|it| it.0),
                 combines: combine.filter(|_| taken[2]).map(|it| it.combine_spec(self.misalignment)),
             };
+            let config = match self.given.map(|it| it.get(self.chosen.len())) {
+                None => None,
+                Some(Some(&(own, config))) if own == fusion => Some(config),
+                Some(_) => continue,
+            };
             let codes = stages[1].filter(|_| taken[1]).map(|it| &it.outputs[0]);
             let Some(problem) =
                 codes.map_or(Some(problem.clone()), |it| storing(problem, &it.array))
@@ -195,7 +214,8 @@ impl Fuser<'_> {
                 continue;
             };
             let misalignments: Vec<_> = inputs.iter().chain(codes).map(self.misalignment).collect();
-            let Some(way) = self.selector.plan_fused(&problem, &misalignments, fusion)? else {
+            let Some(way) = self.selector.plan_fused(&problem, &misalignments, fusion, config)?
+            else {
                 continue;
             };
             let missed = (0..3).filter(|&at| wishes[at] == Some(true) && !taken[at]).count();
@@ -236,7 +256,7 @@ impl Fuser<'_> {
     }
 
     /// Completes the routing, and frees the scratch memory that no stage has any more.
-    fn finish(mut self) -> Layer {
+    fn finish(mut self) -> Fused {
         if let Some(stage) = self.routing() {
             let (misalignment, placed) =
                 (self.misalignment, [stage.inputs.clone(), stage.outputs.clone()]);
@@ -264,7 +284,8 @@ impl Fuser<'_> {
                 *bytes = 0;
             }
         }
-        self.layer
+        let (choices, times): (_, Vec<f64>) = self.chosen.into_iter().unzip();
+        Fused { layer: self.layer, choices, estimate_us: times.iter().sum() }
     }
 }
 

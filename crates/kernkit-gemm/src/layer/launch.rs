@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::{
     Layer,
+    fuse::Fused,
     stages::{Kind, Memory, Placed, Stage},
 };
 use crate::{
@@ -57,8 +58,9 @@ impl Layer {
             return self.run_on(gpu, operands, results);
         }
         let (selector, aligned) = (executor.selector(), |_: &Placed| 0);
-        let (fused, simulator) =
-            (self.fused(selector, &aligned)?, Simulator::new(selector.clone()));
+        let (fused, spare) =
+            (self.fused(selector, &aligned, None)?.layer, Simulator::new(selector.clone()));
+        let simulator = executor.simulator().unwrap_or(&spare);
         let scratch = fused.scratch_bytes.iter().map(|&bytes| zeroed(bytes));
         let mut scratch = scratch.collect::<Result<Vec<_>, _>>()?;
         for stage in &fused.stages {
@@ -123,7 +125,22 @@ impl Layer {
             }
         }
         let misalignment = |it: &Placed| it.misalignment(misalignments);
-        let fused = self.fused(gpu.selector(), &misalignment)?;
+        let Fused { layer, choices, .. } = self.fused(gpu.selector(), &misalignment, None)?;
+        let refusal = match layer.load(gpu, misalignments) {
+            Err(refusal @ Error::NotLoaded(_)) => refusal,
+            loaded => return loaded.inspect(|_| gpu.remember_layer(choices)),
+        };
+        // The routing kernel is made for its products' tiles, so only what was loaded together can serve.
+        let earlier = gpu.remembered_layers();
+        let others = earlier.iter().map(|it| self.fused(gpu.selector(), &misalignment, Some(it)));
+        let mut others: Vec<_> = others.flatten().collect();
+        others.sort_by(|a, b| a.estimate_us.total_cmp(&b.estimate_us));
+        others.iter().find_map(|it| it.layer.load(gpu, misalignments).ok()).ok_or(refusal)
+    }
+
+    /// With its stages as they are.
+    fn load(&self, gpu: &Gpu, misalignments: &[u8]) -> Result<PreparedLayer, Error> {
+        let misalignment = |it: &Placed| it.misalignment(misalignments);
         let prepare = |stage: &Stage| {
             let own: Vec<_> = stage.tensors().map(misalignment).collect();
             let prepared = match &stage.kind {
@@ -136,9 +153,9 @@ impl Layer {
             };
             Ok((prepared, stage.tensors().map(|it| (it.memory, it.offset)).collect()))
         };
-        let stages: Vec<_> = fused.stages.par_iter().map(prepare).collect::<Result<_, Error>>()?;
+        let stages: Vec<_> = self.stages.par_iter().map(prepare).collect::<Result<_, Error>>()?;
         let (mut offsets, mut end) = (vec![0], 0);
-        for bytes in &fused.scratch_bytes {
+        for bytes in &self.scratch_bytes {
             end += bytes.next_multiple_of(BUFFER_ALIGNMENT);
             offsets.push(end);
         }

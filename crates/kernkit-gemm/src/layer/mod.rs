@@ -115,7 +115,7 @@ impl Layer {
     /// Its launches on aligned arrays, in order, to name or [lower](crate::Kernel::new) their kernels.
     pub fn steps(&self, selector: &Selector) -> Result<Vec<Step>, Error> {
         let mut steps = Vec::new();
-        for stage in self.fused(selector, &|_| 0)?.stages {
+        for stage in self.fused(selector, &|_| 0, None)?.layer.stages {
             steps.extend(match stage.kind {
                 Kind::Call(call) => selector.plan(&call.problem(), &[])?.steps,
                 Kind::Kernel(kernel) => kernel.plan(selector.hardware.target, &stage, &|_| 0).steps,

@@ -2,7 +2,7 @@
 
 use super::fastest;
 use crate::{
-    Error, Plan, Problem, Selector,
+    Config, Error, Plan, Problem, Selector,
     command::{Fusion, Source},
 };
 
@@ -10,22 +10,26 @@ use crate::{
 /// `examples/fusing.rs` on an H200.
 const GATHER_SHARE: f64 = 0.3;
 
+/// What decides the kernel of a layer's product, beside its problem.
+pub(crate) type Choice = (Fusion, Config);
+
 /// One way to compute a layer's product. Its plan still lacks the tensors of what is fused.
 pub(crate) struct FusedProduct {
     pub(crate) plan: Plan,
-    pub(crate) fusion: Fusion,
+    pub(crate) choice: Choice,
     pub(crate) is_tuned: bool,
     /// With what gathering costs it.
     pub(crate) estimate_us: f64,
 }
 
 impl Selector {
-    /// `None` unless one launch of products can do it all.
+    /// `None` unless one launch of products can do it all, with any `given` configuration.
     pub(crate) fn plan_fused(
         &self,
         problem: &Problem,
         misalignments: &[u8],
         fusion: Fusion,
+        given: Option<Config>,
     ) -> Result<Option<FusedProduct>, Error> {
         let mut split = self.split(problem, misalignments)?;
         let [command] = &mut split.commands[..] else { return Ok(None) };
@@ -34,11 +38,13 @@ impl Selector {
         }
         command.fusion = fusion;
         let tuned = self.tuned(problem, command)?;
-        let (command, config) =
-            match tuned.map_or_else(|| self.fastest(command), |it| self.given(command, it)) {
-                Err(Error::NoKernel(_)) => return Ok(None),
-                chosen => chosen?,
-            };
+        let (command, config) = match given
+            .or(tuned)
+            .map_or_else(|| self.fastest(command), |it| self.given(command, it))
+        {
+            Err(Error::NoKernel(_) | Error::Illegal { .. }) => return Ok(None),
+            chosen => chosen?,
+        };
         let tokens = &command.operands[usize::from(config.swap)];
         if fusion.gathers
             && !matches!(tokens[..], [only] if matches!(only.source, Source::Input(_)))
@@ -52,6 +58,11 @@ impl Selector {
             it.total_us + GATHER_SHARE * exposed_us.max(0.0)
         });
         let plan = Plan::new(self.hardware.target, &split, &[(command, config)])?;
-        Ok(Some(FusedProduct { plan, fusion, is_tuned: tuned.is_some(), estimate_us }))
+        Ok(Some(FusedProduct {
+            plan,
+            choice: (fusion, config),
+            is_tuned: tuned.is_some(),
+            estimate_us,
+        }))
     }
 }

@@ -14,7 +14,7 @@ mod weight_only;
 
 pub use cost::Estimate;
 pub use fit::{Quality, Timings};
-pub(crate) use fused::FusedProduct;
+pub(crate) use fused::{Choice, FusedProduct};
 use predicate_lib::Solution;
 pub use rates::{Rates, RatesError};
 pub use tuned::{LibraryError, TunedLibrary};

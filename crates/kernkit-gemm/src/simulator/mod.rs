@@ -118,6 +118,10 @@ impl Executor for Simulator {
         &self.selector
     }
 
+    fn simulator(&self) -> Option<&Simulator> {
+        Some(self)
+    }
+
     fn run_all(
         &self,
         problem: &Problem,

@@ -416,3 +416,27 @@ pub(crate) fn quantising_rounds_to_the_nearest_code(executor: &dyn Executor) {
         assert_eq!(launches(executor, &layer(&text, &operands, true)) > 2, n % 8 > 0);
     }
 }
+
+/// A product of each kind of weight, with few rows and with many, against its `f32` result quantised.
+pub(crate) fn any_product_can_quantise(executor: &dyn Executor) {
+    let formats = [("", Bf16), ("", F32), ("scaled", Bf16), ("gptq", F16), ("mxfp4", Bf16)];
+    let (random, [n, k]) = (&mut Rng::with_seed(2), [328, 256]);
+    for (format, (m, block)) in formats.into_iter().flat_map(|it| [(it, (5, 128)), (it, (150, 64))])
+    {
+        let (form, mut operands, _) = experts(random, "w", format, [1, n, k]);
+        operands.push(("x".into(), Stored::random(random, format.1, &[m, k], 1.0)));
+        operands.push(("bias".into(), Stored::random(random, F32, &[n], 1.0)));
+        let turn = if format.0 == "gptq" { "" } else { ".T" };
+        let text = format!("quantize(gelu(x @ {form}{turn} + bias[n]), {block})");
+        let layers = [false, true].map(|it| layer(&text, &operands, it));
+        let is_fused = !layers[1].name(executor.selector()).unwrap().contains("convert");
+        assert!(is_fused || format.1 == F32, "{text}");
+        let [apart, fused] = layers.map(|it| run_layer(executor, &it, &operands));
+        for (apart, fused, allowed) in [(&apart[0], &fused[0], 2e-2), (&apart[1], &fused[1], 3e-3)]
+        {
+            let errors = Vec::from_iter(apart.values.iter().zip(&fused.values).map(|(a, b)| a - b));
+            let error = (dot(&errors, &errors) / dot(&apart.values, &apart.values)).sqrt();
+            assert!(error < allowed, "{text} of {m} rows: {error}");
+        }
+    }
+}

@@ -92,6 +92,11 @@ fn quantising_rounds_to_the_nearest_code() {
 }
 
 #[test]
+fn quantising_is_fused_into_any_product() {
+    experts::any_product_can_quantise(&Simulator::new(small(Target::SM_90A)));
+}
+
+#[test]
 fn grouped_rows_of_a_list_are_checked() {
     let list = "kind,m,n,k,experts,topk\nmoe,9,24,40,3,2\ngrouped,4000,1024,2048,5,\n";
     let items = kernkit_gemm::problems::read_items(list.as_bytes()).unwrap();

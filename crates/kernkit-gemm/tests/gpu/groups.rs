@@ -7,6 +7,7 @@ use kernkit_gemm::{
     call::{Array, Call, Options},
     cuda::{Device, DeviceBuffer, Error},
     layer::{Fusing, Layer},
+    verify::{LayerOperands, LayerShape},
 };
 
 use crate::{card, experts, job::replay};
@@ -23,7 +24,9 @@ fn experts_match_the_reference() {
     }
     let gpu_of = |it| Box::new(Gpu::with_selector(it, device.clone())) as _;
     experts::any_tile_can_be_fused(&gpu_of, Hardware::from(&device), 8);
-    experts::quantising_rounds_to_the_nearest_code(&Gpu::new(device));
+    let gpu = Gpu::new(device);
+    experts::quantising_rounds_to_the_nearest_code(&gpu);
+    experts::any_product_can_quantise(&gpu);
 }
 
 #[test]
@@ -104,4 +107,18 @@ fn overwrite(device: &Device, buffer: &DeviceBuffer, words: &[i32]) {
     device
         .with_context(|| Ok::<_, Error>([write(), finish()].map(|it| it.result().unwrap())))
         .unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_layer_of_other_sizes_takes_the_kernels_that_are_loaded() {
+    let ((_turn, device), element) = (card(), Bf16);
+    let check = |gpu: &Gpu, tokens| {
+        let shape = LayerShape { size: [tokens, 256, 512], experts: 8, topk: 2, element };
+        LayerOperands::random(shape).unwrap().check(gpu)
+    };
+    let gpu = Gpu::new(device);
+    check(&gpu, 4).unwrap();
+    gpu.stop_loading();
+    check(&gpu, 3000).unwrap();
 }
