@@ -84,7 +84,7 @@ fn lanes(target: &Target) -> [u32; 2] {
 }
 
 impl<'k> Distribution<'k> {
-    /// Loads the first scales for these steps along k of a tile of this accumulator.
+    /// Starts loading the first scales for these steps along k of a tile of this accumulator.
     #[track_caller]
     pub fn block_scales(
         &self,
@@ -112,7 +112,6 @@ impl<'k> Distribution<'k> {
         let scales =
             BlockScales { spread: self.clone(), operands, steps, taken: k.var("taken", 0) };
         scales.operands.iter().for_each(|held| scales.load(held, k.value(0)));
-        scales.start_rounds(k.value(0));
         scales
     }
 }
@@ -120,15 +119,13 @@ impl<'k> Distribution<'k> {
 impl<'k> BlockScales<'k> {
     /// Each operand's scales for the next step: a value for each row, or for each column. The steps
     /// before it are `phase` more than a multiple of `period`, as in a loop that is so often unrolled.
+    /// Start the step's products first, which then hide this.
     pub fn take(&self, phase: u32, period: u32) -> Vec<Tile<'k>> {
-        self.take_around(phase, period, || {})
-    }
-
-    /// As [`take`](Self::take), where `start` starts the step's products. The shuffles come before
-    /// those, whose reads of shared memory would hold them up, and all else runs beside them.
-    pub fn take_around(&self, phase: u32, period: u32, start: impl FnOnce()) -> Vec<Tile<'k>> {
         let (Self { spread, operands, .. }, k) = (self, self.spread.0.k);
-        let taken = k.value(self.taken);
+        let (taken, shortest) = (k.value(self.taken), self.shortest_round());
+        if phase.is_multiple_of(gcd(period, shortest)) {
+            k.when((taken & (shortest - 1)).equals(0), || self.start_rounds(taken));
+        }
         let own = |held: &Held<'k>| {
             let (axis, turn) = (held.operand.blocks.axis as usize, taken & (held.sharers - 1));
             let span = held.sharers * held.apart;
@@ -140,11 +137,6 @@ impl<'k> BlockScales<'k> {
             })
         };
         let scales = operands.iter().map(own).collect();
-        start();
-        let shortest = self.shortest_round();
-        if (phase + 1).is_multiple_of(gcd(period, shortest)) {
-            k.when(((taken + 1) & (shortest - 1)).equals(0), || self.start_rounds(taken + 1));
-        }
         k.set(self.taken, taken + 1);
         scales
     }
@@ -161,9 +153,7 @@ impl<'k> BlockScales<'k> {
             false => self.spread.0.k.when((after & (held.sharers - 1)).equals(0), body),
         };
         // A wave that reads what it has loaded waits for all its loads, so new ones start after that.
-        self.operands
-            .iter()
-            .for_each(|held| if_due(held, &|| held.start_round(after.as_int() == Some(0))));
+        self.operands.iter().for_each(|held| if_due(held, &|| held.start_round()));
         for held in &self.operands {
             if_due(held, &|| self.load(held, after + held.sharers));
         }
@@ -203,13 +193,11 @@ impl<'k> BlockScales<'k> {
 }
 
 impl Held<'_> {
-    fn start_round(&self, is_first: bool) {
+    fn start_round(&self) {
         let GlobalTile { k, element, .. } = self.operand.scales;
         for (present, loaded) in self.present.iter().zip(k.values(self.loading)) {
-            // Both are copies that the assembler cannot merge. It would put a plain one after the next
-            // load, and with an addition before the loop, wait for the loads in every trip.
-            let scale = element::unpack(element, &[loaded], 0).cast(Type::F32);
-            k.set(present, if is_first { k.shuffle(scale, k.lane()) } else { scale + 0.0 });
+            // The assembler would put a plain copy after the next load, and so wait for that.
+            k.set(present, element::unpack(element, &[loaded], 0).cast(Type::F32) + 0.0);
         }
     }
 }

@@ -17,6 +17,7 @@ use super::{
     interleave,
     operands::{Operand, operands},
     parts,
+    resources::MOST_MASKED_ROWS,
     scales::Scales,
     tiles::{Position, Tiles},
 };
@@ -162,11 +163,11 @@ pub(super) fn lower(
                 interleave::clear_lead(declared, config, position.batch, a);
             });
             let has_loads = resources.epilogue_stages > 0;
-            if spec.is_scaled() {
-                gemm.multiply_and_scale(&reader, work, &runs, &scales);
+            if spec.is_split {
+                gemm.multiply_parts(&reader, work, &runs);
                 pass_turn(!has_loads);
             } else if spec.promotes() {
-                gemm.multiply_and_promote(&reader, work, &runs);
+                gemm.multiply_and_scale(&reader, work, &runs, &scales);
                 pass_turn(!has_loads);
             } else {
                 gemm.with_width(position, &|width| {
@@ -199,12 +200,34 @@ impl<'k> Gemm<'_, 'k> {
         }
     }
 
-    /// Calls `issue` with each of this workgroup's loads for one stage.
+    /// Calls `issue` with each of this workgroup's loads for one stage. The producer's instructions
+    /// hold up a consumer's, so only a tile that hangs far over an edge is loaded in small boxes.
     fn loads(
         &self,
         position: Position<'k>,
         step: Value<'k>,
         width: u32,
+        issue: &dyn Fn(Load<'_, 'k>),
+    ) {
+        let is_inside = |side: usize| {
+            let least = self.config.tile[side].saturating_sub(MOST_MASKED_ROWS);
+            self.k.value(least).le(position.extent[side] - position.origin[side])
+        };
+        // Whole boxes would need a tensor map for each width.
+        let varies = self.spec.group_unit(self.config) < self.config.tile[1]
+            && self.spec.grouped_axis == Some(1);
+        self.k.branch(
+            is_inside(0) & (is_inside(1) | varies),
+            || self.loads_in_boxes(position, step, (width, [false, varies]), issue),
+            || self.loads_in_boxes(position, step, (width, [true; 2]), issue),
+        );
+    }
+
+    fn loads_in_boxes(
+        &self,
+        position: Position<'k>,
+        step: Value<'k>,
+        (width, is_unmasked): (u32, [bool; 2]),
         issue: &dyn Fn(Load<'_, 'k>),
     ) {
         let Self { k, declared, spec, config, resources, .. } = *self;
@@ -218,15 +241,11 @@ impl<'k> Gemm<'_, 'k> {
                     let [row, column] = operand
                         .stored(outer, first_k + step * resources.step + block * operand.block_k());
                     let multicast = Multicast::Shared(config.cluster.tiles()[1 - side]);
-                    issue(Load {
-                        operand,
-                        block,
-                        part,
-                        from: tensor
-                            .at([matrix + part, row, column])
-                            .unmasked(operand.stored(0, 1)[0]),
-                        multicast,
-                    });
+                    let mut from = tensor.at([matrix + part, row, column]);
+                    if is_unmasked[side] {
+                        from = from.unmasked(operand.stored(0, 1)[0]);
+                    }
+                    issue(Load { operand, block, part, from, multicast });
                 }
             };
             let (zero, class) = (k.value(0), position.batch);
@@ -349,12 +368,12 @@ impl<'k> Gemm<'_, 'k> {
         self.pipeline.stage(previous).release_if(true);
     }
 
-    /// The main loop that adds up each k-block outside the tensor cores, which truncate: 8-bit sums to
-    /// 14 bits, others to 24.
+    /// The main loop of split `f32` operands. It adds up each k-block outside the tensor cores, which
+    /// truncate their sums.
     ///
-    /// A split product's smallest terms come first, and join the next smallest. The largest are summed
+    /// The smallest terms come first, and join the next smallest. The largest are summed
     /// on their own, which is almost exact.
-    fn multiply_and_promote(&self, reader: &Reader<'k, 0>, work: Work<'k>, runs: &[Run<'k>]) {
+    fn multiply_parts(&self, reader: &Reader<'k, 0>, work: Work<'k>, runs: &[Run<'k>]) {
         let Self { k, spec, config, .. } = *self;
         let blocks: Vec<_> = runs.iter().map(|run| run.sums.blocks()).collect();
         let pieces: Vec<_> = (0..blocks[0].len())

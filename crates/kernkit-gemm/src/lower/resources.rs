@@ -10,6 +10,8 @@ use crate::{Cluster, Config, Store, command::CLASSES};
 
 /// The bytes along k of a k-block: the widest swizzle.
 pub(crate) const K_BLOCK_BYTES: u32 = 128;
+/// A tile that hangs over an edge by no more rows is loaded whole, with zeros for them.
+pub(crate) const MOST_MASKED_ROWS: u32 = 16;
 /// Registers that each thread needs beside its accumulators.
 const WORKING_REGISTERS: u32 = 40;
 /// And for the pieces in flight of a matrix operand of the epilogue, or of Stream-K's partial sums.
@@ -184,7 +186,7 @@ fn workgroup(
 }
 
 fn partials(spec: &GemmSpec, config: &Config) -> u32 {
-    let most = if spec.is_scaled() { config.k_blocks } else { 1 };
+    let most = if spec.is_split { 1 } else { config.k_blocks };
     (2 * NARROW_PARTIAL_REGISTERS / config.tile[1]).min(most).max(1)
 }
 

@@ -136,12 +136,7 @@ impl<'k> Scales<'k> {
 
     /// Of the next step, which is number `phase` of the `period` in a trip of the main loop.
     pub(super) fn take(&self, phase: u32, period: u32) -> StepScales<'k> {
-        self.take_around(phase, period, &|| {})
-    }
-
-    /// As [`take`](Self::take), where `start` starts the step's products.
-    pub(super) fn take_around(&self, phase: u32, period: u32, start: &dyn Fn()) -> StepScales<'k> {
-        let scales = self.scales.iter().flat_map(|it| it.take_around(phase, period, start));
+        let scales = self.scales.iter().flat_map(|it| it.take(phase, period));
         StepScales(self.operands.iter().copied().zip(scales).collect())
     }
 }
