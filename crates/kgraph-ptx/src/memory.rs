@@ -175,8 +175,13 @@ impl Printer<'_> {
         barrier: Address,
         multicast: Option<ExprId>,
     ) {
+        let evict_first = self.graph.signature.tensor_maps[from.map].evict_first;
         let (to, (rank, from), barrier) =
             (self.address(to), self.tile(from), self.address(barrier));
+        let (hint, policy) = match evict_first {
+            Some(id) => (".L2::cache_hint", format!(", {}", self.cache_policy(id))),
+            None => ("", String::new()),
+        };
         let copy = format!(
             "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
         );
@@ -184,10 +189,21 @@ impl Printer<'_> {
             Some(ranks) => {
                 self.release_far_loads();
                 emit!(self, "cvt.u16.u32 %low, {ranks}");
-                emit!(self, "{copy}.multicast::cluster {to}, {from}, {barrier}, %low");
+                emit!(
+                    self,
+                    "{copy}.multicast::cluster{hint} {to}, {from}, {barrier}, %low{policy}"
+                );
             }
-            None => emit!(self, "{copy} {to}, {from}, {barrier}"),
+            None => emit!(self, "{copy}{hint} {to}, {from}, {barrier}{policy}"),
         }
+    }
+
+    /// The values are those of CUTLASS's `CacheHintSm90`. `createpolicy` would work them out anew at
+    /// each load.
+    fn cache_policy(&mut self, evict_first: ExprId) -> Operand {
+        let (condition, policy) = (self.in_register(evict_first), self.register(Type::I64));
+        emit!(self, "selp.b64 {policy}, 0x12F0000000000000, 0x1000000000000000, {condition}");
+        policy
     }
 
     pub(crate) fn tensor_store(&mut self, to: &Tile, from: Address) {

@@ -114,6 +114,9 @@ pub struct TensorMap {
     pub tile: Vec<u32>,
     /// If there is one, the tile's first dimension spans exactly its width.
     pub swizzle: Swizzle,
+    /// A `Bool` that is known at launch. Where it holds, the cache gives up what loads bring before
+    /// anything else, as suits a tensor that is read only once.
+    pub evict_first: Option<ExprId>,
 }
 
 impl Buffer {

@@ -55,6 +55,7 @@ pub struct GlobalTile<'k> {
     pub(crate) transposed_alignment: Alignment,
     /// The axis past whose end a TMA load need not give zeros.
     pub(crate) unmasked_axis: Option<usize>,
+    pub(crate) evict_first: Option<Value<'k>>,
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +103,7 @@ impl<'k, const N: usize> Global<'k, N> {
             masks_start: false,
             transposed_alignment: Alignment { rows: false, vector: 1 },
             unmasked_axis: None,
+            evict_first: None,
         }
     }
 }
@@ -119,6 +121,12 @@ impl<'k> GlobalTile<'k> {
     /// as suits those of a product whose results are not stored. TMA is slow to make zeros.
     pub fn unmasked(self, axis: usize) -> Self {
         Self { unmasked_axis: Some(axis.min(1)), ..self }
+    }
+
+    /// Where `condition` holds, which is known at launch, the cache gives up what TMA loads bring
+    /// before anything else. That suits a tensor that is read only once.
+    pub fn evicted_first(self, condition: Value<'k>) -> Self {
+        Self { evict_first: Some(condition), ..self }
     }
 
     /// As if the tensor ended at this row (axis 0) or column, if that is sooner, and which may differ

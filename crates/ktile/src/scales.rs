@@ -123,8 +123,8 @@ impl<'k> BlockScales<'k> {
     pub fn take(&self, phase: u32, period: u32) -> Vec<Tile<'k>> {
         let (Self { spread, operands, .. }, k) = (self, self.spread.0.k);
         let (taken, shortest) = (k.value(self.taken), self.shortest_round());
-        if phase.is_multiple_of(gcd(period, shortest)) {
-            k.when((taken & (shortest - 1)).equals(0), || self.start_rounds(taken));
+        if phase == 0 {
+            k.when(taken.equals(0), || self.start_rounds(k.value(0)));
         }
         let own = |held: &Held<'k>| {
             let (axis, turn) = (held.operand.blocks.axis as usize, taken & (held.sharers - 1));
@@ -137,6 +137,10 @@ impl<'k> BlockScales<'k> {
             })
         };
         let scales = operands.iter().map(own).collect();
+        // After the shuffles, this branch also keeps the assembler from putting them behind a wait.
+        if (phase + 1).is_multiple_of(gcd(period, shortest)) {
+            k.when(((taken + 1) & (shortest - 1)).equals(0), || self.start_rounds(taken + 1));
+        }
         k.set(self.taken, taken + 1);
         scales
     }

@@ -115,6 +115,7 @@ impl<'k> GlobalTile<'k> {
                 .take(self.axes.len())
                 .collect(),
             swizzle,
+            evict_first: self.evict_first.map(Value::id),
         };
         let map = k.edit(|graph| {
             let maps = &mut graph.signature.tensor_maps;

@@ -93,7 +93,11 @@ pub(super) fn lower(
         k.for_range(work.first_block, end, 1, |step| {
             k.when(k.elected(), || {
                 gemm.loads(position, step, config.tile[1], &|load| {
-                    load.from.prefetch(load.operand.layout(), load.multicast)
+                    // Beside an operand that is read once, all would ask for the same few bytes.
+                    let side = load.operand.side;
+                    k.when(declared.is_read_once(side) | !declared.is_read_once(1 - side), || {
+                        load.from.prefetch(load.operand.layout(), load.multicast)
+                    })
                 })
             });
         });
@@ -241,7 +245,9 @@ impl<'k> Gemm<'_, 'k> {
                     let [row, column] = operand
                         .stored(outer, first_k + step * resources.step + block * operand.block_k());
                     let multicast = Multicast::Shared(config.cluster.tiles()[1 - side]);
-                    let mut from = tensor.at([matrix + part, row, column]);
+                    let mut from = tensor
+                        .at([matrix + part, row, column])
+                        .evicted_first(declared.is_read_once(side));
                     if is_unmasked[side] {
                         from = from.unmasked(operand.stored(0, 1)[0]);
                     }
@@ -330,8 +336,9 @@ impl<'k> Gemm<'_, 'k> {
         Product { sums, a: a.into(), b: b.joined(run.count) }
     }
 
-    /// The main loop. One stage's products run while the next stage is awaited, so each is released a
-    /// trip late. `all_issued` runs once the last has been started.
+    /// The main loop. Several warpgroups keep the tensor cores busy in turn, and release each stage at
+    /// once. A lone one's products run while it awaits the next stage, so it releases each a trip late.
+    /// `all_issued` runs once the last has been started.
     fn multiply(
         &self,
         reader: &Reader<'k, 0>,
@@ -346,10 +353,8 @@ impl<'k> Gemm<'_, 'k> {
         };
         let pieces = runs.iter().flat_map(|run| sums(run).into_iter().map(move |it| (run, it)));
         let pieces: Vec<_> = pieces.collect();
-        let (previous, step) = (k.var("previous", 0), k.var("step", work.first_block));
-        let more = k.push(Op::DoWhile { condition: k.value(step).lt(work.end_block).id() });
-        k.fill(more, Region::Body, || {
-            let (stage, is_later) = (reader.take(), k.value(step).differs(work.first_block));
+        let start = |step: Value<'k>| {
+            let (stage, is_later) = (reader.take(), step.differs(work.first_block));
             k.product_group(|| {
                 for block in 0..self.config.k_blocks {
                     let products = pieces.iter().map(|(run, sums)| {
@@ -358,6 +363,20 @@ impl<'k> Gemm<'_, 'k> {
                     k.multiply(&products.collect::<Vec<_>>(), is_later | (block > 0));
                 }
             });
+            (stage, is_later)
+        };
+        if self.config.tile_waves() > k.target().warpgroup_waves {
+            k.for_range(work.first_block, work.end_block, 1, |step| {
+                let (stage, _) = start(step);
+                k.wait_products(0);
+                stage.release_if(true);
+            });
+            return all_issued();
+        }
+        let (previous, step) = (k.var("previous", 0), k.var("step", work.first_block));
+        let more = k.push(Op::DoWhile { condition: k.value(step).lt(work.end_block).id() });
+        k.fill(more, Region::Body, || {
+            let (stage, is_later) = start(k.value(step));
             k.wait_products(1);
             self.pipeline.stage(previous).release_if(is_later);
             k.set(previous, stage.index());

@@ -2,7 +2,7 @@
 
 use crate::{
     Cluster, Config, Hardware,
-    command::Command,
+    command::{Command, View},
     lower::{Resources, chiplets},
 };
 
@@ -10,6 +10,8 @@ use crate::{
 const LEAST_SHARE: u64 = 4;
 /// What all workers together ask the cache for while the previous launch drains.
 const PREFETCH_BYTES: u64 = 4 << 20;
+/// And of an operand that is read once, up to half of it. Device memory is then all that they wait for.
+const STREAMED_PREFETCH_BYTES: u64 = 9 << 20;
 
 /// The launch-time choices of a product. None of them changes the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +24,9 @@ pub struct Grid {
     pub streamed_tiles: u32,
     /// The steps that each worker asks the cache for before the previous launch has ended.
     pub prefetch_steps: u32,
+    /// For A and B as the tile has them: whether each element is loaded by only one cluster. The cache
+    /// then gives it up first.
+    pub is_read_once: [bool; 2],
 }
 
 impl Grid {
@@ -73,12 +78,37 @@ impl Grid {
             Some(0) => square.max(near / across),
             Some(_) => (square * rows / cols).max(near / down).max(1),
         };
-        let in_flight = workers * u64::from(size) * u64::from(resources.stage_bytes);
+        let is_read_once = [0, 1].map(|side| is_read_once(command, config, side));
+        let (prefetched, step_bytes) = match is_read_once {
+            [left, right] if left != right && command.weight_side().is_none() => {
+                let side = usize::from(right);
+                let bytes = command.operands[side].iter().map(View::dense_bytes).sum::<u64>();
+                let rows = config.tile[side] / config.cluster.tiles()[1 - side];
+                let step_bytes = rows * command.spec().row_bytes(side) * config.k_blocks;
+                (STREAMED_PREFETCH_BYTES.min(bytes / 2), step_bytes)
+            }
+            _ => (PREFETCH_BYTES, resources.stage_bytes),
+        };
+        let in_flight = workers * u64::from(size) * u64::from(step_bytes);
         Self {
             workers: workers as u32,
             raster_group: raster_group as u32,
             streamed_tiles: streamed as u32,
-            prefetch_steps: PREFETCH_BYTES.checked_div(in_flight).unwrap_or(0).clamp(1, 64) as u32,
+            prefetch_steps: prefetched.checked_div(in_flight).unwrap_or(0).clamp(1, 64) as u32,
+            is_read_once,
+        }
+    }
+}
+
+fn is_read_once(command: &Command, config: &Config, side: usize) -> bool {
+    let sizes = command.extents(config).0;
+    match command.grouped_axis() {
+        Some(axis) => side != axis && command.expected_tiles_each(axis, config) <= 1.0,
+        None => {
+            let has_own_matrices =
+                |it: &View| sizes[2] == 1 || it.sizes[2] > 1 && it.strides[2] > 0;
+            config.tile_counts(sizes)[1 - side] == 1
+                && command.operands[side].iter().all(has_own_matrices)
         }
     }
 }

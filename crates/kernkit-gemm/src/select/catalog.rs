@@ -144,7 +144,11 @@ fn wide() -> Vec<Config> {
         }
         _ => is_small(&it).then_some(Config { k_blocks: 2, ..it }),
     });
-    variants.chain(configs.clone()).collect()
+    // In the largest tiles, a second buffer may cost one of few stages.
+    let is_large = |it: &&Config| it.store == Store::Bulk(2) && it.tile[0] + it.tile[1] > 288;
+    let one_buffer =
+        configs.iter().filter(is_large).map(|&it| Config { store: Store::Bulk(1), ..it });
+    variants.chain(one_buffer).chain(configs.clone()).collect()
 }
 
 /// For problems that are bound by memory or by latency. `stagings` are occupancies, each with a

@@ -14,9 +14,9 @@ use super::{
     weight_only,
 };
 use crate::{
-    Config, Error, Hardware, Selector,
+    Config, Error, Hardware, Selector, Store,
     command::{Command, CommandKey, Fusion},
-    lower::GemmSpec,
+    lower::{GemmSpec, Resources},
 };
 
 /// How many intervals, and how many kernels' lists of configurations, the process remembers.
@@ -120,6 +120,12 @@ fn suitable(command: &Command) -> Arc<[Suitable]> {
                 open_needs: needs().filter(|need| !need.is_of_kernel()).collect(),
             })
         };
-        catalog::of(command).iter().filter_map(suits).collect()
+        let stages = |config: &Config| Resources::new(spec, config).stages;
+        let gains = |it: &Suitable| {
+            let config = it.profile.config;
+            config.store != Store::Bulk(1)
+                || stages(&config) > stages(&Config { store: Store::Bulk(2), ..config })
+        };
+        catalog::of(command).iter().filter_map(suits).filter(gains).collect()
     })
 }

@@ -80,6 +80,7 @@ impl Cut {
             strides: strides.map(|stride| k.value(stride).id()).collect(),
             tile: self.tile.clone(),
             swizzle: self.swizzle,
+            evict_first: Some(k.value(true).id()),
         };
         let map = k.edit(|graph| graph.signature.tensor_maps.push(map));
         Tile { map, origin: self.origin.iter().map(|&at| k.value(at).id()).collect() }

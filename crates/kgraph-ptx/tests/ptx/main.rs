@@ -47,7 +47,7 @@ fn multicast(k: &Builder) {
     let (buffer, zero) = (k.global("tiles", Usage::Input, 16).address().buffer, k.value(0).id());
     let (sizes, strides, tile) = (vec![k.value(128).id()], Vec::new(), vec![128]);
     let (element, swizzle) = (DataType::U8, Swizzle::None);
-    let map = TensorMap { buffer, element, sizes, strides, tile, swizzle };
+    let map = TensorMap { buffer, element, sizes, strides, tile, swizzle, evict_first: None };
     let from =
         Tile { map: k.edit(|graph| graph.signature.tensor_maps.push(map)), origin: vec![zero] };
     let (to, barrier) = (k.shared("tile", 128, 128).address(), k.shared("full", 8, 8).address());

@@ -39,7 +39,15 @@ pub(crate) fn map(
 ) -> TensorMapId {
     let strides = vec![b.value(sizes[0] * element.bytes()).id()];
     let (buffer, sizes) = (buffer.buffer(), sizes.map(|size| b.value(size).id()).into());
-    let map = TensorMap { buffer, element, sizes, strides, tile: tile.into(), swizzle };
+    let map = TensorMap {
+        buffer,
+        element,
+        sizes,
+        strides,
+        tile: tile.into(),
+        swizzle,
+        evict_first: None,
+    };
     b.edit(|graph| graph.signature.tensor_maps.push(map))
 }
 

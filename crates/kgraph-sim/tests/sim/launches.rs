@@ -73,6 +73,7 @@ fn a_tile_of_three_dimensions_is_filled_with_zeros_outside_its_tensor() {
             strides: vec![stride.id(), b.value(48).id()],
             tile: vec![8, 2, 2],
             swizzle: Swizzle::None,
+            evict_first: None,
         };
         let map = b.edit(|graph| graph.signature.tensor_maps.push(map));
         let (data, barrier) = (b.shared("tile", 128, 128), phase_barrier(b, 1));

@@ -76,6 +76,13 @@ impl Typed<'_> {
         );
         map.sizes.iter().try_for_each(|&size| self.at_launch("a size", size, 1, 1))?;
         map.strides.iter().try_for_each(|&stride| self.at_launch("a stride", stride, 0, 16))?;
+        if let Some(id) = map.evict_first {
+            self.expr("`evict_first`", id, &[Type::Bool])?;
+            require!(
+                self.graph.exprs.time(id) <= Time::Launch,
+                "`evict_first` is not known at launch"
+            );
+        }
         require!(map.tile.iter().all(|size| (1..=256).contains(size)), "tile sizes are 1 to 256");
         let row = map.tile[0] * map.element.bytes();
         require!(

@@ -157,7 +157,7 @@ records! {
     ScaledFragment { vars element scales byte }
     Tile { map origin }
     SharedMatrix { at element swizzle group_stride panel_stride }
-    TensorMap { buffer element sizes strides tile swizzle }
+    TensorMap { buffer element sizes strides tile swizzle evict_first }
     Dimension { kind size stride }
     Piecewise { indices condition then otherwise }
     Affine { offset strides }

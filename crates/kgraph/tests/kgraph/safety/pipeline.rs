@@ -78,6 +78,7 @@ fn product(stages: u32, cluster: u32, fault: Fault) -> KernelGraph {
                 strides,
                 tile,
                 swizzle: Swizzle::B128,
+                evict_first: None,
             };
             let map = b.edit(|graph| graph.signature.tensor_maps.push(map));
             Tile { map, origin: vec![b.value(0).id(); 2] }
