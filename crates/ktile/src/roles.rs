@@ -42,9 +42,13 @@ impl Kernel {
         // A role's tensor maps are known only once it is built. Each would miss the cache at its first use.
         let prefetch_maps =
             || self.maps.take().into_iter().for_each(|map| _ = self.push(Op::PrefetchMap(map)));
-        let (first, mut set_up) = (consumers..consumers + 1, None);
+        let in_one_lane = || self.push(Op::Conditional { condition: self.elected().id() });
+        let (first, mut set_up, mut for_loads) = (consumers..consumers + 1, None, None);
+        // Two waves share the start, which a short launch waits for.
+        self.role(0..1, None, || set_up = Some(in_one_lane()));
         self.role(first.clone(), None, || {
-            set_up = Some(self.push(Op::Conditional { condition: self.elected().id() }))
+            for_loads = Some(in_one_lane());
+            self.scope("prologue", prologue);
         });
         if cluster > 1 {
             self.sync_cluster(false);
@@ -58,7 +62,6 @@ impl Kernel {
             let producing = self.push(Op::Role { waves: first, registers: None });
             self.fill(producing, Region::Body, || {
                 self.scope("producer", || {
-                    prologue();
                     self.push(Op::AwaitLaunches);
                     producer();
                     // Any sooner, and the next launch would take memory and places from this one.
@@ -79,9 +82,9 @@ impl Kernel {
         }
         let kept = registers.map(|[_, producer]| producer);
         self.edit(|graph| graph.control[producer_role] = Op::Role { waves, registers: kept });
-        if let Some(node) = set_up {
-            self.fill(node, Region::Body, || {
-                prefetch_maps();
+        if let Some((set_up, for_loads)) = set_up.zip(for_loads) {
+            self.fill(for_loads, Region::Body, prefetch_maps);
+            self.fill(set_up, Region::Body, || {
                 for (barrier, arrivals) in self.barriers.take() {
                     self.push(Op::PhaseInit { barrier, arrivals });
                 }
