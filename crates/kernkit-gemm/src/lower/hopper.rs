@@ -213,31 +213,40 @@ impl<'k> Gemm<'_, 'k> {
         width: u32,
         issue: &dyn Fn(Load<'_, 'k>),
     ) {
-        let is_inside = |side: usize| {
+        for side in 0..2 {
             let least = self.config.tile[side].saturating_sub(MOST_MASKED_ROWS);
-            self.k.value(least).le(position.extent[side] - position.origin[side])
-        };
-        // Whole boxes would need a tensor map for each width.
-        let varies = self.spec.group_unit(self.config) < self.config.tile[1]
-            && self.spec.grouped_axis == Some(1);
-        self.k.branch(
-            is_inside(0) & (is_inside(1) | varies),
-            || self.loads_in_boxes(position, step, (width, [false, varies]), issue),
-            || self.loads_in_boxes(position, step, (width, [true; 2]), issue),
-        );
+            let rows = position.extent[side] - position.origin[side];
+            let in_boxes =
+                |unmasked| self.side_loads(side, position, step, (width, unmasked), issue);
+            // Whole boxes would need a tensor map for each width.
+            let varies = self.spec.grouped_axis == Some(side)
+                && self.spec.group_unit(self.config) < self.config.tile[side];
+            match varies
+                || self.config.tile[side] <= 2 * MOST_MASKED_ROWS
+                    && self.config.cluster.tiles()[side] == 1
+            {
+                true => in_boxes(varies),
+                false => self.k.branch(
+                    self.k.value(least).le(rows),
+                    || in_boxes(false),
+                    || in_boxes(true),
+                ),
+            }
+        }
     }
 
-    fn loads_in_boxes(
+    fn side_loads(
         &self,
+        side: usize,
         position: Position<'k>,
         step: Value<'k>,
-        (width, is_unmasked): (u32, [bool; 2]),
+        (width, is_unmasked): (u32, bool),
         issue: &dyn Fn(Load<'_, 'k>),
     ) {
         let Self { k, declared, spec, config, resources, .. } = *self;
-        for operand in self.operands.iter().flatten() {
+        for operand in &self.operands[side] {
             let operand = &operand.narrowed(width);
-            let (side, outer) = (operand.side, position.origin[operand.side]);
+            let outer = position.origin[side];
             let load = |tensor: Global<'k, 3>, matrix: Value<'k>, first_k: Value<'k>| {
                 for (block, part) in (0..config.k_blocks)
                     .flat_map(|block| (0..spec.parts()).map(move |part| (block, part)))
@@ -248,7 +257,7 @@ impl<'k> Gemm<'_, 'k> {
                     let mut from = tensor
                         .at([matrix + part, row, column])
                         .evicted_first(declared.is_read_once(side));
-                    if is_unmasked[side] {
+                    if is_unmasked {
                         from = from.unmasked(operand.stored(0, 1)[0]);
                     }
                     issue(Load { operand, block, part, from, multicast });
@@ -336,8 +345,8 @@ impl<'k> Gemm<'_, 'k> {
         Product { sums, a: a.into(), b: b.joined(run.count) }
     }
 
-    /// The main loop. Several warpgroups keep the tensor cores busy in turn, and release each stage at
-    /// once. A lone one's products run while it awaits the next stage, so it releases each a trip late.
+    /// The main loop. A stage's products run while the next stage is awaited, so each is released a
+    /// trip late. With few stages, warpgroups instead take turns on the tensor cores.
     /// `all_issued` runs once the last has been started.
     fn multiply(
         &self,
@@ -353,8 +362,11 @@ impl<'k> Gemm<'_, 'k> {
         };
         let pieces = runs.iter().flat_map(|run| sums(run).into_iter().map(move |it| (run, it)));
         let pieces: Vec<_> = pieces.collect();
-        let start = |step: Value<'k>| {
-            let (stage, is_later) = (reader.take(), step.differs(work.first_block));
+        let is_late = !self.resources.releases_at_once(self.config);
+        let (previous, step) = (k.var("previous", 0), k.var("step", work.first_block));
+        let more = k.push(Op::DoWhile { condition: k.value(step).lt(work.end_block).id() });
+        k.fill(more, Region::Body, || {
+            let (stage, is_later) = (reader.take(), k.value(step).differs(work.first_block));
             k.product_group(|| {
                 for block in 0..self.config.k_blocks {
                     let products = pieces.iter().map(|(run, sums)| {
@@ -363,28 +375,20 @@ impl<'k> Gemm<'_, 'k> {
                     k.multiply(&products.collect::<Vec<_>>(), is_later | (block > 0));
                 }
             });
-            (stage, is_later)
-        };
-        if self.config.tile_waves() > k.target().warpgroup_waves {
-            k.for_range(work.first_block, work.end_block, 1, |step| {
-                let (stage, _) = start(step);
-                k.wait_products(0);
+            k.wait_products(is_late.into());
+            if is_late {
+                self.pipeline.stage(previous).release_if(is_later);
+                k.set(previous, stage.index());
+            } else {
                 stage.release_if(true);
-            });
-            return all_issued();
-        }
-        let (previous, step) = (k.var("previous", 0), k.var("step", work.first_block));
-        let more = k.push(Op::DoWhile { condition: k.value(step).lt(work.end_block).id() });
-        k.fill(more, Region::Body, || {
-            let (stage, is_later) = start(k.value(step));
-            k.wait_products(1);
-            self.pipeline.stage(previous).release_if(is_later);
-            k.set(previous, stage.index());
+            }
             k.set(step, k.value(step) + 1);
         });
         all_issued();
-        k.wait_products(0);
-        self.pipeline.stage(previous).release_if(true);
+        if is_late {
+            k.wait_products(0);
+            self.pipeline.stage(previous).release_if(true);
+        }
     }
 
     /// The main loop of split `f32` operands. It adds up each k-block outside the tensor cores, which

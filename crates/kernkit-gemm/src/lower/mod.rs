@@ -39,7 +39,7 @@ pub(crate) use norm::MOST_FOR_ONE_WAVE;
 pub(crate) use parts::{PART_SCALE, PARTS};
 pub(crate) use prepack::PrepackSpec;
 pub(crate) use reorder::ReorderSpec;
-pub(crate) use resources::{K_BLOCK_BYTES, Resources};
+pub(crate) use resources::{K_BLOCK_BYTES, MOST_MASKED_ROWS, Resources};
 pub(crate) use schedule::{RECORD_WORDS, lower_schedule};
 pub(crate) use spec::{DecodeSpec, EncodingSpec, GemmSpec, NormSpec, Pack, ReduceSpec, Spec};
 pub(crate) use thin::{Raw, STEP_BYTES, ThinShape, ThinSpec, sum::sharers, vector::Walk};

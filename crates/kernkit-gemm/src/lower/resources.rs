@@ -12,6 +12,8 @@ use crate::{Cluster, Config, Store, command::CLASSES};
 pub(crate) const K_BLOCK_BYTES: u32 = 128;
 /// A tile that hangs over an edge by no more rows is loaded whole, with zeros for them.
 pub(crate) const MOST_MASKED_ROWS: u32 = 16;
+/// With no more, a stage that is released late holds up the loads.
+const FEW_STAGES: u32 = 5;
 /// Registers that each thread needs beside its accumulators.
 const WORKING_REGISTERS: u32 = 40;
 /// And for the pieces in flight of a matrix operand of the epilogue, or of Stream-K's partial sums.
@@ -130,6 +132,11 @@ impl Resources {
     /// Whether shared memory holds a pipeline.
     pub(crate) fn fits_shared(&self) -> bool {
         self.stages >= 2
+    }
+
+    /// Whether the main loop waits for a stage's products and releases it, before it takes the next.
+    pub(crate) fn releases_at_once(&self, config: &Config) -> bool {
+        config.tile_waves() > 4 && self.stages <= FEW_STAGES
     }
 
     /// A whole tile's steps.

@@ -52,7 +52,7 @@ const MFMA_SHAPES: [Shape; 10] = [
 pub(super) fn of(command: &Command) -> &'static [Solution] {
     type Lazy = LazyLock<Vec<Solution>>;
     static ASYNCHRONOUS: Lazy = Lazy::new(|| {
-        library(true, interleaving([wide(), narrow(&[(1, 2), (2, 1), (2, 2), (1, 4)])].concat()))
+        library(true, interleaving([wide(), narrow(&[(1, 2), (2, 2), (1, 4)]), paired()].concat()))
     });
     // A k-block of three parts is a large stage already.
     static SPLIT: Lazy = Lazy::new(|| library(true, [wide(), narrow(&[(1, 1), (2, 1)])].concat()));
@@ -175,6 +175,11 @@ fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
         });
     let streams = vary(configs, &[true], |config, stream| Config { stream, ..config });
     [splits, whole, streams].concat()
+}
+
+/// Two to a multiprocessor, with tiles too wide for stages of two k-blocks.
+fn paired() -> Vec<Config> {
+    narrow(&[(2, 1)]).into_iter().filter(|it| it.tile[1] >= 64).collect()
 }
 
 fn portable(shapes: &[Shape]) -> Vec<Config> {

@@ -31,8 +31,9 @@ impl<'c> Bound<'c> {
         let ((sizes, k), rates) = (self.command.extents(config), &self.command.hardware.rates);
         let (tiles, steps) = (config.tiles(sizes) as f64, profile.resources.steps(k) as f64);
         let rounds = if config.stream { tiles / places } else { (tiles / places).ceil() };
-        let own_us =
-            rounds * steps / parts * slowest([profile.busy_cycles, profile.waiting_cycles]) / CLOCK;
+        let own_us = rounds * steps / parts
+            * slowest([profile.busy_cycles, profile.receiving_cycles, profile.waiting_cycles])
+            / CLOCK;
         let reduction_us = match *parts > 1.0 {
             true => rates.split_us + rates.split_sum_cycles * profile.sums / CLOCK,
             false => 0.0,

@@ -5,17 +5,21 @@
 //! Starting, the last tile's store and the reduction of partial sums come on top.
 
 mod bound;
+mod edges;
 mod grouped;
 mod profile;
 
+use self::edges::Edges;
 pub(super) use self::{bound::Bound, profile::Profile};
 use crate::{
     Cluster, Grid, Hardware, Rates,
-    command::{Command, Major, View},
+    command::{Command, View},
 };
 
 /// Cycles in a microsecond.
 const CLOCK: f64 = 1800.0;
+/// From so much traffic on, in microseconds, a launch prefetches all that it may.
+const LONG_PREFETCH_US: f64 = 6.0;
 /// The cycles that splitting `f32` operands saves for each multiply-add. It and the next three are
 /// read off timings directly.
 const SPLIT_SAVING: f64 = 0.0114;
@@ -63,8 +67,9 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
         (rest, last, last * whole_steps, 0.0),
     ];
     let free = 1.0 - workers / profile.places;
-    let vacancy = if free < 0.5 { free.min(0.25) } else { 0.0 };
-    let memory_us = launch.memory_us() * (1.0 + rates.vacancy_share * vacancy);
+    let memory_us = launch.memory_us() * (1.0 + rates.box_share * launch.edges.boxed);
+    // Workgroups that start early prefetch, and so hold up the launch before them.
+    let vacancy_us = free.min(0.25) * rates.vacancy_us * (memory_us / LONG_PREFETCH_US).min(1.0);
     let shared_us = [memory_us, launch.cache_us(), power_us(command, profile, tiles * steps)];
     let (mut multiply_us, mut overlapped_us) = (0.0, 0.0);
     for (clusters, own_tiles, own_steps, stores) in rounds.into_iter().filter(|it| it.1 > 0.0) {
@@ -78,7 +83,9 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     let restarts = if profile.parts > 1.0 { whole + last - 1.0 } else { 0.0 };
     let start_us = rates.launch_us
         + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
-        + if free < 0.5 { rates.handover_us } else { 0.0 };
+        + if free < 0.5 { rates.handover_us + vacancy_us } else { 0.0 }
+        // The first stage's loads overlap nothing.
+        + profile.busy_cycles / 2.0 / CLOCK;
     let total_us = copy_us(command) + start_us + overlapped_us + finish_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
@@ -120,6 +127,9 @@ struct Launch<'l> {
     group: f64,
     /// The share of the work at which workers are at different k, by Stream-K's uneven shares.
     drifting: f64,
+    /// A workgroup's share of A and B in a step, if each is read once.
+    streamed_bytes: f64,
+    edges: Edges,
 }
 
 impl<'l> Launch<'l> {
@@ -128,6 +138,8 @@ impl<'l> Launch<'l> {
         let ((sizes, k), grid) =
             (command.extents(config), Grid::new(&command.hardware, config, resources, command));
         let (tiles, streamed) = (config.tiles(sizes) as f64, f64::from(grid.streamed_tiles));
+        let (steps, workers) =
+            (resources.steps(k) as f64, f64::from(grid.workers).min(profile.places));
         Self {
             command,
             profile,
@@ -136,8 +148,11 @@ impl<'l> Launch<'l> {
             counts: config.tile_counts(sizes).map(|count| count as f64),
             tiles,
             streamed,
-            steps: resources.steps(k) as f64,
-            workers: f64::from(grid.workers).min(profile.places),
+            steps,
+            edges: Edges::new(command, profile, sizes, tiles > workers),
+            streamed_bytes: operand_bytes(command).iter().sum::<f64>() * profile.parts
+                / (tiles * steps * f64::from(config.cluster.size())),
+            workers,
             group: grid.raster_group.into(),
             drifting: if grid.workers.is_multiple_of(grid.streamed_tiles) {
                 0.0
@@ -155,9 +170,13 @@ impl<'l> Launch<'l> {
     /// Of one workgroup's tiles, while so many clusters run.
     fn own_cycles(&self, clusters: f64, tiles: f64, steps: f64, stores: f64) -> f64 {
         let Profile { busy_cycles, waiting_cycles, store_cycles, config, .. } = *self.profile;
-        let (sharing, tma_cycles) =
-            (self.sharing(clusters), self.tma_cycles(0) + self.tma_cycles(1));
-        let step = slowest([sharing * busy_cycles, sharing * tma_cycles, waiting_cycles]);
+        let (sharing, rates) = (self.sharing(clusters), self.rates);
+        let busy = slowest([
+            busy_cycles,
+            self.edges.tma_cycles,
+            self.streamed_bytes / rates.streamed_bytes,
+        ]);
+        let step = slowest([sharing * busy, waiting_cycles]);
         if config.ping_pong_consumers == 1 {
             return steps * step + stores * store_cycles;
         }
@@ -167,49 +186,16 @@ impl<'l> Launch<'l> {
             + stores * slowest([each, (each + self.rates.slowed_store * store_cycles) / 2.0])
     }
 
-    /// TMA's work on one side in a step.
-    fn tma_cycles(&self, side: usize) -> f64 {
-        let (Some(view), rates) = (self.command.operands[side].first(), self.rates) else {
-            return 0.0;
-        };
-        let major = self.command.spec().operands[side][0].1;
-        let straddling =
-            if view.is_aligned(major as usize, 32) { 0.0 } else { rates.straddling_cycles };
-        // One box of an edge tile hangs over, or each if the side is shorter than one.
-        let shortfall = if side == usize::from(self.command.is_transposed) {
-            self.command.shortfall
-        } else {
-            0
-        };
-        let tile = u64::from(self.profile.config.tile[side]);
-        let height = tile.min(if major == Major::K { 32 } else { 64 });
-        let outside_at = |less: u64| {
-            let size = self.sizes[side].saturating_sub(less).max(1);
-            match size % tile {
-                _ if size < height => (height - size) as f64 / height as f64,
-                rest => (rest.next_multiple_of(height).min(tile) - rest) as f64 / tile as f64,
-            }
-        };
-        // That jumps where a box starts, which may be at any eighth row. So an interval takes the
-        // mean over the middles of its eights.
-        let outside = match shortfall / 8 {
-            0 => outside_at(0),
-            eights => (0..eights).map(|at| outside_at(8 * at + 4)).sum::<f64>() / eights as f64,
-        };
-        let at_edge = if self.tiles > self.workers { self.counts[side].recip() } else { 1.0 };
-        self.profile.loaded_rows[side]
-            * (1.0 + straddling + rates.zero_row_cycles * outside * at_edge)
-    }
-
     /// The share of a side's reads that reach the cache. It serves together what workgroups ask for at the
     /// same time: most often for neighbours, which start together.
     fn separate_share(&self, side: usize) -> f64 {
         let readers =
             [(self.workers / self.group).clamp(1.0, self.counts[1]), self.group.min(self.workers)];
-        let are_neighbours =
-            self.profile.config.cluster.size() == 1 && (side == 0) == (self.group == 1.0);
-        let chance =
-            if are_neighbours { self.rates.neighbour_coalescing } else { self.rates.coalescing };
+        let chance = match self.profile.config.cluster {
+            _ if (side == 0) != (self.group == 1.0) => self.rates.coalescing,
+            Cluster::Single => self.rates.neighbour_coalescing.min(1.0),
+            _ => self.rates.cluster_coalescing,
+        };
         let share = (1.0 + chance * (readers[side] - 1.0)).recip();
         share + self.drifting * (1.0 - share)
     }
@@ -255,8 +241,10 @@ impl<'l> Launch<'l> {
     fn reduction_us(&self) -> f64 {
         let (rates, sums) = (self.rates, self.profile.sums / CLOCK);
         match self.profile.config.cluster {
-            Cluster::Split(_) => {
-                rates.split_us + rates.split_sum_cycles * sums * self.sharing(self.workers)
+            Cluster::Split(parts) => {
+                rates.split_us
+                    + rates.split_part_us * f64::from(parts)
+                    + rates.split_sum_cycles * sums
             }
             _ if self.streamed == 0.0 => 0.0,
             _ => {
@@ -295,5 +283,5 @@ fn slowest(cycles: impl IntoIterator<Item = f64>) -> f64 {
 
 /// Waits for what all workgroups share overlap less well.
 fn overlapped(times: impl IntoIterator<Item = f64>) -> f64 {
-    times.into_iter().map(|value| value.powi(4)).sum::<f64>().sqrt().sqrt()
+    times.into_iter().map(|value| value.powi(3)).sum::<f64>().cbrt()
 }

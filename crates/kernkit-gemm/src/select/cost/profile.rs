@@ -2,7 +2,7 @@
 
 use super::slowest;
 use crate::{
-    Config, Hardware, Store,
+    Config, Hardware, Rates, Store,
     command::Major,
     expression::{Arithmetic, Formula, Function, Node},
     lower::{GemmSpec, K_BLOCK_BYTES, Resources},
@@ -14,10 +14,6 @@ const FMA: f64 = 0.38;
 const FMA_LOAD: f64 = 4.5;
 /// How much slower those are when each scheduler has only one wave.
 const LONE_FMA: f64 = 1.4;
-/// What a shuffle of a scale costs, in multiply-adds, and the cycles that each step of a scaled product
-/// loses whatever its tile is. They are estimates.
-const SCALE_SHUFFLE: f64 = 4.0;
-const SCALE_STEP: f64 = 50.0;
 
 /// One kernel on one card. A step is one stage's k-blocks.
 pub(crate) struct Profile {
@@ -35,8 +31,10 @@ pub(crate) struct Profile {
     pub(super) loaded_rows: [f64; 2],
     /// The cycles for which a step takes the tensor cores.
     pub(super) matrix_cycles: f64,
-    /// And its multiprocessor's units together, TMA aside.
+    /// The cycles for which it takes its multiprocessor's units, TMA aside.
     pub(super) busy_cycles: f64,
+    /// Those in which its stage arrives.
+    pub(super) receiving_cycles: f64,
     /// The cycles for which it waits anyway.
     pub(super) waiting_cycles: f64,
     /// Storing one tile.
@@ -57,26 +55,39 @@ impl Profile {
         let multicast: f64 =
             (0..2).filter(|&side| sharers[side] > 1.0).map(|side| bytes[side]).sum();
         let [matrix_cycles, shared] = unit_cycles(spec, &config, sums);
-        let lone_warpgroup = if config.tile_waves() == 4 { 3.0 } else { 1.0 };
-        let promotion = rates.promotion_share * 128.0 / f64::from(config.tile[1]) * lone_warpgroup;
-        let matrix = if spec.promotes() {
-            let steps = (resources.step / spec.scaled_step()).div_ceil(resources.partials);
-            let lost = if spec.is_scaled() { SCALE_STEP * f64::from(steps) } else { 0.0 };
-            matrix_cycles * (1.0 + promotion * scaling(spec, &config)) + lost
-        } else {
-            matrix_cycles
+        let scales: u32 = spec.scales_per_thread(&config).iter().sum();
+        let scale_cycles = match spec.is_scaled() {
+            true => rates.scale_cycles * f64::from(scales * (resources.step / spec.scaled_step())),
+            false => 0.0,
         };
-        let waiting = [rates.stage_cycles, rates.latency_cycles / f64::from(resources.stages - 1)];
+        let warpgroups = f64::from(config.tile_waves()) / 4.0;
+        let promotion = match spec.promotes() {
+            true => {
+                promotion_cycles(rates, spec, &config, &resources, sums)
+                    + scale_cycles
+                    + matrix_cycles.max(shared) / warpgroups
+            }
+            false => 0.0,
+        };
+        let held = if resources.releases_at_once(&config) && !spec.promotes() {
+            0.0
+        } else {
+            rates.held_stages.min(0.9)
+        };
+        let waiting = [
+            rates.stage_cycles,
+            rates.latency_cycles / (f64::from(resources.stages) - held),
+            promotion,
+        ];
+        let shared = shared
+            + scale_cycles * warpgroups
+            + rates.shared_write_cycles * (bytes[0] + bytes[1]) / 128.0;
         Self {
             slots: hardware.slots(size, 1).into(),
             places: hardware.slots(size, config.occupancy).into(),
             loaded_rows: [0, 1].map(|side| loaded_bytes[side] / box_bytes(spec, &config, side)),
-            busy_cycles: slowest([
-                matrix,
-                shared + rates.shared_write_cycles * (bytes[0] + bytes[1]) / 128.0,
-                (bytes[0] + bytes[1]) / rates.received_bytes,
-                multicast / rates.multicast_bytes,
-            ]),
+            busy_cycles: slowest([matrix_cycles, shared, multicast / rates.multicast_bytes]),
+            receiving_cycles: (bytes[0] + bytes[1]) / rates.received_bytes,
             waiting_cycles: slowest(waiting),
             store_cycles: store_cycles(hardware, spec, &config, &resources) * elements / parts,
             config,
@@ -89,16 +100,22 @@ impl Profile {
     }
 }
 
-/// How many times as much work it is to scale sums while adding them up.
-fn scaling(spec: &GemmSpec, config: &Config) -> f64 {
-    if !spec.is_scaled() {
-        return 1.0;
-    }
+/// What a warpgroup spends in a step on adding up outside the tensor cores.
+fn promotion_cycles(
+    rates: &Rates,
+    spec: &GemmSpec,
+    config: &Config,
+    resources: &Resources,
+    sums: f64,
+) -> f64 {
+    let own = sums / f64::from(config.tile_waves() * spec.target.lanes);
+    let rounds =
+        if spec.is_split { 3 * config.k_blocks } else { resources.step / spec.scaled_step() };
+    let groups =
+        (f64::from(rounds) * own / f64::from(config.tile[1] / 2 * resources.partials)).ceil();
     let [by_row, by_column] = spec.scales_per_thread(config).map(f64::from);
-    let sums = config.tile[0] * config.tile[1] / (config.tile_waves() * spec.target.lanes);
-    let sums = f64::from(sums) * spec.products.len() as f64;
-    let more = SCALE_SHUFFLE * (by_row + by_column) + (by_row * by_column).min(sums);
-    (1.0 + more / sums) * f64::from(K_BLOCK_BYTES / spec.scaled_step())
+    let additions = f64::from(rounds) * (own + (by_row * by_column).min(own));
+    rates.promotion_cycles * groups + rates.promoted_sum_cycles * additions
 }
 
 /// The cycles that one step keeps the tensor cores busy, and shared memory.
