@@ -48,81 +48,81 @@ macro_rules! rates {
 
 rates! {
     /// From the end of one launch until the next has its first stage.
-    launch_us = 1.07,
+    launch_us = 1.14,
     /// And more where its workgroups must wait for the places of the last.
-    handover_us = 0.309,
+    handover_us = 0.301,
     /// And more for each share of the places that only a part of the next launch can take early.
-    vacancy_us = 3.86,
+    vacancy_us = 3.43,
     /// The least cycles of a stage.
-    stage_cycles = 320.0,
+    stage_cycles = 305.0,
     /// The cycles from asking for a stage to having it.
     latency_cycles = 2300.0,
     /// The stages that a lone warpgroup holds back, by releasing each a trip late.
-    held_stages = 0.781,
+    held_stages = 0.729,
     /// The bytes that a multiprocessor receives in a cycle.
-    received_bytes = 96.0,
+    received_bytes = 125.0,
     /// And those that it receives from device memory.
-    streamed_bytes = 54.4,
+    streamed_bytes = 52.8,
     /// The cycles of shared memory that 128 received bytes take from the tensor cores' reads.
-    shared_write_cycles = 0.566,
+    shared_write_cycles = 0.539,
     /// TMA's cycles for a row outside the tensor, where one inside takes 1.
-    zero_row_cycles = 6.8,
+    zero_row_cycles = 6.48,
     /// For each of the small boxes of a tile that hangs far over an edge.
-    box_cycles = 10.5,
+    box_cycles = 10.7,
     /// The share of device memory's time that is lost to those boxes, which all read the same rows.
-    box_share = 0.1,
+    box_share = 0.0971,
     /// And for a row that starts inside a sector of 32 bytes.
     straddling_cycles = 3.69,
     /// The bytes of a multicast tile that it receives in a cycle.
     multicast_bytes = 49.1,
     /// The bytes that the L2 cache delivers in a cycle, to all multiprocessors.
-    cache_rate = 6700.0,
+    cache_rate = 9420.0,
     /// The chance that another workgroup's read of the same bytes is served with this one's.
-    coalescing = 0.0169,
+    coalescing = 0.0142,
     /// That chance for neighbours in the grid, unless they are clusters.
     neighbour_coalescing = 1.07,
     /// And if they are.
-    cluster_coalescing = 0.0581,
+    cluster_coalescing = 0.0516,
     /// The bytes of A and B that the cache keeps between their uses.
-    cache_bytes = 17e6,
+    cache_bytes = 16.2e6,
     /// The share of device memory's time that bytes take again when both halves of the cache need them.
-    crossing_share = 0.657,
+    crossing_share = 0.923,
     /// The share of device memory's time for a written byte that the launch waits for.
-    write_share = 0.155,
+    write_share = 0.152,
     /// The share of reads that miss the cache when workers are at different k.
-    drift_share = 0.328,
+    drift_share = 0.344,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
     power_cycles = 4760.0,
     /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
-    load_energy = 1.7,
+    load_energy = 1.87,
     /// The cycles from the end of a warpgroup's products to its next, if it adds up outside the tensor cores.
-    promotion_cycles = 126.0,
+    promotion_cycles = 90.7,
     /// And for each sum of a thread.
-    promoted_sum_cycles = 1.08,
+    promoted_sum_cycles = 0.836,
     /// The cycles of shared memory, and of a wave, for each scale that a thread needs.
-    scale_cycles = 13.2,
+    scale_cycles = 15.2,
     /// Cycles for each element that is stored through shared memory.
-    staged_store_cycles = 0.104,
+    staged_store_cycles = 0.102,
     /// For each that is stored directly.
-    direct_store_cycles = 0.259,
+    direct_store_cycles = 0.315,
     /// For each operation on an element.
     operation_cycles = 0.0105,
     /// For an element of an `[m,n]` operand that comes through the pipeline.
-    pipelined_load_cycles = 0.0725,
+    pipelined_load_cycles = 0.0704,
     /// For one that is loaded where it is used.
-    direct_load_cycles = 0.403,
+    direct_load_cycles = 0.392,
     /// How much longer a store takes beside the other ping-pong consumer's products.
     slowed_store = 3.57,
     /// The barrier of a cluster that splits k.
-    split_us = 0.0854,
+    split_us = 0.0713,
     /// And for each of its workgroups.
-    split_part_us = 0.0581,
+    split_part_us = 0.047,
     /// Its cycles for each partial sum.
-    split_sum_cycles = 0.249,
+    split_sum_cycles = 0.279,
     /// Stream-K's round trips to its counter.
-    stream_us = 1.25,
+    stream_us = 1.17,
     /// Its cycles for each partial sum.
-    stream_sum_cycles = 0.146,
+    stream_sum_cycles = 0.139,
 
     /// A grouped product has those that start alike. The share of a step's waits that it has.
     group_waiting_share = 0.867,
