@@ -49,7 +49,7 @@ impl Command {
         rounded.sizes[axis] = end;
         rounded.all_rows = rounded.sizes[0];
         // Unless m is the end itself, a tile hangs over the edge where the end's does not.
-        rounded.shortfall = if m == interval_end(m) { 0 } else { interval_length(m).min(32) };
+        rounded.shortfall = if m == interval_end(m) { 0 } else { interval_length(m).min(64) };
         let Self { operands, encodings, ends, epilogue_operands, outputs, .. } = &mut rounded;
         for (side, encodings) in encodings.iter_mut().enumerate() {
             for encoding in encodings {

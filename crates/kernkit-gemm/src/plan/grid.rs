@@ -12,6 +12,8 @@ const LEAST_SHARE: u64 = 4;
 const PREFETCH_BYTES: u64 = 4 << 20;
 /// And of an operand that is read once, up to half of it. Device memory is then all that they wait for.
 const STREAMED_PREFETCH_BYTES: u64 = 9 << 20;
+/// With more rows on the other side, the tensor cores set the pace, and need both operands at once.
+const MOST_STREAMING_ROWS: u64 = 160;
 
 /// The launch-time choices of a product. None of them changes the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,8 +26,8 @@ pub struct Grid {
     pub streamed_tiles: u32,
     /// The steps that each worker asks the cache for before the previous launch has ended.
     pub prefetch_steps: u32,
-    /// For A and B as the tile has them: whether each element is loaded by only one cluster. The cache
-    /// then gives it up first.
+    /// For A and B as the tile has them: whether it is streamed past a few rows of the other, so that
+    /// each element is loaded once. The cache then gives it up first.
     pub is_read_once: [bool; 2],
 }
 
@@ -108,6 +110,7 @@ fn is_read_once(command: &Command, config: &Config, side: usize) -> bool {
             let has_own_matrices =
                 |it: &View| sizes[2] == 1 || it.sizes[2] > 1 && it.strides[2] > 0;
             config.tile_counts(sizes)[1 - side] == 1
+                && sizes[1 - side] <= MOST_STREAMING_ROWS
                 && command.operands[side].iter().all(has_own_matrices)
         }
     }

@@ -173,7 +173,8 @@ fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
         vary(configs.clone(), &[Store::Direct, Store::Shifted, Store::Bulk(2)], |config, store| {
             Config { store, ..config }
         });
-    let streams = vary(configs, &[true], |config, stream| Config { stream, ..config });
+    let alone = configs.into_iter().filter(|it| it.occupancy == 1);
+    let streams = alone.map(|config| Config { stream: true, ..config }).collect();
     [splits, whole, streams].concat()
 }
 

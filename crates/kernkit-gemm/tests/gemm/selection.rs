@@ -240,7 +240,7 @@ fn a_choice_does_not_depend_on_earlier_questions() {
 #[test]
 fn a_fit_recovers_the_rates_that_made_its_timings() {
     let mut card = Hardware::H100;
-    (card.rates.launch_us, card.rates.cache_rate) = (2.5, 1800.0);
+    (card.rates.launch_us, card.rates.received_bytes) = (2.5, 40.0);
     let timings = |size| {
         let problem = Problem::builder(size, DataType::Bf16).build().unwrap();
         let ranked = Selector::new(card).explain(&problem, &[]).unwrap().ranked;
@@ -254,5 +254,5 @@ fn a_fit_recovers_the_rates_that_made_its_timings() {
     let (before, fitted) =
         (Hardware::H100.rates.quality(&mut all), Hardware::H100.rates.fit(&mut all));
     assert!(before.error > 0.15 && fitted.quality(&mut all).error < 0.05, "{before:?} {fitted:?}");
-    assert!(fitted.launch_us > 1.8 && fitted.cache_rate < 2700.0, "{fitted:?}");
+    assert!(fitted.launch_us > 1.8 && fitted.received_bytes < 60.0, "{fitted:?}");
 }

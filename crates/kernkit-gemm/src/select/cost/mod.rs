@@ -1,7 +1,7 @@
 //! The cost model: how long a launch's slowest workgroup takes.
 //!
 //! It works in rounds of one tile, of which the last may have fewer workgroups. A round takes about
-//! the longest of its own steps and of its share in device memory, the cache and the power limit.
+//! the longest of its own steps and of its share in device memory and in the power limit.
 //! Starting, the last tile's store and the reduction of partial sums come on top.
 
 mod bound;
@@ -70,7 +70,7 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     let memory_us = launch.memory_us() * (1.0 + rates.box_share * launch.edges.boxed);
     // Workgroups that start early prefetch, and so hold up the launch before them.
     let vacancy_us = free.min(0.25) * rates.vacancy_us * (memory_us / LONG_PREFETCH_US).min(1.0);
-    let shared_us = [memory_us, launch.cache_us(), power_us(command, profile, tiles * steps)];
+    let shared_us = [memory_us, power_us(command, profile, tiles * steps)];
     let (mut multiply_us, mut overlapped_us) = (0.0, 0.0);
     for (clusters, own_tiles, own_steps, stores) in rounds.into_iter().filter(|it| it.1 > 0.0) {
         let own_us = launch.own_cycles(clusters, own_tiles, own_steps, stores) / CLOCK;
@@ -85,7 +85,7 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
         + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
         + if free < 0.5 { rates.handover_us + vacancy_us } else { 0.0 }
         // The first stage's loads overlap nothing.
-        + profile.busy_cycles / 2.0 / CLOCK;
+        + f64::from(profile.resources.stage_bytes) / rates.first_stage_bytes / CLOCK;
     let total_us = copy_us(command) + start_us + overlapped_us + finish_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
@@ -95,6 +95,7 @@ fn power_us(command: &Command, profile: &Profile, steps: f64) -> f64 {
     let Hardware { multiprocessors, rates, .. } = &command.hardware;
     let workgroups = f64::from(profile.config.cluster.size()) / profile.parts;
     let energy = profile.matrix_cycles
+        + rates.shared_energy * profile.shared_cycles
         + rates.load_energy * profile.loaded_bytes.iter().sum::<f64>() / 128.0;
     steps * workgroups * energy / f64::from(*multiprocessors) / rates.power_cycles
 }
@@ -186,26 +187,18 @@ impl<'l> Launch<'l> {
             + stores * slowest([each, (each + self.rates.slowed_store * store_cycles) / 2.0])
     }
 
-    /// The share of a side's reads that reach the cache. It serves together what workgroups ask for at the
-    /// same time: most often for neighbours, which start together.
+    /// The share of a side's reads that reach the cache. It serves together what neighbours ask for,
+    /// since they start together.
     fn separate_share(&self, side: usize) -> f64 {
         let readers =
             [(self.workers / self.group).clamp(1.0, self.counts[1]), self.group.min(self.workers)];
         let chance = match self.profile.config.cluster {
-            _ if (side == 0) != (self.group == 1.0) => self.rates.coalescing,
+            _ if (side == 0) != (self.group == 1.0) => 0.0,
             Cluster::Single => self.rates.neighbour_coalescing.min(1.0),
             _ => self.rates.cluster_coalescing,
         };
         let share = (1.0 + chance * (readers[side] - 1.0)).recip();
         share + self.drifting * (1.0 - share)
-    }
-
-    fn cache_us(&self) -> f64 {
-        let Profile { config, parts, loaded_bytes, .. } = self.profile;
-        let bytes: f64 = (0..2).map(|side| loaded_bytes[side] * self.separate_share(side)).sum();
-        self.tiles * self.steps * f64::from(config.cluster.size()) / parts * bytes
-            / self.rates.cache_rate
-            / CLOCK
     }
 
     /// Each tensor once, and again where the cache cannot hold A or B until its next use.

@@ -31,6 +31,8 @@ pub(crate) struct Profile {
     pub(super) loaded_rows: [f64; 2],
     /// The cycles for which a step takes the tensor cores.
     pub(super) matrix_cycles: f64,
+    /// And shared memory.
+    pub(super) shared_cycles: f64,
     /// The cycles for which it takes its multiprocessor's units, TMA aside.
     pub(super) busy_cycles: f64,
     /// Those in which its stage arrives.
@@ -86,7 +88,8 @@ impl Profile {
             slots: hardware.slots(size, 1).into(),
             places: hardware.slots(size, config.occupancy).into(),
             loaded_rows: [0, 1].map(|side| loaded_bytes[side] / box_bytes(spec, &config, side)),
-            busy_cycles: slowest([matrix_cycles, shared, multicast / rates.multicast_bytes]),
+            busy_cycles: slowest([matrix_cycles, shared, multicast / rates.multicast_bytes])
+                + if multicast > 0.0 { rates.multicast_cycles } else { 0.0 },
             receiving_cycles: (bytes[0] + bytes[1]) / rates.received_bytes,
             waiting_cycles: slowest(waiting),
             store_cycles: store_cycles(hardware, spec, &config, &resources) * elements / parts,
@@ -96,6 +99,7 @@ impl Profile {
             parts,
             loaded_bytes,
             matrix_cycles,
+            shared_cycles: shared,
         }
     }
 }
@@ -154,6 +158,7 @@ fn store_cycles(
     let operations = outputs.clone().map(|(output, _)| operations(&output.formula));
     let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as f64;
     let store = match config.store {
+        Store::Bulk(1) => rates.staged_store_cycles + rates.one_buffer_cycles,
         Store::Bulk(_) => rates.staged_store_cycles,
         // It is as fast, but for the ends of unaligned rows, and needs more instructions.
         Store::Shifted => rates.staged_store_cycles * 1.01,
