@@ -129,23 +129,23 @@ rates! {
     stream_sum_cycles = 0.145,
 
     /// A grouped product has those that start alike. The share of a step's waits that it has.
-    group_waiting_share = 0.867,
+    group_waiting_share = 0.85,
     /// How much longer a store takes beside the other ping-pong consumer's products.
-    group_slowed_store = 2.18,
+    group_slowed_store = 2.08,
     /// The share of an expert's weights that its second tile, and its third, read from device memory again.
-    group_reread_share = 0.45,
+    group_reread_share = 0.373,
     /// The share of device memory's time for a written byte that the launch waits for.
-    group_write_share = 0.551,
+    group_write_share = 0.5,
     /// The share of the time that its bytes would take at the card's rate for copies.
     group_memory_share = 0.911,
     /// What any loaded byte costs on top, beside one from device memory.
-    group_load_share = 0.0181,
+    group_load_share = 0.0155,
     /// The bytes that the L2 cache delivers in a cycle.
-    group_cache_rate = 7060.0,
+    group_cache_rate = 8520.0,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    group_power_cycles = 3730.0,
+    group_power_cycles = 5400.0,
     /// The tiles that the slowest worker takes beyond the mean.
-    group_spare_tiles = 0.497,
+    group_spare_tiles = 0.482,
 
     /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
     weight_launch_us = 1.3,

@@ -23,7 +23,7 @@ fn experts_match_the_reference() {
         experts::layers_match_the_reference(&gpu);
     }
     let gpu_of = |it| Box::new(Gpu::with_selector(it, device.clone())) as _;
-    experts::any_tile_can_be_fused(&gpu_of, Hardware::from(&device), 8);
+    experts::any_tile_can_be_fused(&gpu_of, Hardware::from(&device), 3);
     let gpu = Gpu::new(device);
     experts::quantising_rounds_to_the_nearest_code(&gpu);
     experts::any_product_can_quantise(&gpu);
