@@ -145,7 +145,9 @@ fn wide() -> Vec<Config> {
         _ => is_small(&it).then_some(Config { k_blocks: 2, ..it }),
     });
     // In the largest tiles, a second buffer may cost one of few stages.
-    let is_large = |it: &&Config| it.store == Store::Bulk(2) && it.tile[0] + it.tile[1] > 288;
+    let is_large = |it: &&Config| {
+        it.store == Store::Bulk(2) && it.ping_pong_consumers == 1 && it.tile[0] + it.tile[1] > 288
+    };
     let one_buffer =
         configs.iter().filter(is_large).map(|&it| Config { store: Store::Bulk(1), ..it });
     variants.chain(one_buffer).chain(configs.clone()).collect()

@@ -11,6 +11,7 @@ const CHOICE_WIDTH: f64 = 0.015;
 /// The weights of the estimates' squared errors, and of a rate's squared distance from its start,
 /// beside the time that the choices lose. The latter keeps a rate that the timings hardly show in place.
 const ERROR_WEIGHT: f64 = 2.0;
+const BIAS_WEIGHT: f64 = 0.3;
 const DISTANCE_WEIGHT: f64 = 1e-3;
 
 /// Some configurations of one problem on one card, each with its microseconds.
@@ -130,11 +131,18 @@ impl Rates {
 /// Of one problem. A smooth choice lets small changes of a rate show, and a bad one counts more than its share.
 fn loss(pairs: &[[f64; 2]]) -> f64 {
     let first = pairs.iter().map(|it| it[0]).fold(f64::INFINITY, f64::min);
-    let (mut lost, mut weights, mut squares) = (0.0, 0.0, 0.0);
-    for &[estimate, time] in pairs {
-        let weight = ((first - estimate) / CHOICE_WIDTH).exp();
-        (lost, weights) = (lost + weight * time * (1.0 + 5.0 * time), weights + weight);
-        squares += (estimate - time).powi(2);
-    }
-    lost / weights + ERROR_WEIGHT * squares / pairs.len() as f64
+    let mean = |weight: &dyn Fn([f64; 2]) -> f64, value: &dyn Fn([f64; 2]) -> f64| {
+        let terms = pairs.iter().map(|&pair| (weight(pair), value(pair)));
+        let (sum, weights) =
+            terms.fold((0.0, 0.0), |(sum, all), it| (sum + it.0 * it.1, all + it.0));
+        sum / weights
+    };
+    let lost = mean(&|[estimate, _]| ((first - estimate) / CHOICE_WIDTH).exp(), &|[_, time]| {
+        time * (1.0 + 5.0 * time)
+    });
+    // Errors matter most among the fastest, and least where all of a problem's estimates share them.
+    let nearness = |[_, time]: [f64; 2]| (1.0 + time).powi(-4);
+    let bias = mean(&nearness, &|[estimate, time]| estimate - time);
+    let spread = mean(&nearness, &|[estimate, time]| (estimate - time - bias).powi(2));
+    lost + ERROR_WEIGHT * (spread + BIAS_WEIGHT * bias * bias)
 }

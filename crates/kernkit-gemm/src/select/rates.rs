@@ -48,85 +48,83 @@ macro_rules! rates {
 
 rates! {
     /// From the end of one launch until the next has its first stage.
-    launch_us = 1.06,
+    launch_us = 1.03,
     /// And more where its workgroups must wait for the places of the last.
-    handover_us = 0.339,
+    handover_us = 0.336,
     /// And more for each share of the places that only a part of the next launch can take early.
-    vacancy_us = 2.54,
+    vacancy_us = 2.79,
     /// The least cycles of a stage.
-    stage_cycles = 317.0,
+    stage_cycles = 323.0,
     /// The cycles from asking for a stage to having it.
-    latency_cycles = 2300.0,
+    latency_cycles = 1940.0,
     /// The stages that a lone warpgroup holds back, by releasing each a trip late.
-    held_stages = 0.701,
+    held_stages = 0.302,
     /// The bytes that a multiprocessor receives in a cycle.
-    received_bytes = 125.0,
+    received_bytes = 102.0,
     /// And those that it receives from device memory.
     streamed_bytes = 52.8,
     /// And while its first stage arrives.
-    first_stage_bytes = 68.4,
+    first_stage_bytes = 76.2,
     /// The cycles of shared memory that 128 received bytes take from the tensor cores' reads.
-    shared_write_cycles = 0.481,
+    shared_write_cycles = 0.437,
     /// TMA's cycles for a row outside the tensor, where one inside takes 1.
-    zero_row_cycles = 5.45,
+    zero_row_cycles = 4.11,
     /// For each of the small boxes of a tile that hangs far over an edge.
-    box_cycles = 13.9,
+    box_cycles = 15.2,
     /// The share of device memory's time that is lost to those boxes, which all read the same rows.
-    box_share = 0.0809,
+    box_share = 0.0823,
     /// And for a row that starts inside a sector of 32 bytes.
-    straddling_cycles = 5.1,
+    straddling_cycles = 5.76,
     /// The bytes of a multicast tile that it receives in a cycle.
-    multicast_bytes = 50.1,
+    multicast_bytes = 51.1,
     /// The cycles of each stage for which the workgroups that share it wait for each other.
-    multicast_cycles = 20.8,
+    multicast_cycles = 36.6,
     /// The chance that a neighbour's read of the same bytes is served with a workgroup's own.
     neighbour_coalescing = 0.936,
     /// That chance for neighbouring clusters.
-    cluster_coalescing = 0.0365,
+    cluster_coalescing = 0.0358,
+    /// How much those chances fall with each further round, as workers drift apart.
+    round_drift = 0.478,
     /// The bytes of A and B that the cache keeps between their uses.
-    cache_bytes = 16.4e6,
+    cache_bytes = 15.3e6,
     /// The share of device memory's time that bytes take again when both halves of the cache need them.
-    crossing_share = 1.0,
+    crossing_share = 1.07,
     /// The share of device memory's time for a written byte that the launch waits for.
-    write_share = 0.12,
+    write_share = 0.114,
     /// The share of reads that miss the cache when workers are at different k.
     drift_share = 0.325,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    power_cycles = 5600.0,
+    power_cycles = 4790.0,
     /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
-    load_energy = 2.65,
-    /// That of a cycle in which the tensor cores read shared memory.
-    shared_energy = 0.281,
+    load_energy = 2.39,
     /// The cycles from the end of a warpgroup's products to its next, if it adds up outside the tensor cores.
-    promotion_cycles = 106.0,
+    promotion_cycles = 96.4,
     /// And for each sum of a thread.
-    promoted_sum_cycles = 0.645,
+    promoted_sum_cycles = 0.598,
     /// The cycles of shared memory, and of a wave, for each scale that a thread needs.
-    scale_cycles = 15.7,
+    scale_cycles = 14.7,
     /// Cycles for each element that is stored through shared memory.
-    staged_store_cycles = 0.09,
-    /// And more if it has only one buffer.
-    one_buffer_cycles = 0.018,
+    staged_store_cycles = 0.0857,
     /// For each that is stored directly.
-    direct_store_cycles = 0.289,
+    direct_store_cycles = 0.295,
     /// For each operation on an element.
-    operation_cycles = 0.00971,
+    operation_cycles = 0.00927,
     /// For an element of an `[m,n]` operand that comes through the pipeline.
-    pipelined_load_cycles = 0.0754,
+    pipelined_load_cycles = 0.0792,
     /// For one that is loaded where it is used.
-    direct_load_cycles = 0.456,
+    direct_load_cycles = 0.436,
     /// How much longer a store takes beside the other ping-pong consumer's products.
     slowed_store = 3.71,
     /// The barrier of a cluster that splits k.
     split_us = 0.0547,
     /// And for each of its workgroups.
-    split_part_us = 0.0391,
+    split_part_us = 0.0379,
     /// Its cycles for each partial sum.
-    split_sum_cycles = 0.279,
+    split_sum_cycles = 0.261,
     /// Stream-K's round trips to its counter.
-    stream_us = 0.962,
+    stream_us = 0.934,
     /// Its cycles for each partial sum.
-    stream_sum_cycles = 0.145,
+    stream_sum_cycles = 0.152,
 
     /// A grouped product has those that start alike. The share of a step's waits that it has.
     group_waiting_share = 0.85,

@@ -95,7 +95,6 @@ fn power_us(command: &Command, profile: &Profile, steps: f64) -> f64 {
     let Hardware { multiprocessors, rates, .. } = &command.hardware;
     let workgroups = f64::from(profile.config.cluster.size()) / profile.parts;
     let energy = profile.matrix_cycles
-        + rates.shared_energy * profile.shared_cycles
         + rates.load_energy * profile.loaded_bytes.iter().sum::<f64>() / 128.0;
     steps * workgroups * energy / f64::from(*multiprocessors) / rates.power_cycles
 }
@@ -197,6 +196,8 @@ impl<'l> Launch<'l> {
             Cluster::Single => self.rates.neighbour_coalescing.min(1.0),
             _ => self.rates.cluster_coalescing,
         };
+        let chance =
+            chance / (1.0 + self.rates.round_drift * (self.tiles / self.workers - 1.0).max(0.0));
         let share = (1.0 + chance * (readers[side] - 1.0)).recip();
         share + self.drifting * (1.0 - share)
     }

@@ -31,8 +31,6 @@ pub(crate) struct Profile {
     pub(super) loaded_rows: [f64; 2],
     /// The cycles for which a step takes the tensor cores.
     pub(super) matrix_cycles: f64,
-    /// And shared memory.
-    pub(super) shared_cycles: f64,
     /// The cycles for which it takes its multiprocessor's units, TMA aside.
     pub(super) busy_cycles: f64,
     /// Those in which its stage arrives.
@@ -74,11 +72,11 @@ impl Profile {
         let held = if resources.releases_at_once(&config) && !spec.promotes() {
             0.0
         } else {
-            rates.held_stages.min(0.9)
+            rates.held_stages.min(0.5)
         };
         let waiting = [
             rates.stage_cycles,
-            rates.latency_cycles / (f64::from(resources.stages) - held),
+            rates.latency_cycles / (f64::from(resources.stages - 1) - held),
             promotion,
         ];
         let shared = shared
@@ -99,7 +97,6 @@ impl Profile {
             parts,
             loaded_bytes,
             matrix_cycles,
-            shared_cycles: shared,
         }
     }
 }
@@ -158,7 +155,6 @@ fn store_cycles(
     let operations = outputs.clone().map(|(output, _)| operations(&output.formula));
     let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as f64;
     let store = match config.store {
-        Store::Bulk(1) => rates.staged_store_cycles + rates.one_buffer_cycles,
         Store::Bulk(_) => rates.staged_store_cycles,
         // It is as fast, but for the ends of unaligned rows, and needs more instructions.
         Store::Shifted => rates.staged_store_cycles * 1.01,
