@@ -1,10 +1,10 @@
 //! What `g_idx` needs: an order of a weight's rows in which each group's lie together, and the
 //! activations' columns in that order.
 
-use kgraph::Type;
+use kgraph::{Feature, Op, Type};
 use ktile::{DataType, Kernel, Value, Workgroup};
 
-use super::{Declarations, Slot, rows::await_previous_launch};
+use super::{Declarations, Slot};
 
 const WAVES: u32 = 4;
 pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 4, ..Workgroup::new(WAVES) };
@@ -22,7 +22,12 @@ pub(crate) enum ReorderSpec {
 }
 
 pub(super) fn lower(declared: &Declarations<'_>, spec: ReorderSpec) {
-    await_previous_launch(declared.k);
+    let k = declared.k;
+    // A product that is placed while the one before still runs crowds onto the idle multiprocessors.
+    if k.target().has(Feature::EarlyLaunch) {
+        k.push(Op::AwaitLaunches);
+        k.push(Op::ReleaseLaunches);
+    }
     match spec {
         ReorderSpec::Count => order(declared, None),
         ReorderSpec::Place(unit) => order(declared, Some(unit)),

@@ -129,11 +129,11 @@ impl StageLayout {
         // The assembler reads a deep stage's codes early, and serialises the products if they do not fit.
         let early = if self.depth > BLOCK_DEPTH { 24 } else { 0 };
         let slices = (22 * self.wave_blocks + 6).max(32 * self.wave_blocks - 14);
-        let partials = self.scaled_sums.map(|it| it.partials * it.registers);
-        match (is_asynchronous, partials) {
+        match (is_asynchronous, self.scaled_sums) {
             (true, None) => slices + early,
-            (true, Some(partials)) => slices + partials - 8,
-            (false, _) => 12 * self.wave_blocks - 8 + partials.unwrap_or(0),
+            (true, Some(it @ ScaledSums { partials: 1, .. })) => slices + it.registers - 12,
+            (true, Some(it)) => slices + 2 * it.registers + 8,
+            (false, sums) => 12 * self.wave_blocks - 8 + sums.map_or(0, |it| it.registers),
         }
     }
 }

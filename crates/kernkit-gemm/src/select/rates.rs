@@ -146,59 +146,63 @@ rates! {
     group_spare_tiles = 0.482,
 
     /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
-    weight_launch_us = 1.3,
+    weight_launch_us = 0.961,
     /// And more where its workgroups must wait for the places of the last.
-    weight_handover_us = 0.35,
+    weight_handover_us = 0.528,
     /// The share of device memory's time for all first stages in which nothing is multiplied.
-    weight_filling_share = 0.6,
+    weight_filling_share = 0.105,
     /// The time of its reads over that of a copy of as many bytes.
-    weight_memory_share = 0.97,
-    /// The bytes that the L2 cache delivers in a cycle.
-    weight_cache_rate = 3600.0,
-    /// How much longer those take when workers are at different k.
-    weight_drift_share = 0.2,
+    weight_memory_share = 1.0,
+    /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
+    weight_power_cycles = 2190.0,
+    /// The energy of a scheduler's cycle of unpacking, in such cycles.
+    weight_issue_energy = 0.225,
+    /// That of 128 bytes which it receives.
+    weight_load_energy = 0.657,
+    /// How much more it all takes when workers are at different k.
+    weight_drift_share = 0.206,
     /// The bytes that a multiprocessor receives in a cycle.
-    weight_received_bytes = 72.0,
+    weight_received_bytes = 116.0,
     /// The cycles from asking for a stage to its first bytes.
-    weight_latency_cycles = 1300.0,
+    weight_latency_cycles = 1860.0,
     /// How many steps a stage is held for.
-    weight_holding_share = 1.3,
-    /// The tensor cores' cycles for each column of a fragment.
-    weight_column_cycles = 0.51,
-    /// The share of those in which no unpacking is issued.
-    weight_exclusive_share = 0.5,
+    weight_holding_share = 1.38,
+    /// The share of the tensor cores' time in which no unpacking is issued.
+    weight_exclusive_share = 0.592,
     /// A scheduler's cycles for each instruction that unpacks.
-    weight_instruction_cycles = 1.2,
+    weight_instruction_cycles = 1.63,
     /// For starting a product.
-    weight_product_cycles = 4.5,
+    weight_product_cycles = 6.15,
     /// For scaling a fragment.
-    weight_scale_cycles = 5.5,
+    weight_scale_cycles = 4.69,
     /// For scaling a sum.
-    weight_sum_cycles = 1.0,
+    weight_sum_cycles = 0.624,
     /// For a stage, in the producer and in each consumer.
-    weight_stage_cycles = 20.0,
+    weight_stage_cycles = 30.6,
     /// How much longer a wave's unpacking takes if no other fills its gaps.
-    weight_lone_share = 0.2,
+    weight_lone_share = 0.172,
     /// And its cycles for a stage.
-    weight_lone_stage_cycles = 120.0,
-    /// The share of its products' time that it waits before it scales their sums.
-    weight_drain_share = 0.15,
+    weight_lone_stage_cycles = 91.8,
+    /// The share of its products' time that it waits for their end.
+    weight_drain_share = 0.0558,
     /// The workgroups of its own launch that one must expect beside it, if it leaves room for the next.
-    weight_crowding = 0.03,
+    weight_crowding = 0.0138,
     /// The same in clusters of more than two.
-    weight_cluster_crowding = 0.5,
+    weight_cluster_crowding = 0.255,
     /// Cycles for each element that is stored through shared memory.
-    weight_staged_store_cycles = 0.1,
+    weight_staged_store_cycles = 0.131,
     /// For each that is stored directly.
-    weight_direct_store_cycles = 0.2,
+    weight_direct_store_cycles = 0.312,
     /// The barrier of a cluster that splits k.
-    weight_split_us = 0.3,
+    weight_split_us = 0.478,
     /// Its cycles for each partial sum.
-    weight_split_sum_cycles = 0.15,
+    weight_split_sum_cycles = 0.196,
     /// Stream-K's round trips to its counter.
-    weight_stream_us = 1.0,
+    weight_stream_us = 2.05,
+    /// And more where a worker has parts of two tiles.
+    weight_uneven_us = 2.44,
     /// Its cycles for each partial sum.
-    weight_stream_sum_cycles = 0.13,
+    weight_stream_sum_cycles = 0.0964,
 }
 
 /// Why a text holds no rates.

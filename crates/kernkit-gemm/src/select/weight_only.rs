@@ -9,7 +9,11 @@ use super::{
     Candidate,
     needs::{self, Solution, guard},
 };
-use crate::{Cluster, Config, Store, command::Command, lower::GemmSpec};
+use crate::{
+    Cluster, Config, Store,
+    command::Command,
+    lower::{GemmSpec, K_BLOCK_BYTES},
+};
 
 /// A tile's rows, which are the weight's columns, and its waves.
 const SHAPES: [(u32, u32); 6] = [(64, 4), (128, 4), (128, 8), (192, 12), (256, 8), (256, 16)];
@@ -17,6 +21,8 @@ const WIDTHS: [u32; 21] =
     [8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 128, 144, 160, 192, 208, 224, 256];
 /// Up to this width, a kernel may be bound by memory or by latency.
 const NARROW: u32 = 64;
+/// Of 4-bit codes: what a multiprocessor unpacks while a load takes.
+const BYTES_IN_FLIGHT: u32 = 56 << 10;
 
 pub(super) fn catalog(spec: &GemmSpec) -> &'static [Solution] {
     static CATALOGS: LazyLock<[Vec<Solution>; 2]> = LazyLock::new(|| {
@@ -44,8 +50,14 @@ fn configs() -> impl Iterator<Item = Config> {
         for &(occupancy, k_blocks) in &stagings[..if columns <= NARROW { 4 } else { 1 }] {
             for &(cluster, stream, store) in &schedules {
                 let (tile, waves) = ([rows, columns], [waves, 1]);
-                let plain =
-                    Config { tile, waves, k_blocks, occupancy, stages: 24, ..Config::PLAIN };
+                let plain = Config {
+                    tile,
+                    waves,
+                    k_blocks,
+                    occupancy,
+                    stages: stages(tile, k_blocks),
+                    ..Config::PLAIN
+                };
                 configs.extend([true, false].map(|swap| Config {
                     swap,
                     cluster,
@@ -57,6 +69,15 @@ fn configs() -> impl Iterator<Item = Config> {
         }
     }
     configs.into_iter()
+}
+
+/// Where memory is the limit, a pipeline is only deep enough to cover its latency. With more loads in
+/// flight some multiprocessors are served last, and cannot unpack fast enough to catch up.
+fn stages([rows, columns]: [u32; 2], k_blocks: u32) -> u32 {
+    let each = rows * k_blocks * K_BLOCK_BYTES / 4;
+    // One warpgroup unpacks about two thirds as fast as several.
+    let in_flight = if rows == 64 { BYTES_IN_FLIGHT * 2 / 3 } else { BYTES_IN_FLIGHT };
+    if columns <= NARROW / 2 { 1 + in_flight.div_ceil(each) } else { 24 }
 }
 
 /// Whether the main loop can be lowered with it, on a target with TMA or on one without.

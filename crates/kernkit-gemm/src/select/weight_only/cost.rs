@@ -1,7 +1,7 @@
 //! What a configuration of the weight-only main loop is expected to take.
 //!
 //! A step leans on the tensor cores, on the schedulers that issue the unpacking, and on the bytes that
-//! a multiprocessor receives. All steps together lean on device memory and on the cache.
+//! a multiprocessor receives. All steps together lean on device memory and on the power limit.
 
 use crate::{
     Cluster, Code, Config, Estimate, Grid, Rates, Store,
@@ -19,6 +19,8 @@ struct Step {
     /// Of the workgroup alone, whose waves wait for their own results and for their loads.
     latency: f64,
     bytes: f64,
+    /// In cycles of the tensor cores that would use as much.
+    energy: f64,
 }
 
 pub(in crate::select) fn estimate(command: &Command, config: &Config) -> Estimate {
@@ -49,14 +51,16 @@ pub(in crate::select) fn estimate(command: &Command, config: &Config) -> Estimat
         rates.weight_memory_share * device_bytes(command) * 1e6 / hardware.bandwidth as f64;
     let is_uneven = !grid.workers.is_multiple_of(grid.streamed_tiles.max(1));
     let drift = 1.0 + if is_uneven { rates.weight_drift_share * streamed / tiles } else { 0.0 };
-    let cache_us = drift * tiles * steps * step.bytes / rates.weight_cache_rate / CLOCK;
+    let power_us = drift * tiles * steps * step.energy
+        / f64::from(hardware.multiprocessors)
+        / rates.weight_power_cycles;
     let (mut multiply_us, mut busy_us) = (0.0, 0.0);
     for (clusters, own_steps) in rounds {
         let busy = step.busy * (sharing(clusters) + crowding);
         let own_us = own_steps * near_largest([busy, step.latency]) / CLOCK;
         let share = clusters * own_steps / (tiles * whole_steps);
         multiply_us += own_us;
-        busy_us += near_largest([own_us, share * memory_us, share * cache_us]);
+        busy_us += near_largest([own_us, share * memory_us, share * power_us]);
     }
 
     let sums = f64::from(config.tile[0] * config.tile[1]) * sharing(workers) / CLOCK;
@@ -70,7 +74,10 @@ pub(in crate::select) fn estimate(command: &Command, config: &Config) -> Estimat
         _ if streamed == 0.0 => 0.0,
         _ => {
             let contributors = 1.0 + (workers / streamed).ceil();
-            rates.weight_stream_us + rates.weight_stream_sum_cycles * sums * contributors
+            let uneven_us = if is_uneven { rates.weight_uneven_us } else { 0.0 };
+            rates.weight_stream_us
+                + uneven_us
+                + rates.weight_stream_sum_cycles * sums * contributors
         }
     };
     // A cluster that splits k has one tile, so later ones start afresh.
@@ -95,7 +102,7 @@ impl Step {
         let fragments = rows / 64.0 * f64::from(resources.step) / 16.0;
         let matrix = products
             * match spec.is_asynchronous() {
-                true => rates.weight_column_cycles * columns,
+                true => columns / 2.0,
                 // Each wave loads all the activations, which takes shared memory as long as the products.
                 false => columns * (1.0 + 0.3 * 64.0 * warpgroups / rows),
             };
@@ -115,16 +122,22 @@ impl Step {
         let receiving = bytes / rates.weight_received_bytes;
         let busy = fragments * fragment + rates.weight_stage_cycles * (1.0 + warpgroups);
 
-        let draining = match layout.scaled_sums {
-            Some(it) => rates.weight_drain_share * matrix / f64::from(it.partials),
-            None => 0.0,
-        };
+        let energy = fragments * (matrix + rates.weight_issue_energy * issue)
+            + rates.weight_load_energy * bytes / 128.0;
+
+        let partials = layout.scaled_sums.map_or(1, |it| it.partials);
+        let draining = rates.weight_drain_share * matrix / f64::from(partials);
         let own = fragments / warpgroups * (fragment + rates.weight_lone_share * issue + draining);
         let round_trip =
             rates.weight_latency_cycles + receiving + rates.weight_holding_share * busy;
         let latency =
             [own + rates.weight_lone_stage_cycles, round_trip / f64::from(resources.stages)];
-        Self { busy: near_largest([busy, receiving]), latency: near_largest(latency), bytes }
+        Self {
+            busy: near_largest([busy, receiving]),
+            latency: near_largest(latency),
+            bytes,
+            energy,
+        }
     }
 }
 
@@ -150,5 +163,5 @@ fn device_bytes(command: &Command) -> f64 {
 }
 
 fn near_largest(values: impl IntoIterator<Item = f64>) -> f64 {
-    values.into_iter().map(|value| value.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
+    values.into_iter().map(|value| value.powi(16)).sum::<f64>().sqrt().sqrt().sqrt().sqrt()
 }
