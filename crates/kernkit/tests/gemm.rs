@@ -108,16 +108,16 @@ fn without_a_gpu_timing_is_refused_and_nothing_is_overwritten() {
 #[test]
 fn the_built_in_rates_choose_well_on_their_timings_and_bad_timings_are_refused() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernkit-gemm/timings");
-    let [problems, timings] = ["problems.csv", "h100.csv.gz"].map(|it| format!("{folder}/{it}"));
-    let (code, out, err) = kernkit(&["gemm", "fit", &problems, &timings, "--format", "json"], "");
-    assert_eq!(code, 0, "{err}");
-    let report: Value = serde_json::from_str(&out).unwrap();
-    assert!((1.0..1.04).contains(&report[0]["mean_loss"].as_f64().unwrap()), "{out}");
-
-    let [groups, timings] = ["groups.csv", "h200-groups.csv.gz"].map(|it| format!("{folder}/{it}"));
-    let (_, out, err) = kernkit(&["gemm", "fit", &groups, &timings, "--format", "json"], "");
-    let report: Value = serde_json::from_str(&out).expect(&err);
-    assert!((1.0..1.04).contains(&report[0]["mean_loss"].as_f64().unwrap()), "{out}");
+    let problems = format!("{folder}/problems.csv");
+    for (list, timings) in
+        [("problems", "h100"), ("groups", "h200-groups"), ("weights", "h200-weights-held-out")]
+    {
+        let [list, timings] =
+            [format!("{folder}/{list}.csv"), format!("{folder}/{timings}.csv.gz")];
+        let (_, out, err) = kernkit(&["gemm", "fit", &list, &timings, "--format", "json"], "");
+        let report: Value = serde_json::from_str(&out).expect(&err);
+        assert!((1.0..1.04).contains(&report[0]["mean_loss"].as_f64().unwrap()), "{out}");
+    }
 
     for (row, cause) in [("nobody,x,1,3000", "no problem of the list"), ("m1,x,0,3000", "no time")]
     {

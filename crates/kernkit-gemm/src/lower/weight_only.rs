@@ -224,13 +224,20 @@ impl<'k> Gemm<'_, 'k> {
         let Self { k, declared, spec, ref layout, .. } = *self;
         let first_k = step * layout.depth;
         let matrix = |slot| position.batch.min(declared.size(slot, 2) - 1);
+        let of_weight = |from: GlobalTile<'k>| match spec.is_asynchronous() {
+            true => from.evicted_first(declared.is_read_once(0)),
+            false => from,
+        };
         let plain = |operand: &Operand, place: Place<'k>| {
             let (side, tile) = (operand.side, operand.layout());
             let tensor = operand.global(declared, declared.size(operand.slot, 2));
             for panel in 0..layout.depth / operand.block_k() {
                 let along = first_k + panel * operand.block_k();
                 let from = tensor.at([matrix(operand.slot), position.origin[side], along]);
-                issue(Destination::Tile(place + panel * tile.bytes(), tile), &from);
+                issue(
+                    Destination::Tile(place + panel * tile.bytes(), tile),
+                    &if side == 0 { of_weight(from) } else { from },
+                );
             }
         };
         switch(position.piece, 0..spec.pieces_along(0).unwrap_or(1), &|piece| {
@@ -249,12 +256,12 @@ impl<'k> Gemm<'_, 'k> {
                 let row = first / BLOCK_COLUMNS * (weight.code.block_words() / ROW_WORDS);
                 for block in 0..layout.depth / BLOCK_DEPTH {
                     let from = codes.at([matrix(slot), first_k / BLOCK_DEPTH + block, row, zero]);
-                    issue(Destination::Words(tiles.block(block)), &from);
+                    issue(Destination::Words(tiles.block(block)), &of_weight(from));
                 }
                 let slot = Slot::Scales(0, index);
                 let scales = self.words(slot, [2, 1, 0].map(|axis| declared.size(slot, axis)));
                 let from = scales.at([matrix(slot), first_k / group, first]);
-                issue(Destination::Words(tiles.scales()), &from);
+                issue(Destination::Words(tiles.scales()), &of_weight(from));
             }
         });
         for (index, operand) in (0..).zip(&self.operands[1]) {

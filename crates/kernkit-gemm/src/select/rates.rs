@@ -146,63 +146,63 @@ rates! {
     group_spare_tiles = 0.482,
 
     /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
-    weight_launch_us = 0.961,
+    weight_launch_us = 0.98,
     /// And more where its workgroups must wait for the places of the last.
-    weight_handover_us = 0.528,
+    weight_handover_us = 0.48,
     /// The share of device memory's time for all first stages in which nothing is multiplied.
-    weight_filling_share = 0.105,
+    weight_filling_share = 0.0721,
     /// The time of its reads over that of a copy of as many bytes.
     weight_memory_share = 1.0,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    weight_power_cycles = 2190.0,
+    weight_power_cycles = 2230.0,
     /// The energy of a scheduler's cycle of unpacking, in such cycles.
-    weight_issue_energy = 0.225,
+    weight_issue_energy = 0.194,
     /// That of 128 bytes which it receives.
     weight_load_energy = 0.657,
     /// How much more it all takes when workers are at different k.
-    weight_drift_share = 0.206,
+    weight_drift_share = 0.222,
     /// The bytes that a multiprocessor receives in a cycle.
-    weight_received_bytes = 116.0,
+    weight_received_bytes = 155.0,
     /// The cycles from asking for a stage to its first bytes.
     weight_latency_cycles = 1860.0,
     /// How many steps a stage is held for.
-    weight_holding_share = 1.38,
+    weight_holding_share = 1.47,
     /// The share of the tensor cores' time in which no unpacking is issued.
-    weight_exclusive_share = 0.592,
+    weight_exclusive_share = 0.58,
     /// A scheduler's cycles for each instruction that unpacks.
-    weight_instruction_cycles = 1.63,
+    weight_instruction_cycles = 1.66,
     /// For starting a product.
-    weight_product_cycles = 6.15,
+    weight_product_cycles = 6.77,
     /// For scaling a fragment.
-    weight_scale_cycles = 4.69,
+    weight_scale_cycles = 4.44,
     /// For scaling a sum.
-    weight_sum_cycles = 0.624,
+    weight_sum_cycles = 0.567,
     /// For a stage, in the producer and in each consumer.
-    weight_stage_cycles = 30.6,
+    weight_stage_cycles = 28.5,
     /// How much longer a wave's unpacking takes if no other fills its gaps.
-    weight_lone_share = 0.172,
+    weight_lone_share = 0.125,
     /// And its cycles for a stage.
-    weight_lone_stage_cycles = 91.8,
+    weight_lone_stage_cycles = 88.2,
     /// The share of its products' time that it waits for their end.
-    weight_drain_share = 0.0558,
+    weight_drain_share = 0.0689,
     /// The workgroups of its own launch that one must expect beside it, if it leaves room for the next.
-    weight_crowding = 0.0138,
+    weight_crowding = 0.0125,
     /// The same in clusters of more than two.
-    weight_cluster_crowding = 0.255,
+    weight_cluster_crowding = 0.227,
     /// Cycles for each element that is stored through shared memory.
-    weight_staged_store_cycles = 0.131,
+    weight_staged_store_cycles = 0.142,
     /// For each that is stored directly.
-    weight_direct_store_cycles = 0.312,
+    weight_direct_store_cycles = 0.328,
     /// The barrier of a cluster that splits k.
-    weight_split_us = 0.478,
+    weight_split_us = 0.46,
     /// Its cycles for each partial sum.
     weight_split_sum_cycles = 0.196,
     /// Stream-K's round trips to its counter.
-    weight_stream_us = 2.05,
+    weight_stream_us = 2.11,
     /// And more where a worker has parts of two tiles.
-    weight_uneven_us = 2.44,
+    weight_uneven_us = 2.81,
     /// Its cycles for each partial sum.
-    weight_stream_sum_cycles = 0.0964,
+    weight_stream_sum_cycles = 0.09,
 }
 
 /// Why a text holds no rates.
