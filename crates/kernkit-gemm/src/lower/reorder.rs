@@ -1,10 +1,10 @@
 //! What `g_idx` needs: an order of a weight's rows in which each group's lie together, and the
 //! activations' columns in that order.
 
-use kgraph::{Feature, Op, Type};
+use kgraph::Type;
 use ktile::{DataType, Kernel, Value, Workgroup};
 
-use super::{Declarations, Slot};
+use super::{Declarations, Slot, rows::await_previous_launch};
 
 const WAVES: u32 = 4;
 pub(super) const WORKGROUP: Workgroup = Workgroup { occupancy: 4, ..Workgroup::new(WAVES) };
@@ -22,12 +22,7 @@ pub(crate) enum ReorderSpec {
 }
 
 pub(super) fn lower(declared: &Declarations<'_>, spec: ReorderSpec) {
-    let k = declared.k;
-    // A product that is placed while the one before still runs crowds onto the idle multiprocessors.
-    if k.target().has(Feature::EarlyLaunch) {
-        k.push(Op::AwaitLaunches);
-        k.push(Op::ReleaseLaunches);
-    }
+    await_previous_launch(declared.k);
     match spec {
         ReorderSpec::Count => order(declared, None),
         ReorderSpec::Place(unit) => order(declared, Some(unit)),

@@ -146,63 +146,61 @@ rates! {
     group_spare_tiles = 0.482,
 
     /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
-    weight_launch_us = 0.98,
+    weight_launch_us = 0.805,
     /// And more where its workgroups must wait for the places of the last.
-    weight_handover_us = 0.48,
+    weight_handover_us = 0.634,
     /// The share of device memory's time for all first stages in which nothing is multiplied.
-    weight_filling_share = 0.0721,
+    weight_filling_share = 0.0615,
     /// The time of its reads over that of a copy of as many bytes.
-    weight_memory_share = 1.0,
+    weight_memory_share = 0.961,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
     weight_power_cycles = 2230.0,
     /// The energy of a scheduler's cycle of unpacking, in such cycles.
-    weight_issue_energy = 0.194,
+    weight_issue_energy = 0.189,
     /// That of 128 bytes which it receives.
     weight_load_energy = 0.657,
     /// How much more it all takes when workers are at different k.
-    weight_drift_share = 0.222,
+    weight_drift_share = 0.212,
     /// The bytes that a multiprocessor receives in a cycle.
-    weight_received_bytes = 155.0,
+    weight_received_bytes = 175.0,
     /// The cycles from asking for a stage to its first bytes.
-    weight_latency_cycles = 1860.0,
+    weight_latency_cycles = 1600.0,
     /// How many steps a stage is held for.
-    weight_holding_share = 1.47,
+    weight_holding_share = 1.5,
     /// The share of the tensor cores' time in which no unpacking is issued.
-    weight_exclusive_share = 0.58,
+    weight_exclusive_share = 0.604,
     /// A scheduler's cycles for each instruction that unpacks.
-    weight_instruction_cycles = 1.66,
+    weight_instruction_cycles = 1.54,
     /// For starting a product.
-    weight_product_cycles = 6.77,
+    weight_product_cycles = 7.05,
     /// For scaling a fragment.
-    weight_scale_cycles = 4.44,
+    weight_scale_cycles = 4.39,
     /// For scaling a sum.
-    weight_sum_cycles = 0.567,
+    weight_sum_cycles = 0.644,
     /// For a stage, in the producer and in each consumer.
     weight_stage_cycles = 28.5,
     /// How much longer a wave's unpacking takes if no other fills its gaps.
-    weight_lone_share = 0.125,
+    weight_lone_share = 0.107,
     /// And its cycles for a stage.
-    weight_lone_stage_cycles = 88.2,
+    weight_lone_stage_cycles = 86.5,
     /// The share of its products' time that it waits for their end.
-    weight_drain_share = 0.0689,
-    /// The workgroups of its own launch that one must expect beside it, if it leaves room for the next.
-    weight_crowding = 0.0125,
-    /// The same in clusters of more than two.
-    weight_cluster_crowding = 0.227,
+    weight_drain_share = 0.0819,
+    /// The workgroups of its own launch beside one that leaves room for the next, in clusters of more than two.
+    weight_cluster_crowding = 0.19,
     /// Cycles for each element that is stored through shared memory.
-    weight_staged_store_cycles = 0.142,
+    weight_staged_store_cycles = 0.143,
     /// For each that is stored directly.
-    weight_direct_store_cycles = 0.328,
+    weight_direct_store_cycles = 0.337,
     /// The barrier of a cluster that splits k.
-    weight_split_us = 0.46,
+    weight_split_us = 0.493,
     /// Its cycles for each partial sum.
-    weight_split_sum_cycles = 0.196,
+    weight_split_sum_cycles = 0.206,
     /// Stream-K's round trips to its counter.
-    weight_stream_us = 2.11,
+    weight_stream_us = 2.19,
     /// And more where a worker has parts of two tiles.
-    weight_uneven_us = 2.81,
+    weight_uneven_us = 2.68,
     /// Its cycles for each partial sum.
-    weight_stream_sum_cycles = 0.09,
+    weight_stream_sum_cycles = 0.102,
 }
 
 /// Why a text holds no rates.

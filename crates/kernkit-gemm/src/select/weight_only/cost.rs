@@ -11,6 +11,9 @@ use crate::{
 
 /// Cycles in a microsecond.
 const CLOCK: f64 = 1800.0;
+/// How often a launch that leaves room for the next has two of its own workgroups on a multiprocessor,
+/// which then takes twice as long. It depends on the launches before, so single timings cannot fit it.
+const CROWDING_CHANCE: f64 = 0.1;
 
 /// The cycles that one stage takes, if nothing else limits it.
 struct Step {
@@ -34,11 +37,7 @@ pub(in crate::select) fn estimate(command: &Command, config: &Config) -> Estimat
 
     // With room for the next launch, that starts beside this one, and may then crowd its own workgroups.
     let has_room = config.occupancy > 1 && workers <= slots && spec.is_asynchronous();
-    let crowding = match size {
-        _ if !has_room => 0.0,
-        ..=2 => rates.weight_crowding,
-        _ => rates.weight_cluster_crowding,
-    };
+    let crowding = if has_room && size > 2 { rates.weight_cluster_crowding } else { 0.0 };
     let sharing = |clusters: f64| (clusters / slots).ceil();
     let (full, rest) = (((tiles - streamed) / workers).floor(), (tiles - streamed) % workers);
     let whole_steps = (steps / parts).ceil();
@@ -85,8 +84,9 @@ pub(in crate::select) fn estimate(command: &Command, config: &Config) -> Estimat
     let restart_us = if size > 1 { rates.weight_launch_us / 2.0 + reduction_us } else { 0.0 };
     let filling_us =
         rates.weight_filling_share * step.bytes * workers * parts * 1e6 / hardware.bandwidth as f64;
-    let start_us =
-        rates.weight_launch_us + filling_us + if has_room { 0.0 } else { rates.weight_handover_us };
+    let start_us = rates.weight_launch_us
+        + filling_us
+        + if has_room { CROWDING_CHANCE * multiply_us } else { rates.weight_handover_us };
     let finish_us = store_us + reduction_us;
     let total_us = start_us + busy_us + later * (store_us + restart_us) + finish_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
