@@ -66,6 +66,9 @@ pub enum Store {
     Shifted,
     /// Through so many shared buffers a wave, by TMA. A swapped tile is transposed in them.
     Bulk(u32),
+    /// Each workgroup takes a part of k and stores its sums, as `Shifted` does. A second kernel adds
+    /// them up and runs the epilogue.
+    Partials,
 }
 
 impl Cluster {
@@ -134,6 +137,12 @@ impl Config {
         let store_suits = match store {
             Store::Direct => true,
             Store::Shifted => !self.swap,
+            Store::Partials => {
+                is_asynchronous
+                    && !(self.swap || self.interleave || self.stream)
+                    && cluster == Cluster::Single
+                    && ping_pong_consumers == 1
+            }
             Store::Bulk(buffers) => {
                 is_asynchronous
                     && !self.interleave
@@ -232,6 +241,7 @@ impl fmt::Display for Config {
         match self.store {
             Store::Direct => f.write_str("_direct"),
             Store::Shifted => f.write_str("_shifted"),
+            Store::Partials => f.write_str("_partials"),
             Store::Bulk(buffers) => write!(f, "_bulk{buffers}"),
         }
     }

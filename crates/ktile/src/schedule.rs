@@ -15,6 +15,9 @@ pub enum Split<'k> {
     /// Split-K: each tile has a cluster, whose workgroups each take a run of its k-blocks. A
     /// [`SplitK`](crate::SplitK) adds them up. Blocks past the end of k may be among them.
     Cluster,
+    /// Split-K without clusters: the tiles are so many runs of equal length, and each run takes its
+    /// share of the k-blocks, of which it has at least one. Each tile has its own worker.
+    Runs(Value<'k>),
     /// Stream-K: the k-blocks of the first so many tiles are dealt evenly, and the other tiles whole.
     /// [`Schedule::reduce`] adds them up. There are fewer than `2^31` of those blocks.
     StreamK(Value<'k>),
@@ -66,6 +69,7 @@ impl Kernel {
         let (k_blocks, workers, split) = match split {
             Split::None => (k_blocks, tiles.min(workers), split),
             Split::Cluster => (k_blocks.max(size), tiles, split),
+            Split::Runs(count) => (k_blocks.max(count), tiles, split),
             Split::StreamK(streamed) => {
                 self.has_stream_k.set(true);
                 let streamed = streamed.min(tiles);
@@ -142,6 +146,15 @@ impl<'k> Schedule<'k> {
                     [rank, rank + 1].map(|rank| rank * self.k_blocks / self.k.workgroup.cluster);
                 Work { tile: self.worker, first_block, end_block }
             }
+            Split::Runs(count) => {
+                let (run, each) =
+                    (self.worker / (self.tiles / count).max(1), self.k_blocks / count);
+                let longer = self.k_blocks % count;
+                let first_block = run * each + run.min(longer);
+                // The checks cannot tell that a quotient is not 0.
+                let end_block = first_block + (each + run.lt(longer).select(1, 0)).max(1);
+                Work { tile: self.worker, first_block, end_block }
+            }
             Split::StreamK(streamed) => {
                 self.next(self.share_start(self.worker), streamed + self.worker)
             }
@@ -163,7 +176,7 @@ impl<'k> Schedule<'k> {
         let Self { k, tiles, worker, workers, .. } = self;
         let tiles = self.tile_count.map_or(tiles, |at| at.load(Type::I32).max(0).min(MOST_TILES));
         match self.split {
-            Split::Cluster => body(self.first()),
+            Split::Cluster | Split::Runs(_) => body(self.first()),
             Split::None if self.alternates => {
                 let (tile, step) =
                     (k.var("tile", worker), k.var("step", (workers - worker) * 2 - 1));

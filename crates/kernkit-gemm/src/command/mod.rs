@@ -5,6 +5,7 @@ mod encoding;
 mod fusion;
 mod groups;
 mod packing;
+mod parts;
 mod rounded;
 mod split;
 mod view;

@@ -200,7 +200,7 @@ fn partials(spec: &GemmSpec, config: &Config) -> u32 {
 pub(super) fn store_method(config: &Config) -> StoreMethod {
     match config.store {
         Store::Direct => StoreMethod::Direct,
-        Store::Shifted => StoreMethod::Shifted,
+        Store::Shifted | Store::Partials => StoreMethod::Shifted,
         Store::Bulk(buffers) => StoreMethod::Tma(buffers),
     }
 }

@@ -4,7 +4,7 @@ use kgraph::coordinates::DimensionKind;
 use ktile::{GroupTile, Kernel, Schedule, Split, TileTable, Value, Work, rasterize};
 
 use super::{Argument, Declarations, GemmSpec, Resources, Slot, chiplets, interleave};
-use crate::{Cluster, Config, command::K_AXIS};
+use crate::{Cluster, Config, Store, command::K_AXIS};
 
 pub(super) struct Tiles<'d, 'k> {
     declared: &'d Declarations<'k>,
@@ -54,6 +54,7 @@ impl<'d, 'k> Tiles<'d, 'k> {
         let workers = || declared.argument(Argument::Workers);
         let (split, workers) = match config.cluster {
             Cluster::Split(_) => (Split::Cluster, tiles),
+            _ if config.store == Store::Partials => (Split::Runs(batches), tiles),
             _ if config.stream => {
                 (Split::StreamK(declared.argument(Argument::StreamedTiles)), workers())
             }

@@ -5,7 +5,7 @@ use scratch::{Allocator, ScratchPolicy};
 
 use super::{Grid, Step};
 use crate::{
-    Cluster, Code, Config, DataType, Error, Format, Target,
+    Cluster, Code, Config, DataType, Error, Format, Store, Target,
     command::{
         Command, Decode, Factor, Gather, MOST_SCRATCH_BYTES, Norm, Order, Prepacking, Source,
         VECTOR_BYTES, View, allocate,
@@ -119,6 +119,13 @@ impl Step {
         let (mut launch, mut ends) = Self::with_tensors(command, config, allocator)?;
         if config.thin {
             return launch.thin(command, config, ends, allocator);
+        }
+        if config.store == Store::Partials
+            && let Some(count) = command.parts(&config)
+        {
+            let (sum, partials) = launch.sum(command, count, allocator)?;
+            let parts = Self::product(&command.in_parts(partials), config, allocator)?;
+            return Ok(parts.into_iter().chain([sum]).collect());
         }
         let (hardware, spec, views) = (&command.hardware, command.spec(), &mut launch.views);
         let resources = Resources::new(spec, &config);

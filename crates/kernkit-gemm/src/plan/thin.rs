@@ -4,8 +4,8 @@ use scratch::{Allocator, ScratchPolicy};
 
 use super::{Blocks, Grid, Step};
 use crate::{
-    Config, DataType, Error,
-    command::{Command, Source, View, allocate},
+    Config, Error,
+    command::{Command, View, allocate},
     lower::{Argument, Slot, Spec, ThinShape, ThinSpec, sharers},
 };
 
@@ -29,17 +29,7 @@ impl Step {
             .ok_or(Error::NoKernel(hardware.target.name))?;
         let mut gemm = command.spec().clone();
         if config.stream {
-            let ([rows, columns, matrices], count) = (command.sizes, blocks.splits);
-            let (sizes, each) = ([rows, columns, matrices * count], 4 * rows * columns);
-            let start = allocate(allocator, ScratchPolicy::None, (each * sizes[2]) as i64)?;
-            let (source, strides) = (Source::Scratch(start), [4 * columns, 4, each]);
-            let partials = View { source, element: DataType::F32, sizes, strides, misalignment: 0 };
-            let mut sum = Self {
-                spec: Spec::Sum(gemm.clone(), sharers(hardware, rows * columns * matrices, count)),
-                ..self.clone()
-            };
-            sum.views.push((Slot::Unpacked(0), partials));
-            sum.arguments.push((Argument::Count, count));
+            let (sum, partials) = self.sum(command, blocks.splits, allocator)?;
             later.push(sum);
             self.views.retain(|(slot, _)| matches!(slot, Slot::Operand(..)));
             self.views.push((Slot::Output(0), partials));
@@ -62,5 +52,21 @@ impl Step {
         let grid = Grid { workers, ..Grid::default() };
         later.insert(0, Self { spec: Spec::Thin(ThinSpec { gemm, shape }, config), grid, ..self });
         Ok(later)
+    }
+
+    /// What ends this launch if its k is in so many parts, and the sums that it must then store.
+    pub(super) fn sum(
+        &self,
+        command: &Command,
+        count: u64,
+        allocator: &mut Allocator,
+    ) -> Result<(Self, View), Error> {
+        let start = allocate(allocator, ScratchPolicy::None, command.partial_bytes(count) as i64)?;
+        let partials = command.partial_sums(start, count);
+        let sharers = sharers(&command.hardware, command.sizes.into_iter().product(), count);
+        let mut sum = Self { spec: Spec::Sum(command.spec().clone(), sharers), ..self.clone() };
+        sum.views.push((Slot::Unpacked(0), partials));
+        sum.arguments.push((Argument::Count, count));
+        Ok((sum, partials))
     }
 }

@@ -52,7 +52,12 @@ const MFMA_SHAPES: [Shape; 10] = [
 pub(super) fn of(command: &Command) -> &'static [Solution] {
     type Lazy = LazyLock<Vec<Solution>>;
     static ASYNCHRONOUS: Lazy = Lazy::new(|| {
-        library(true, interleaving([wide(), narrow(&[(1, 2), (2, 2), (1, 4)]), paired()].concat()))
+        library(
+            true,
+            interleaving(
+                [wide(), narrow(&[(1, 2), (2, 2), (1, 4)]), paired(), in_parts()].concat(),
+            ),
+        )
     });
     // A k-block of three parts is a large stage already.
     static SPLIT: Lazy = Lazy::new(|| library(true, [wide(), narrow(&[(1, 1), (2, 1)])].concat()));
@@ -178,6 +183,16 @@ fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
     let alone = configs.into_iter().filter(|it| it.occupancy == 1);
     let streams = alone.map(|config| Config { stream: true, ..config }).collect();
     [splits, whole, streams].concat()
+}
+
+/// For a few tiles and a very long k.
+fn in_parts() -> Vec<Config> {
+    let configs = vary(of_widths(12, &[32, 64, 96, 128]), &[(64, 4, 1), (128, 8, 1)], shaped);
+    let k_blocks = |it: &Config| if it.tile[0] + it.tile[1] <= 160 { 2 } else { 1 };
+    configs
+        .iter()
+        .map(|it| Config { store: Store::Partials, k_blocks: k_blocks(it), ..*it })
+        .collect()
 }
 
 /// Two to a multiprocessor, with tiles too wide for stages of two k-blocks.

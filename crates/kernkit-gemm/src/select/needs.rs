@@ -7,7 +7,7 @@ use predicate_lib::{Guarded, Predicate, Property};
 use super::{thin, weight_only};
 use crate::{
     Cluster, Config, Store,
-    command::{Command, Major, VECTOR_BYTES, View},
+    command::{Command, Fusion, Major, VECTOR_BYTES, View},
     lower::{K_BLOCK_BYTES, Resources},
 };
 
@@ -28,6 +28,7 @@ enum Kind {
     Fusion,
     InPlace,
     FreeSumOrder,
+    ManyParts,
     ContiguousResult,
     GroupedCluster,
     WholeVectors,
@@ -59,6 +60,7 @@ fn needs(config: Config) -> impl Iterator<Item = Need> {
         (Kind::Fusion, true),
         (Kind::InPlace, config.thin),
         (Kind::FreeSumOrder, config.stream || matches!(config.cluster, Cluster::Split(_))),
+        (Kind::ManyParts, config.store == Store::Partials),
         (Kind::GroupedCluster, config.cluster.tiles()[1] > 1),
         (Kind::ContiguousResult, config.store == Store::Shifted),
         (Kind::WholeVectors, config.store == Store::Shifted),
@@ -111,6 +113,11 @@ impl Predicate for Need {
             }
             Kind::FreeSumOrder => {
                 command.may_split_k && command.ends.is_none() && !command.products.is_empty()
+            }
+            Kind::ManyParts => {
+                command.may_split_k
+                    && command.fusion == Fusion::NONE
+                    && command.parts(config).is_some()
             }
             // Along a group, most of a cluster would lie past its end. Fours leave multiprocessors idle.
             Kind::GroupedCluster => {
@@ -168,6 +175,7 @@ impl fmt::Display for Need {
             Kind::Fusion => "a tile and a store that can take over the layer's other work",
             Kind::InPlace => "one product of operands with a contiguous axis, summed in any order",
             Kind::FreeSumOrder => "a sum along k that may be split",
+            Kind::ManyParts => "one product of floats with few tiles, and a long k that may be split",
             Kind::GroupedCluster => "no groups, or a pair of tiles that share their group's rows",
             Kind::ContiguousResult => "a result with a contiguous axis",
             Kind::WholeVectors => "a result whose tile is a multiple of 16 bytes wide",

@@ -50,79 +50,85 @@ rates! {
     /// From the end of one launch until the next has its first stage.
     launch_us = 1.03,
     /// And more where its workgroups must wait for the places of the last.
-    handover_us = 0.336,
+    handover_us = 0.326,
     /// And more for each share of the places that only a part of the next launch can take early.
-    vacancy_us = 2.79,
+    vacancy_us = 3.01,
     /// The least cycles of a stage.
     stage_cycles = 323.0,
     /// The cycles from asking for a stage to having it.
     latency_cycles = 1940.0,
     /// The stages that a lone warpgroup holds back, by releasing each a trip late.
-    held_stages = 0.302,
+    held_stages = 0.296,
     /// The bytes that a multiprocessor receives in a cycle.
-    received_bytes = 102.0,
+    received_bytes = 104.0,
     /// And those that it receives from device memory.
     streamed_bytes = 52.8,
     /// And while its first stage arrives.
-    first_stage_bytes = 76.2,
+    first_stage_bytes = 78.4,
     /// The cycles of shared memory that 128 received bytes take from the tensor cores' reads.
     shared_write_cycles = 0.437,
     /// TMA's cycles for a row outside the tensor, where one inside takes 1.
-    zero_row_cycles = 4.11,
+    zero_row_cycles = 3.6,
     /// For each of the small boxes of a tile that hangs far over an edge.
-    box_cycles = 15.2,
+    box_cycles = 16.7,
     /// The share of device memory's time that is lost to those boxes, which all read the same rows.
     box_share = 0.0823,
     /// And for a row that starts inside a sector of 32 bytes.
     straddling_cycles = 5.76,
     /// The bytes of a multicast tile that it receives in a cycle.
-    multicast_bytes = 51.1,
+    multicast_bytes = 53.7,
     /// The cycles of each stage for which the workgroups that share it wait for each other.
-    multicast_cycles = 36.6,
+    multicast_cycles = 37.3,
     /// The chance that a neighbour's read of the same bytes is served with a workgroup's own.
     neighbour_coalescing = 0.936,
     /// That chance for neighbouring clusters.
-    cluster_coalescing = 0.0358,
+    cluster_coalescing = 0.0351,
     /// How much those chances fall with each further round, as workers drift apart.
-    round_drift = 0.478,
+    round_drift = 0.555,
     /// The bytes of A and B that the cache keeps between their uses.
-    cache_bytes = 15.3e6,
+    cache_bytes = 16e6,
     /// The share of device memory's time that bytes take again when both halves of the cache need them.
-    crossing_share = 1.07,
+    crossing_share = 1.12,
     /// The share of device memory's time for a written byte that the launch waits for.
-    write_share = 0.114,
+    write_share = 0.109,
     /// The share of reads that miss the cache when workers are at different k.
     drift_share = 0.325,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
     power_cycles = 4790.0,
     /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
-    load_energy = 2.39,
+    load_energy = 2.44,
     /// The cycles from the end of a warpgroup's products to its next, if it adds up outside the tensor cores.
-    promotion_cycles = 96.4,
+    promotion_cycles = 91.8,
     /// And for each sum of a thread.
-    promoted_sum_cycles = 0.598,
+    promoted_sum_cycles = 0.56,
     /// The cycles of shared memory, and of a wave, for each scale that a thread needs.
-    scale_cycles = 14.7,
+    scale_cycles = 14.1,
+    /// The cycles between one tile's store and the next tile's products.
+    tile_cycles = 343.0,
     /// Cycles for each element that is stored through shared memory.
-    staged_store_cycles = 0.0857,
+    staged_store_cycles = 0.0882,
+    /// And more if the waves then store it themselves.
+    shifted_store_cycles = 0.0169,
     /// For each that is stored directly.
-    direct_store_cycles = 0.295,
+    direct_store_cycles = 0.304,
     /// For each operation on an element.
-    operation_cycles = 0.00927,
+    operation_cycles = 0.00901,
     /// For an element of an `[m,n]` operand that comes through the pipeline.
-    pipelined_load_cycles = 0.0792,
+    pipelined_load_cycles = 0.092,
     /// For one that is loaded where it is used.
-    direct_load_cycles = 0.436,
+    direct_load_cycles = 0.416,
     /// How much longer a store takes beside the other ping-pong consumer's products.
     slowed_store = 3.71,
     /// The barrier of a cluster that splits k.
     split_us = 0.0547,
     /// And for each of its workgroups.
-    split_part_us = 0.0379,
+    split_part_us = 0.0361,
     /// Its cycles for each partial sum.
     split_sum_cycles = 0.261,
     /// Stream-K's round trips to its counter.
-    stream_us = 0.934,
+    stream_us = 0.826,
+    /// And to each contributor's sums.
+    stream_part_us = 0.098,
     /// Its cycles for each partial sum.
     stream_sum_cycles = 0.152,
 

@@ -96,7 +96,7 @@ pub(super) fn is_well_formed(config: &Config, is_asynchronous: bool) -> bool {
         && columns.is_multiple_of(8)
         && config.cluster.tiles() == [1, 1]
         && (config.occupancy == 1 || down <= 8 && !(is_asynchronous && config.stream))
-        && config.store != Store::Shifted
+        && !matches!(config.store, Store::Shifted | Store::Partials)
         && usual.is_well_formed(is_asynchronous)
 }
 

@@ -88,3 +88,25 @@ fn a_tuned_library_keeps_a_thin_choice_of_an_operand_that_would_be_copied() {
         assert!(matches!(selector.plan_with(&problem, &[], edited), Err(Error::Illegal { .. })));
     }
 }
+
+#[test]
+fn a_long_k_in_parts_matches_the_reference() {
+    let rows = "72,100,9000,1,Row,Col,bf16,gelu(a@b + bias[n])
+        128,64,4611,1,Col,Row,f16,\"a@b + c[m,n], 2 * a@b\"
+        40,33,8208,1,Row,Col,e4m3,a@b * sa[m] * sb[n]";
+    let mut simulator = Simulator::new(Selector::new(Hardware::H100));
+    simulator.interleavings = 2;
+    for problem in list(rows) {
+        let (selector, operands) =
+            (simulator.selector(), Operands::random(&problem, &[], 3).unwrap());
+        let ranked = selector.explain(&problem, &[]).unwrap().ranked;
+        let in_parts = ranked.iter().filter(|it| it.config.store == kernkit_gemm::Store::Partials);
+        let configs: Vec<_> = in_parts.map(|it| it.config).step_by(3).collect();
+        assert!(configs.len() > 1);
+        configs.into_par_iter().for_each(|config| {
+            let plan = selector.plan_with(&problem, &[], config).unwrap();
+            let checked = simulator.check_plan(&plan, &operands);
+            assert!(checked.is_ok(), "{config} of {:?}: {checked:?}", problem.size);
+        });
+    }
+}

@@ -1,4 +1,4 @@
-//! Adds up the partial sums of a thin kernel that has split k, as a fixed tree, and runs the epilogue.
+//! Adds up the partial sums of a kernel that has split k, as a fixed tree, and runs the epilogue.
 
 use kgraph::{Feature, Op, Type};
 use ktile::{Value, Workgroup};

@@ -3,7 +3,7 @@
 //! It only spares estimates: any valid bound, 0 too, gives the same choices.
 
 use super::{CLOCK, Profile, copy_us, operand_bytes, overlapped, power_us, slowest, traffic_us};
-use crate::command::Command;
+use crate::{Store, command::Command};
 
 /// What all of a command's configurations share.
 pub(crate) struct Bound<'c> {
@@ -28,6 +28,9 @@ impl<'c> Bound<'c> {
             return 0.0;
         }
         let Profile { config, places, parts, store_cycles, .. } = profile;
+        if config.store == Store::Partials {
+            return 0.0;
+        }
         let ((sizes, k), rates) = (self.command.extents(config), &self.command.hardware.rates);
         let (tiles, steps) = (config.tiles(sizes) as f64, profile.resources.steps(k) as f64);
         let rounds = if config.stream { tiles / places } else { (tiles / places).ceil() };

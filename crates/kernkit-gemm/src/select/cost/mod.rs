@@ -12,7 +12,7 @@ mod profile;
 use self::edges::Edges;
 pub(super) use self::{bound::Bound, profile::Profile};
 use crate::{
-    Cluster, Grid, Hardware, Rates,
+    Cluster, Grid, Hardware, Rates, Store,
     command::{Command, View},
 };
 
@@ -53,6 +53,22 @@ pub(super) fn splitting_pays(hardware: &Hardware, command: &Command) -> bool {
 pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     if let Some(axis) = command.grouped_axis() {
         return grouped::estimate(command, profile, axis);
+    }
+    if profile.config.store == Store::Partials
+        && let Some(count) = command.parts(&profile.config)
+    {
+        let mut part = command.in_parts(command.partial_sums(0, count));
+        part.k = command.k.div_ceil(count);
+        let (own, rates) = (estimate(&part, profile), &command.hardware.rates);
+        // The sums come from the cache, at about the rate of device memory.
+        let sum_us = rates.launch_us
+            + rates.stream_us / 2.0
+            + traffic_us(command, command.partial_bytes(count) as f64);
+        return Estimate {
+            total_us: own.total_us + sum_us,
+            finish_us: own.finish_us + sum_us,
+            ..own
+        };
     }
     let (launch, rates) = (Launch::new(command, profile), &command.hardware.rates);
     let Launch { workers, streamed, tiles, steps, .. } = launch;
@@ -178,7 +194,8 @@ impl<'l> Launch<'l> {
         ]);
         let step = slowest([sharing * busy, waiting_cycles]);
         if config.ping_pong_consumers == 1 {
-            return steps * step + stores * store_cycles;
+            // Workgroups on one multiprocessor share its way to the cache.
+            return steps * step + stores * (rates.tile_cycles + sharing * store_cycles);
         }
         // Each consumer multiplies and then stores every second tile.
         let each = steps * step / tiles;
@@ -242,8 +259,10 @@ impl<'l> Launch<'l> {
             }
             _ if self.streamed == 0.0 => 0.0,
             _ => {
+                let contributors = (self.workers / self.streamed).ceil();
                 rates.stream_us
-                    + rates.stream_sum_cycles * sums * (1.0 + (self.workers / self.streamed).ceil())
+                    + rates.stream_part_us * contributors
+                    + rates.stream_sum_cycles * sums * (1.0 + contributors)
             }
         }
     }

@@ -156,8 +156,8 @@ fn store_cycles(
     let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as f64;
     let store = match config.store {
         Store::Bulk(_) => rates.staged_store_cycles,
-        // It is as fast, but for the ends of unaligned rows, and needs more instructions.
-        Store::Shifted => rates.staged_store_cycles * 1.01,
+        Store::Shifted => rates.staged_store_cycles + rates.shifted_store_cycles,
+        Store::Partials => 2.0 * rates.staged_store_cycles,
         Store::Direct => rates.direct_store_cycles,
     };
     let load = match resources.epilogue_stages {
