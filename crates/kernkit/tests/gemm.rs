@@ -109,9 +109,12 @@ fn without_a_gpu_timing_is_refused_and_nothing_is_overwritten() {
 fn the_built_in_rates_choose_well_on_their_timings_and_bad_timings_are_refused() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernkit-gemm/timings");
     let problems = format!("{folder}/problems.csv");
-    for (list, timings) in
-        [("problems", "h100"), ("groups", "h200-groups"), ("weights", "h200-weights-held-out")]
-    {
+    for (list, timings) in [
+        ("problems", "h100"),
+        ("problems", "h200"),
+        ("groups", "h200-groups"),
+        ("weights", "h200-weights-held-out"),
+    ] {
         let [list, timings] =
             [format!("{folder}/{list}.csv"), format!("{folder}/{timings}.csv.gz")];
         let (_, out, err) = kernkit(&["gemm", "fit", &list, &timings, "--format", "json"], "");

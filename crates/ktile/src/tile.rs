@@ -153,11 +153,6 @@ impl<'k> Distribution<'k> {
         self.declare(name, Type::I32, [true; 2])
     }
 
-    /// `I32` registers for each row, undefined at first.
-    pub fn integer_row_registers(&self, name: &str) -> Registers<'k> {
-        self.declare(name, Type::I32, [true, false])
-    }
-
     /// `F32` registers for each row, undefined at first.
     pub fn row_registers(&self, name: &str) -> Registers<'k> {
         self.declare(name, Type::F32, [true, false])

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use kgraph_cuda::{DeviceBuffer, Stream};
+use kgraph_cuda::{DeviceBuffer, Stream, check_addresses};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
@@ -185,16 +185,7 @@ impl PreparedLayer {
         workspace: u64,
         stream: Stream<'_>,
     ) -> Result<(), Error> {
-        check_count(self.misalignments.len(), arrays.len())?;
-        for (position, (address, &prepared)) in arrays.iter().zip(&self.misalignments).enumerate() {
-            let given = (address % VECTOR_BYTES) as u8;
-            if given != prepared {
-                return Err(Error::OtherAlignment { position, prepared, given });
-            }
-        }
-        if self.workspace_bytes > 0 && (workspace == 0 || !workspace.is_multiple_of(VECTOR_BYTES)) {
-            return Err(Error::NoWorkspace(self.workspace_bytes));
-        }
+        check_addresses(arrays, &self.misalignments, workspace, self.workspace_bytes)?;
         let rest = workspace + self.offsets.last().copied().unwrap_or(0);
         let address = |&(memory, offset): &(Memory, u64)| match memory {
             Memory::Given(position) => arrays[position].wrapping_add(offset),

@@ -187,7 +187,11 @@ fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
 
 /// For a few tiles and a very long k.
 fn in_parts() -> Vec<Config> {
-    let configs = vary(of_widths(12, &[32, 64, 96, 128]), &[(64, 4, 1), (128, 8, 1)], shaped);
+    let configs = vary(
+        of_widths(12, &[32, 64, 96, 128, 192, 256]),
+        &[(64, 4, 1), (128, 8, 1), (192, 12, 1)],
+        shaped,
+    );
     let k_blocks = |it: &Config| if it.tile[0] + it.tile[1] <= 160 { 2 } else { 1 };
     configs
         .iter()

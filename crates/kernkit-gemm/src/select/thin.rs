@@ -20,6 +20,8 @@ const MOST_SPLIT_ELEMENTS: u64 = 1 << 22;
 /// A k up to this fits shared memory whole, and from that on is too long for a cluster's split-K.
 const SHORT_K: u64 = 256;
 const LONG_K: u64 = 16384;
+/// From so many elements of the result on, the general kernel takes a long k faster, in parts.
+const FILLED_AREA: u64 = 2048;
 /// The multiply-adds for each element of A, B and D up to which memory is the bound: with the
 /// tensor cores, and without.
 const MOST_REUSE: [u64; 2] = [64, 8];
@@ -270,7 +272,11 @@ impl<'c> Sizes<'c> {
     fn is_long(&self) -> bool {
         let (k, matrices) = (self.command.k, self.command.sizes[2]);
         // The general kernels split k too, at a cost that grows with it.
-        let beats_split = || self.needs_copy || k >= (4 * LONG_K).max(8 * self.narrow * self.wide);
+        let area = self.narrow * self.wide;
+        let fills_a_tile = area >= FILLED_AREA
+            && self.command.spec().is_asynchronous()
+            && self.command.parts(&Config::PLAIN).is_some();
+        let beats_split = || self.needs_copy || !fills_a_tile && k >= (4 * LONG_K).max(8 * area);
         self.wide <= 128 && k >= LONG_K && beats_split() && 8 * matrices <= self.multiprocessors
     }
 

@@ -17,7 +17,7 @@ fn thin_problems_are_read_in_place_unless_the_batch_must_not_matter() {
         1,4096,4096,1,Row,Row,tf32,a@b
         1,4096,4096,1,Row,Col,f32,a@b
         4097,1,4099,1,Col,Col,f32,a@b
-        64,64,1000000,1,Row,Col,bf16,a@b
+        24,40,1000000,1,Row,Col,bf16,a@b
         1000000,3,3,1,Row,Row,bf16,relu(a@b + bias[n])
         16,26,16,4000,Row,Row,f16,a@b
         27,32,254,4000,Row,Col,bf16,a@b";
