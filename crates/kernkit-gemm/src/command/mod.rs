@@ -75,7 +75,17 @@ pub(crate) struct Command {
     pub(crate) copies: Vec<(View, View)>,
     /// The scratch memory that the copies take, and what all the problem's launches share.
     pub(crate) allocator: Allocator,
-    spec: OnceCell<GemmSpec>,
+    spec: SpecCell,
+}
+
+/// A command's specification, once it is asked for. A clone is made to be changed, so it starts afresh.
+#[derive(Debug, Default)]
+struct SpecCell(OnceCell<GemmSpec>);
+
+impl Clone for SpecCell {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 /// Products that a kernel takes as one, though their operands are separate tensors: side by side,
@@ -195,7 +205,7 @@ impl Command {
     /// All but its sizes and addresses, which is what decides a kernel's code. It is worked out
     /// once, so the command must be complete.
     pub(crate) fn spec(&self) -> &GemmSpec {
-        self.spec.get_or_init(|| GemmSpec::new(self))
+        self.spec.0.get_or_init(|| GemmSpec::new(self))
     }
 
     /// Whether it is swapped, and whether it is interleaved.

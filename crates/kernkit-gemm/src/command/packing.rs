@@ -1,7 +1,5 @@
 //! Which of A and B a pack kernel must copy before the tensor cores can read them.
 
-use std::cell::OnceCell;
-
 use kgraph::Feature;
 use scratch::Allocator;
 
@@ -35,7 +33,7 @@ impl Command {
 
     /// For a thin kernel, which needs no copies.
     pub(crate) fn in_place(&self, swap: bool) -> Self {
-        let command = Self { spec: OnceCell::new(), ..self.clone() };
+        let command = self.clone();
         if swap { command.swapped() } else { command }
     }
 

@@ -1,7 +1,5 @@
 //! A long k in parts, which are a batch of products whose sums a later launch adds up.
 
-use std::cell::OnceCell;
-
 use super::{Command, Output, Source, View};
 use crate::{
     Config, DataType,
@@ -54,7 +52,6 @@ impl Command {
             sizes: sums.sizes,
             epilogue_operands: Vec::new(),
             outputs: vec![(Output { formula, piece: 0, reduction: None }, sums)],
-            spec: OnceCell::new(),
             ..self.clone()
         }
     }

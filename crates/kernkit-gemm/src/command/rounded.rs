@@ -1,7 +1,5 @@
 //! One command that stands for all those whose m lies in an interval.
 
-use std::cell::OnceCell;
-
 use scratch::Allocator;
 
 use super::{Command, Concatenation, Encoding, Fusion, Output, Source, VECTOR_BYTES, View};
@@ -33,8 +31,7 @@ impl Command {
     /// With m at the end of its interval, and with nothing else that tells the m of one interval
     /// apart, unless it changes an alignment. It is for choosing, and cannot be launched.
     pub(crate) fn rounded(&self) -> Self {
-        let mut rounded =
-            Self { allocator: Allocator::new(), spec: OnceCell::new(), ..self.clone() };
+        let mut rounded = Self { allocator: Allocator::new(), ..self.clone() };
         let axis = usize::from(self.is_transposed);
         let m = self.sizes[axis];
         let is_run = |view: &View, axis: usize| view.strides[axis] == view.element_bytes();

@@ -1,6 +1,6 @@
 //! Splits a problem into launches: its norms and decodings, and as few launches of products as can do it.
 
-use std::{cell::OnceCell, rc::Rc};
+use std::rc::Rc;
 
 use kgraph::Feature;
 use scratch::Allocator;
@@ -226,7 +226,7 @@ impl Splitter<'_> {
             is_split: false,
             copies: Vec::new(),
             allocator: Allocator::new(),
-            spec: OnceCell::new(),
+            spec: Default::default(),
         }
     }
 

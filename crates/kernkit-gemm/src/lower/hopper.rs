@@ -213,24 +213,23 @@ impl<'k> Gemm<'_, 'k> {
         width: u32,
         issue: &dyn Fn(Load<'_, 'k>),
     ) {
-        for side in 0..2 {
-            let least = self.config.tile[side].saturating_sub(MOST_MASKED_ROWS);
+        let Self { k, spec, config, .. } = *self;
+        for (side, tile) in config.tile.into_iter().enumerate() {
+            let least = tile.saturating_sub(MOST_MASKED_ROWS);
             let rows = position.extent[side] - position.origin[side];
             let in_boxes =
                 |unmasked| self.side_loads(side, position, step, (width, unmasked), issue);
             // Whole boxes would need a tensor map for each width.
-            let varies = self.spec.grouped_axis == Some(side)
-                && self.spec.group_unit(self.config) < self.config.tile[side];
-            match varies
-                || self.config.tile[side] <= 2 * MOST_MASKED_ROWS
-                    && self.config.cluster.tiles()[side] == 1
-            {
-                true => in_boxes(varies),
-                false => self.k.branch(
-                    self.k.value(least).le(rows),
-                    || in_boxes(false),
-                    || in_boxes(true),
-                ),
+            let varies = spec.grouped_axis == Some(side) && spec.group_unit(config) < tile;
+            // With a choice of tensors too, the checks would have too many cases to follow.
+            let has_cases = spec.pieces.is_some() || config.interleave;
+            // The weights of most pieces fill such tiles.
+            let is_filled = spec.pieces_along(side).is_some() && (128 % tile == 0);
+            let is_one_box = tile <= 2 * MOST_MASKED_ROWS && config.cluster.tiles()[side] == 1;
+            match (is_one_box || is_filled) && !varies {
+                true => in_boxes(false),
+                false if varies || has_cases => in_boxes(true),
+                false => k.branch(k.value(least).le(rows), || in_boxes(false), || in_boxes(true)),
             }
         }
     }

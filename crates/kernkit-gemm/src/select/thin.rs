@@ -274,7 +274,8 @@ impl<'c> Sizes<'c> {
         // The general kernels split k too, at a cost that grows with it.
         let area = self.narrow * self.wide;
         let fills_a_tile = area >= FILLED_AREA
-            && self.command.spec().is_asynchronous()
+            && self.command.hardware.target.has(Feature::AsyncMatrix)
+            && !is_fma(self.command)
             && self.command.parts(&Config::PLAIN).is_some();
         let beats_split = || self.needs_copy || !fills_a_tile && k >= (4 * LONG_K).max(8 * area);
         self.wide <= 128 && k >= LONG_K && beats_split() && 8 * matrices <= self.multiprocessors

@@ -1,7 +1,7 @@
 //! The work that the tests of the runtime launch.
 
 use kernkit_gemm::{
-    Config, DataType, Error, Executor, Gpu, Problem,
+    Config, DataType, Error, Executor, Gpu, Problem, Store,
     cuda::{Device, DeviceBuffer, Launch, OwnedStream, Recording, Stream},
     verify::Operands,
 };
@@ -32,7 +32,8 @@ impl Job {
     pub(crate) fn streamed(gpu: &Gpu, k: u64, seed: u64) -> Self {
         let job = Self::new(gpu, [8, 256, k], seed);
         let plan = gpu.selector().plan(&job.problem, &[]).unwrap();
-        assert!(matches!(plan.config(), Some(Config { stream: true, .. })), "{}", plan.name());
+        let is_shared = |it: Config| it.stream || it.store == Store::Partials;
+        assert!(plan.config().is_some_and(is_shared), "{}", plan.name());
         job
     }
 
