@@ -10,7 +10,7 @@ use kernkit_gemm::{
 
 use crate::{
     card,
-    job::{Job, ODD, Waiter, record, replay},
+    job::{EVEN, Job, ODD, Waiter, record, replay, streaming_gpu},
 };
 
 /// Captures as another library would: on a blocking stream, and in the mode that forbids most.
@@ -68,8 +68,8 @@ fn another_threads_capture_survives() {
 fn scratch_grows_within_a_graph() {
     let (_turn, device) = card();
     for source in [GraphScratch::Shared, GraphScratch::Owned] {
-        let gpu = &Gpu::new(device.clone()).with_graph_scratch(source);
-        let jobs = [100_000, 100_001, ODD, 4 * ODD + 1, 100_000].map(|k| Job::streamed(gpu, k, k));
+        let gpu = &streaming_gpu(&device).with_graph_scratch(source);
+        let jobs = [EVEN, EVEN + 1, ODD, 4 * ODD + 1, EVEN].map(|k| Job::streamed(gpu, k, k));
         let stream = device.stream().unwrap();
         let recording = record(gpu, &stream, &jobs.each_ref());
         for _ in 0..3 {

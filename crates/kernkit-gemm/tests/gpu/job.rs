@@ -1,7 +1,7 @@
 //! The work that the tests of the runtime launch.
 
 use kernkit_gemm::{
-    Config, DataType, Error, Executor, Gpu, Problem, Store,
+    Config, DataType, Error, Executor, Gpu, Hardware, Problem, Selector, TunedLibrary,
     cuda::{Device, DeviceBuffer, Launch, OwnedStream, Recording, Stream},
     verify::Operands,
 };
@@ -9,6 +9,17 @@ use kgraph::{Builder, Op, Type, signature::Usage};
 
 /// A k whose rows are not aligned, so that an operand is copied.
 pub(crate) const ODD: u64 = 300_001;
+
+/// One for which the usual choice is in parts. [`streaming_gpu`] takes Stream-K, which has counters.
+pub(crate) const EVEN: u64 = 100_000;
+
+pub(crate) fn streaming_gpu(device: &Device) -> Gpu {
+    let selector = Selector::new(Hardware::from(device));
+    let (problem, config) =
+        (bf16([8, 256, EVEN]), Config { swap: true, stream: true, ..Config::PLAIN });
+    let library = TunedLibrary::of(&selector, &problem, config, 1.0).unwrap();
+    Gpu::with_selector(Selector { library, ..selector }, device.clone())
+}
 
 /// A problem on the device, with the bits that it gives when it runs alone.
 pub(crate) struct Job {
@@ -32,8 +43,7 @@ impl Job {
     pub(crate) fn streamed(gpu: &Gpu, k: u64, seed: u64) -> Self {
         let job = Self::new(gpu, [8, 256, k], seed);
         let plan = gpu.selector().plan(&job.problem, &[]).unwrap();
-        let is_shared = |it: Config| it.stream || it.store == Store::Partials;
-        assert!(plan.config().is_some_and(is_shared), "{}", plan.name());
+        assert!(matches!(plan.config(), Some(Config { stream: true, .. })), "{}", plan.name());
         job
     }
 

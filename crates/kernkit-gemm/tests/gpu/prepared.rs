@@ -11,7 +11,7 @@ use kernkit_gemm::{
 use crate::{
     captures::capture_and_run,
     card,
-    job::{Job, ODD, bf16, replay},
+    job::{EVEN, Job, ODD, bf16, replay, streaming_gpu},
 };
 
 /// With a workspace that holds rubbish.
@@ -53,8 +53,8 @@ fn threads_and_graphs_share_a_prepared_problem() {
 #[ignore = "needs a GPU"]
 fn a_captured_launch_is_only_kernels() {
     let (_turn, device) = card();
-    let gpu = &Gpu::new(device.clone());
-    let job = Job::streamed(gpu, 100_000, 1);
+    let gpu = &streaming_gpu(&device);
+    let job = Job::streamed(gpu, EVEN, 1);
     let workspace = workspace(gpu, &job);
     // SAFETY: the graph is alive, and the calls write locals.
     let inspect = |graph| unsafe {

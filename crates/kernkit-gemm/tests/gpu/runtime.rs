@@ -9,7 +9,7 @@ use kgraph::{Builder, number};
 
 use crate::{
     card,
-    job::{Job, ODD, Waiter, bf16},
+    job::{EVEN, Job, ODD, Waiter, bf16, streaming_gpu},
 };
 
 #[test]
@@ -82,8 +82,8 @@ fn many_streams_wait_for_no_other_kernel() {
 #[ignore = "needs a GPU"]
 fn a_failed_launch_spoils_none_that_still_runs() {
     let (_turn, device) = card();
-    let gpu = &Gpu::new(device.clone());
-    let (job, stream) = (Job::streamed(gpu, 100_000, 1), device.stream().unwrap());
+    let gpu = &streaming_gpu(&device);
+    let (job, stream) = (Job::streamed(gpu, EVEN, 1), device.stream().unwrap());
     let (inputs, bytes) = ([0, 1].map(|at| job.inputs[at].address()), job.problem.output_bytes());
     let results = device.allocate(2000 * bytes).unwrap();
     results.fill(0xff).unwrap();
