@@ -7,7 +7,10 @@ use super::{
     findings::Site,
     slice::{Slice, is_shared},
 };
-use crate::{ControlTag, ExprId, IdVec, KernelGraph, Op, Region, id::define_id, op::Address};
+use crate::{
+    ControlTag, ExprId, IdVec, KernelGraph, Op, Region, id::define_id, op::Address,
+    signature::BufferId,
+};
 
 /// The most accesses in a group, and the most groups that a further access is tried with.
 const MOST_MEMBERS: usize = 256;
@@ -204,6 +207,45 @@ pub(super) fn shared_address(graph: &KernelGraph, op: &Op) -> Option<Address> {
     first
 }
 
+/// The shared memory that a tensor load fills, and whom it tells.
+struct Fill {
+    /// The buffer, the rank, the varying part of the offset, the barrier and the multicast mask.
+    place: (BufferId, Option<ExprId>, Option<ExprId>, Address, Option<ExprId>),
+    bytes: Range<i64>,
+}
+
+impl Fill {
+    fn of(graph: &KernelGraph, line: &Line<'_>) -> Option<Self> {
+        let Step::Effect(&Op::TensorLoad { to, ref from, barrier, multicast }) = line.step else {
+            return None;
+        };
+        let (base, start) = graph.exprs.split_constant(to.offset);
+        let size = graph.signature.tensor_maps[from.map].tile_bytes();
+        Some(Self {
+            place: (to.buffer, to.rank, base, barrier, multicast),
+            bytes: start..start.checked_add(size.into())?,
+        })
+    }
+}
+
+/// Whether both are tensor loads alone, and `pieces` cuts each of `wholes` up, in order.
+fn are_pieces_of(graph: &KernelGraph, pieces: &[Line<'_>], wholes: &[Line<'_>]) -> bool {
+    let mut pieces = pieces.iter().map(|line| Fill::of(graph, line));
+    let mut is_cut_up = |Fill { place, mut bytes }| {
+        while !bytes.is_empty() {
+            match pieces.next().flatten() {
+                Some(piece) if piece.place == place && piece.bytes.start == bytes.start => {
+                    bytes.start = piece.bytes.end
+                }
+                _ => return false,
+            }
+        }
+        bytes.start == bytes.end
+    };
+    wholes.iter().all(|line| Fill::of(graph, line).is_some_and(&mut is_cut_up))
+        && pieces.next().is_none()
+}
+
 fn uses_phases(op: &Op) -> bool {
     matches!(
         op,
@@ -338,29 +380,29 @@ impl<'g> Writer<'g> {
         }
     }
 
-    /// Drops a branch that is about to end, if its arms differ only in the tiles that they load.
+    /// Drops a branch that is about to end, if its arms only load tiles, and fill the same bytes.
+    ///
+    /// The arm with the larger loads stays: what holds for a load holds for its pieces.
     fn join_equal_arms(&mut self) -> bool {
         let (graph, lines) = (self.program.graph, &self.program.lines);
         let Some(&middle) = self.open.last().filter(|&&at| matches!(lines[at].step, Step::Else))
         else {
             return false;
         };
-        let load = |line: &Line<'_>| match line.step {
-            Step::Effect(&Op::TensorLoad { to, ref from, barrier, multicast }) => {
-                Some((to, barrier, multicast, graph.signature.tensor_maps[from.map].tile_bytes()))
-            }
-            _ => None,
+        let Some(start) = lines[..middle].iter().rposition(|line| Fill::of(graph, line).is_none())
+        else {
+            return false;
         };
-        let second = &lines[middle + 1..];
-        let Some(start) = middle.checked_sub(second.len() + 1) else { return false };
-        let first = &lines[start + 1..middle];
-        if !matches!(lines[start].step, Step::If(_))
-            || lines[start].jump != middle
-            || !first.iter().zip(second).all(|(a, b)| load(a).is_some() && load(a) == load(b))
-        {
+        if !matches!(lines[start].step, Step::If(_)) || lines[start].jump != middle {
             return false;
         }
-        let kept = first.to_vec();
+        let mut arms = [&lines[start + 1..middle], &lines[middle + 1..]];
+        arms.sort_by_key(|arm| arm.len());
+        let [wholes, pieces] = arms;
+        if !are_pieces_of(graph, pieces, wholes) {
+            return false;
+        }
+        let kept = wholes.to_vec();
         self.program.contents = lines[start].before;
         self.program.lines.truncate(start);
         self.open.pop();

@@ -32,6 +32,8 @@ enum Fault {
     NoStoreWait,
     NoLastStoreWait,
     NoExitBarrier,
+    /// Odd steps load a tile as quarters, to these places of the four. In order, it is no fault.
+    Quarters(&'static [u32]),
 }
 
 /// A position in the ring.
@@ -85,6 +87,7 @@ fn product(stages: u32, cluster: u32, fault: Fault) -> KernelGraph {
         };
         let (input, output) =
             (map("in", Usage::Input, 64 / cluster), map("out", Usage::Output, 16));
+        let quarter = map("quarter", Usage::Input, 16 / cluster);
         let (ring, staging) =
             (b.shared("ring", stages * TILE, 1024), b.shared("staging", TILE, 1024));
         let (full, empty) = (b.shared("full", stages * 8, 8), b.shared("empty", stages * 8, 8));
@@ -108,7 +111,7 @@ fn product(stages: u32, cluster: u32, fault: Fault) -> KernelGraph {
         b.role(0..1, None, || {
             let cursor = Cursor::new(b, 1);
             each_tile(&|| {
-                each_step(&|_| {
+                each_step(&|step| {
                     (fault != Fault::NoEmptyWait).then(|| cursor.wait(empty));
                     b.when(b.elected() | (fault == Fault::AllLanesLoad), || {
                         let barrier = cursor.at(full, 8).address();
@@ -119,9 +122,15 @@ fn product(stages: u32, cluster: u32, fault: Fault) -> KernelGraph {
                             expect_bytes: Some(bytes.id()),
                             scope: Default::default(),
                         });
-                        let to = (cursor.at(ring, TILE) + b.rank() * (TILE / cluster)).address();
+                        let to = cursor.at(ring, TILE) + b.rank() * (TILE / cluster);
                         let multicast = (cluster > 1).then(|| b.value((1 << cluster) - 1).id());
-                        b.push(Op::TensorLoad { to, from: input.clone(), barrier, multicast });
+                        let load = |from: &Tile, place: u32| {
+                            let to = (to + place * (TILE / cluster / 4)).address();
+                            b.push(Op::TensorLoad { to, from: from.clone(), barrier, multicast });
+                        };
+                        let Fault::Quarters(places) = fault else { return load(&input, 0) };
+                        let in_quarters = || places.iter().for_each(|&at| load(&quarter, at));
+                        b.branch((step % 2).equals(0), || load(&input, 0), in_quarters);
                     });
                     cursor.advance(stages + u32::from(fault == Fault::LongRing), true);
                 })
@@ -248,4 +257,14 @@ fn a_ring_out_of_step_is_found() {
 fn accumulators_need_their_fence_and_their_wait() {
     breaks(&product(4, 1, Fault::NoMatrixFence), Rule::MatrixFence, "no matrix fence");
     breaks(&product(4, 1, Fault::NoLastWait), Rule::AccumulatorWait, "before the wait");
+}
+
+#[test]
+fn a_tile_that_is_loaded_whole_or_in_pieces_needs_each_piece_once() {
+    let ring = |cluster, places| product(4, cluster, Fault::Quarters(places));
+    passes(&ring(1, &[0, 1, 2, 3]));
+    passes(&ring(2, &[0, 1, 2, 3]));
+    for places in [&[0, 1, 2][..], &[0, 1, 2, 3, 3], &[0, 1, 2, 4], &[0, 1, 1, 3], &[]] {
+        assert!(!ring(1, places).check().satisfied, "{places:?}");
+    }
 }
