@@ -129,11 +129,15 @@ impl StageLayout {
         // The assembler reads a deep stage's codes early, and serialises the products if they do not fit.
         let early = if self.depth > BLOCK_DEPTH { 24 } else { 0 };
         let slices = (22 * self.wave_blocks + 6).max(32 * self.wave_blocks - 14);
+        // Without `wgmma` the activations pass through registers, of which any loop has enough for 64 rows.
+        let fragments = (self.activation_bytes / (2 * self.depth)).saturating_sub(64) / 2;
         match (is_asynchronous, self.scaled_sums) {
             (true, None) => slices + early,
             (true, Some(it @ ScaledSums { partials: 1, .. })) => slices + it.registers - 12,
             (true, Some(it)) => slices + 2 * it.registers + 8,
-            (false, sums) => 12 * self.wave_blocks - 8 + sums.map_or(0, |it| it.registers),
+            (false, sums) => {
+                12 * self.wave_blocks - 8 + fragments + sums.map_or(0, |it| it.registers)
+            }
         }
     }
 }
