@@ -80,7 +80,7 @@ pub(super) fn registers(spec: &GemmSpec, config: &Config) -> u32 {
         (rows * K_BLOCK_BYTES / 4 + scale_bytes(spec, config)) / (config.tile_waves() * lanes);
     let fragments = wave_rows * K_BLOCK_BYTES / 2 / 4 / lanes;
     let rounded = if spec.element() == DataType::Tf32 { fragments } else { 0 };
-    let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as u32;
+    let matrices = spec.epilogue_matrices();
     let epilogue =
         EPILOGUE_REGISTERS + OPERAND_REGISTERS * (matrices + u32::from(config.stream)).min(4);
     epilogue.max(next + fragments + rounded + WORKING_REGISTERS)

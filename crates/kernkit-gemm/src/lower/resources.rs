@@ -174,8 +174,7 @@ fn workgroup(
     }
     let partial_sums =
         if spec.promotes() { partials(spec, config) * config.tile[1] / 2 } else { 0 };
-    let matrices =
-        spec.epilogue_operands.iter().filter(|addend| addend.varies == [true; 2]).count() as u32;
+    let matrices = spec.epilogue_matrices();
     let in_flight = OPERAND_REGISTERS * (matrices.min(2) + u32::from(config.stream));
     let needed = accumulators + partial_sums + WORKING_REGISTERS + in_flight.max(scales);
     let workgroup = match (consumers / target.warpgroup_waves, occupancy) {

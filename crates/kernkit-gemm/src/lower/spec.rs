@@ -239,6 +239,11 @@ impl GemmSpec {
         self.target.has(Feature::AsyncMatrix) && !self.products.is_empty() && !self.is_fma()
     }
 
+    /// How many of the epilogue's operands are `[m,n]`.
+    pub(crate) fn epilogue_matrices(&self) -> u32 {
+        self.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as u32
+    }
+
     /// Whether plain multiply-adds make the products, and not the tensor cores.
     pub(crate) fn is_fma(&self) -> bool {
         !self.products.is_empty() && self.element() == DataType::F32 && !has_mfma(&self.target)

@@ -14,7 +14,8 @@ use kgraph::{
 };
 use ktile::{
     Alignment, DataType, Distribution, Fragments, Global, GlobalTile, Kernel, Lifetime,
-    MatrixScope, Multicast, PipelineShape, Product, Registers, SharedLayout, Tile, Value, Words,
+    MatrixScope, Multicast, PipelineShape, Product, Registers, SharedLayout, Stage, Tile, Value,
+    Words,
 };
 
 use self::group_sums::GroupSums;
@@ -68,6 +69,18 @@ impl Held<'_> {
 enum Destination<'k> {
     Tile(Place<'k>, SharedLayout),
     Words(Words<'k>),
+}
+
+impl<'k> Destination<'k> {
+    /// Starts its TMA load, as a part of `stage`.
+    fn load(self, k: &'k Kernel, stage: Stage<'k>, from: &GlobalTile<'k>) {
+        match self {
+            Self::Tile(place, layout) => {
+                stage.load(k.shared_tile_at(place, layout), from, Multicast::None)
+            }
+            Self::Words(words) => stage.load_words(words, from),
+        }
+    }
 }
 
 /// Returns the passes that complete the graph.
@@ -131,11 +144,8 @@ impl<'k> Gemm<'_, 'k> {
                 }
                 k.for_range(work.first_block, work.end_block, 1, |step| {
                     writer.fill(self.layout.bytes, |stage| {
-                        self.loads(position, step, stage.place(), &|to, from| match to {
-                            Destination::Tile(place, layout) => {
-                                stage.load(k.shared_tile_at(place, layout), from, Multicast::None);
-                            }
-                            Destination::Words(words) => stage.load_words(words, from),
+                        self.loads(position, step, stage.place(), &|to, from| {
+                            to.load(k, stage, from)
                         });
                     });
                 });

@@ -1,6 +1,6 @@
 //! The producer of a weight-only product that gathers its tokens.
 
-use ktile::{Multicast, Stage, Value, Work, Writer};
+use ktile::{Stage, Value, Work, Writer};
 
 use super::{Destination, Gemm};
 use crate::lower::{gather, tiles::Position};
@@ -16,10 +16,7 @@ impl<'k> Gemm<'_, 'k> {
         let weights = |stage: Stage<'k>, step: Value<'k>| {
             self.loads(position, step, stage.place(), &|to, from| match to {
                 Destination::Tile(_, layout) if layout == tokens => {}
-                Destination::Tile(place, layout) => {
-                    stage.load(k.shared_tile_at(place, layout), from, Multicast::None);
-                }
-                Destination::Words(words) => stage.load_words(words, from),
+                _ => to.load(k, stage, from),
             });
         };
         let (writer, steps) = ((writer, self.layout.bytes), work.first_block..work.end_block);

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Cycles in a microsecond.
-const CLOCK: f64 = 1800.0;
+pub(super) const CLOCK: f64 = 1800.0;
 /// From so much traffic on, in microseconds, a launch prefetches all that it may.
 const LONG_PREFETCH_US: f64 = 6.0;
 /// The cycles that splitting `f32` operands saves for each multiply-add. It and the next three are

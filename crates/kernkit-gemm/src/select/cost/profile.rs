@@ -153,7 +153,7 @@ fn store_cycles(
 ) -> f64 {
     let (rates, outputs) = (&hardware.rates, spec.outputs.iter().filter(|(it, _)| it.piece == 0));
     let operations = outputs.clone().map(|(output, _)| operations(&output.formula));
-    let matrices = spec.epilogue_operands.iter().filter(|it| it.varies == [true; 2]).count() as f64;
+    let matrices = f64::from(spec.epilogue_matrices());
     let store = match config.store {
         Store::Bulk(_) => rates.staged_store_cycles,
         Store::Shifted => rates.staged_store_cycles + rates.shifted_store_cycles,

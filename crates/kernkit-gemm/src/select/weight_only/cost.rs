@@ -7,10 +7,9 @@ use crate::{
     Cluster, Code, Config, Estimate, Grid, Rates, Store,
     command::{Command, Encoding, View},
     lower::{GemmSpec, Resources, StageLayout, Weight},
+    select::cost::CLOCK,
 };
 
-/// Cycles in a microsecond.
-const CLOCK: f64 = 1800.0;
 /// How often a launch that leaves room for the next has two of its own workgroups on a multiprocessor,
 /// which then takes twice as long. It depends on the launches before, so single timings cannot fit it.
 const CROWDING_CHANCE: f64 = 0.1;
