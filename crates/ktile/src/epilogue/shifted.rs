@@ -2,6 +2,7 @@
 //!
 //! A wave stages the rows of one register, each shifted by its global address modulo 16, so that aligned vectors in
 //! shared memory are aligned in the result too. Only a row's two ends go element by element.
+//! TMA cannot do this, since it writes all of a row's last 16 bytes.
 
 use kgraph::{Op, Place, Target, Type, Value, signature::Memory};
 
