@@ -104,6 +104,9 @@ fn large_jobs(c: &mut Criterion) {
     c.bench_function("plan_lower_prove/32_hosts", |b| {
         b.iter(|| lowering.lower(&schedule).unwrap().prove().into_result().unwrap());
     });
+    let ring = Algorithm::Ring.generate(AllReduce, 144, 1).unwrap();
+    let ring = ccl_topo::mscclpp::Lowering::default().lower(&ring).unwrap();
+    c.bench_function("plan_prove/ring_144", |b| b.iter(|| ring.prove().into_result().unwrap()));
 }
 
 criterion_group! {

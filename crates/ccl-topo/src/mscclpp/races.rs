@@ -3,7 +3,7 @@
 use super::{
     Plan,
     actions::{Mover, Span},
-    order::{Edges, Pair, unordered},
+    order::{Edges, Pair, unordered, unordered_accesses},
     trace::{Trace, Use},
     unroll::undecided,
 };
@@ -33,6 +33,7 @@ pub(super) fn check(trace: &Trace, plan: &Plan) -> Result<(), Fault> {
     let mut reads: Vec<(Access, Option<u32>)> = Vec::new();
     // Pairs that any edge orders, and those in which a store must become visible.
     let mut pairs = [Vec::<Pair<(Rank, Place)>>::new(), Vec::new()];
+    let mut own_stores = Vec::<Pair<()>>::new();
 
     for (later, event) in (0..).zip(&trace.events) {
         let Some((step, block)) = trace.work(event) else { continue };
@@ -48,10 +49,17 @@ pub(super) fn check(trace: &Trace, plan: &Plan) -> Result<(), Fault> {
                             cell: u32,
                             is_store: bool| {
             let list = &mut pairs[usize::from(is_store && earlier >= plan.ranks())];
-            let is_known =
-                list.last().is_some_and(|last| (last.earlier, last.later) == (earlier, later));
-            if !(is_known || (their_cell == cell && is_own_thread(earlier))) {
+            if list.last().is_some_and(|last| (last.earlier, last.later) == (earlier, later)) {
+                return;
+            }
+            if their_cell != cell || !is_own_thread(earlier) {
                 list.push(Pair { earlier, later, about: (span.rank, unrolled.place(span, cell)) });
+            } else if is_store
+                && own_stores
+                    .last()
+                    .is_none_or(|last| (last.earlier, last.later) != (earlier, later))
+            {
+                own_stores.push(Pair { earlier, later, about: () });
             }
         };
         for span in &step.sources {
@@ -94,10 +102,9 @@ pub(super) fn check(trace: &Trace, plan: &Plan) -> Result<(), Fault> {
         }));
     }
 
-    let [any, visible] = pairs;
-    let found = [unordered(trace, any, Edges::All)?, unordered(trace, visible, Edges::Strong)?];
+    let found = unordered_accesses(trace, pairs, &own_stores)?;
     let Some(Pair { earlier, later, about: (rank, place) }) =
-        found.into_iter().flatten().min_by_key(|pair| pair.later)
+        found.into_iter().min_by_key(|pair| pair.later)
     else {
         return check_ports(trace);
     };
