@@ -4,11 +4,58 @@ use std::ops::Range;
 
 use super::{
     effort::{Effort, Work},
-    instance::{Item, Piece, Span, round_up},
+    instance::{Instance, Item, Piece, Span, round_up},
 };
 
+/// The work of putting the items in order for [`place_rest`].
+pub(super) const RANKING_WORK_PER_ITEM: Work = 200;
 const WORK_PER_LIST: Work = 45;
 const WORK_PER_STEP: Work = 6;
+
+/// Keeps the offsets of the items that are `placed`, and gives each of the `rest` in turn the lowest
+/// that is free; unless the effort runs out.
+pub(super) fn place_rest(
+    instance: &Instance,
+    mut offsets: Vec<u64>,
+    [placed, rest]: [&[u32]; 2],
+    effort: &mut Effort,
+) -> Option<Vec<u64>> {
+    let Instance { items, walls, loads, .. } = instance;
+    let pieces = |&id: &u32| {
+        items[id as usize].pieces().map({
+            let at = offsets[id as usize];
+            move |p| p.raised(at)
+        })
+    };
+    let mut taken = FirstFit::round(
+        placed.iter().flat_map(pieces).chain(walls.iter().copied()),
+        loads.len(),
+        effort,
+    );
+    for &id in rest {
+        if effort.is_spent() {
+            return None;
+        }
+        let item = &items[id as usize];
+        offsets[id as usize] = taken.lowest(item, effort);
+        item.pieces().for_each(|piece| taken.take(piece.raised(offsets[id as usize]), effort));
+    }
+    Some(offsets)
+}
+
+/// The same for plain lifetimes and sizes, with no limit of effort. No lifetime may be empty.
+#[cfg(feature = "tflite")]
+pub(crate) fn place_in_order(
+    buffers: &[(Range<i64>, u64)],
+    offsets: Vec<u64>,
+    placed_and_rest: [&[u32]; 2],
+) -> Vec<u64> {
+    let spans = super::instance::sections_of(buffers.iter().map(|(lifetime, _)| lifetime.clone()));
+    let items = spans.into_iter().zip(buffers).map(|(span, &(_, size))| Item::solid(span, size, 1));
+    let instance = Instance::new(items.collect(), Vec::new());
+    let endless = &mut Effort::new(0, Some(std::time::Duration::MAX));
+    place_rest(&instance, offsets, placed_and_rest, endless).expect("the effort has no end")
+}
 
 /// Ranges of bytes in order, with none touching the next.
 type Ranges = Vec<Range<u64>>;

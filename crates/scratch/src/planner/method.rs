@@ -1,6 +1,6 @@
 //! The planner's methods, by name.
 
-/// One of the planner's methods. The manual says what each does.
+/// One of the methods that [`plan`](crate::plan) describes.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {

@@ -33,6 +33,8 @@ use self::{
 };
 use crate::{Buffer, MAX_BUFFERS, MAX_BYTES, View, alias, check::find_overlap};
 
+#[cfg(feature = "tflite")]
+pub(crate) use self::first_fit::place_in_order;
 pub use self::{
     method::Method,
     outcome::{Blame, Fit, Options, Plan, PlanError},
@@ -42,6 +44,24 @@ pub use self::{
 const MAX_NARROWED: usize = 64;
 
 /// Gives each buffer an offset, so that no two need the same byte at once and the peak is low.
+///
+/// Aliases are merged into plain buffers, with several choices of reuse. The input is cut where no
+/// buffer crosses, and the highest part is worked on until it meets the bound or the effort is
+/// spent. These methods take turns, and the more promising get more.
+///
+/// | Method | Idea | Best on |
+/// |---|---|---|
+/// | Sweep | Goes up through memory and gives each free span of time the longest buffer that fits. The next pass weighs time more where this one ended too high | Real models, at any size |
+/// | Rows | A sweep that fills each free span with the best row of buffers: one that leaves no slivers and has a level top | Full memory with hundreds of buffers live |
+/// | Largest first | Plans the largest buffers by themselves, then gives each of the rest the lowest hole | Large inputs with slack |
+/// | Fusion | Joins a stack of buffers that ends to an equally tall one that starts, until few blocks are left | Full memory that straight cuts divide |
+/// | Pinned fusion | Fuses the pins too. A pin leaves its block a few offsets, and the search chooses among them | Small hard inputs with pins |
+/// | Embedding | A plan that wastes nothing is a plane drawing of the graph of handovers. A PQ-tree finds one, going forwards and backwards through time in turn | Full memory that no straight cut divides |
+/// | Search | Complete depth-first search with restarts, on up to 2,048 buffers or blocks | Small hard inputs, and proofs |
+/// | Repair | Searches afresh among the buffers round one that sticks out. Up to 20,000 buffers | Plans that nearly fit |
+///
+/// The search does not try plans in which policies alternate, or in which one buffer tucks in under
+/// another's window. For up to 32 rectangles, a slower search that does has the last word.
 ///
 /// ```
 /// use scratch::{Buffer, Options, plan};

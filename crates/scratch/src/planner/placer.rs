@@ -5,9 +5,9 @@ use fastrand::Rng;
 use super::{
     Method,
     effort::{Effort, Work},
-    embedding::{Embedder, Outlook, stack},
+    embedding::{Drawing, Embedder, Outlook, stack},
+    first_fit::{RANKING_WORK_PER_ITEM, place_rest},
     instance::Instance,
-    rounds::{FIRST_SHARE, place_found_first},
     search::{Outcome, Search},
     sweep::Sweeper,
 };
@@ -72,8 +72,7 @@ impl Placer {
         Self {
             search: Search::new(&instance),
             embedder: None,
-
-            largest_share: FIRST_SHARE,
+            largest_share: 0.25,
             instance,
             sweeper,
             best,
@@ -146,5 +145,22 @@ impl Placer {
             }
             true
         });
+    }
+}
+
+/// Stacks the items of a drawing that are not lost, if that is most of them, and fits in the rest.
+fn place_found_first(instance: &Instance, best: &mut Best, drawing: &Drawing, turn: &mut Turn<'_>) {
+    let (Drawing { order, lost }, items) = (drawing, &instance.items);
+    let (mut lost, found): (Vec<u32>, Vec<_>) = order.iter().partition(|&&id| lost[id as usize]);
+    if best.meets(turn.goal) || !(1..items.len() / 3).contains(&lost.len()) {
+        return;
+    }
+    turn.effort.spend(RANKING_WORK_PER_ITEM * items.len() as Work);
+    let offsets = stack(items, &found);
+    lost.sort_by_key(|&id| !items[id as usize].size);
+    if instance.peak(&offsets) < best.peak
+        && let Some(offsets) = place_rest(instance, offsets, [&found, &lost], turn.effort)
+    {
+        best.offer(instance, offsets);
     }
 }

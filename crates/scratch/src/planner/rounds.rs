@@ -3,22 +3,19 @@
 
 use super::{
     Method,
-    effort::{Effort, Work},
-    embedding::{Drawing, stack},
-    first_fit::FirstFit,
+    effort::Work,
+    first_fit::{RANKING_WORK_PER_ITEM, place_rest},
     instance::{Instance, Item},
-    placer::{Best, Placer, Turn},
+    placer::{Placer, Turn},
 };
 
-/// The part of the items that the first round takes at first, and the least and the most.
-pub(super) const FIRST_SHARE: f64 = 0.25;
+/// The least and the most of the items that the first round takes.
 const SHARES: [f64; 2] = [0.001, 0.9];
 /// The most by which that part changes from one attempt to the next.
 const SHARE_STEP: f64 = 2.5;
 /// Items are ranked by their size times some power of their length, up to this.
 const MAX_LENGTH_POWER: f64 = 0.3;
 const SWEEP_WORK_PER_ITEM: Work = 3_000;
-const WORK_PER_ITEM: Work = 200;
 
 /// The first round plans the largest items by themselves. It takes more of them next time if the
 /// rest found too few holes, and fewer if they all found one.
@@ -29,7 +26,7 @@ pub(super) fn place_largest_first(placer: &mut Placer, work: Work, turn: &mut Tu
         if best.meets(turn.goal) || turn.effort.omits(Method::LargestFirst) {
             return false;
         }
-        turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
+        turn.effort.spend(RANKING_WORK_PER_ITEM * items.len() as Work);
         let length_power = MAX_LENGTH_POWER * turn.rng.f64();
         let mut order: Vec<u32> = (0..items.len() as u32).collect();
         order.sort_by_cached_key(|&id| {
@@ -62,57 +59,4 @@ pub(super) fn place_largest_first(placer: &mut Placer, work: Work, turn: &mut Tu
         }
         true
     });
-}
-
-/// The first round stacks the items of a drawing that are not lost, if that is most of them.
-pub(super) fn place_found_first(
-    instance: &Instance,
-    best: &mut Best,
-    drawing: &Drawing,
-    turn: &mut Turn<'_>,
-) {
-    let (Drawing { order, lost }, items) = (drawing, &instance.items);
-    let (mut lost, found): (Vec<u32>, Vec<_>) = order.iter().partition(|&&id| lost[id as usize]);
-    if best.meets(turn.goal) || !(1..items.len() / 3).contains(&lost.len()) {
-        return;
-    }
-    turn.effort.spend(WORK_PER_ITEM * items.len() as Work);
-    let offsets = stack(items, &found);
-    lost.sort_by_key(|&id| !items[id as usize].size);
-    if instance.peak(&offsets) < best.peak
-        && let Some(offsets) = place_rest(instance, offsets, [&found, &lost], turn.effort)
-    {
-        best.offer(instance, offsets);
-    }
-}
-
-/// Keeps the offsets of the items that are `placed`, and gives each of the `rest` in turn the lowest
-/// that is free; unless the effort runs out.
-fn place_rest(
-    instance: &Instance,
-    mut offsets: Vec<u64>,
-    [placed, rest]: [&[u32]; 2],
-    effort: &mut Effort,
-) -> Option<Vec<u64>> {
-    let Instance { items, walls, loads, .. } = instance;
-    let pieces = |&id: &u32| {
-        items[id as usize].pieces().map({
-            let at = offsets[id as usize];
-            move |p| p.raised(at)
-        })
-    };
-    let mut taken = FirstFit::round(
-        placed.iter().flat_map(pieces).chain(walls.iter().copied()),
-        loads.len(),
-        effort,
-    );
-    for &id in rest {
-        if effort.is_spent() {
-            return None;
-        }
-        let item = &items[id as usize];
-        offsets[id as usize] = taken.lowest(item, effort);
-        item.pieces().for_each(|piece| taken.take(piece.raised(offsets[id as usize]), effort));
-    }
-    Some(offsets)
 }
