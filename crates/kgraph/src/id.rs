@@ -39,11 +39,11 @@ macro_rules! define_tag {
                 Self(number.wrapping_sub(1))
             }
 
-            fn node(self) -> petgraph::graph::NodeIndex {
+            pub(crate) fn node(self) -> petgraph::graph::NodeIndex {
                 self.0.into()
             }
 
-            fn of(node: petgraph::graph::NodeIndex) -> Self {
+            pub(crate) fn of(node: petgraph::graph::NodeIndex) -> Self {
                 Self(node.index() as u32)
             }
         }

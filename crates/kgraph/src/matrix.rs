@@ -2,7 +2,7 @@
 
 use core_types::DataType::{self, *};
 
-use crate::{Type, op::MatrixOperand};
+use crate::Type;
 
 /// The size of one matrix instruction: `m x k` times `k x n`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +26,19 @@ pub enum Storage {
 }
 
 /// A family of matrix instructions that [`Op::Matrix`](crate::Op::Matrix) may use.
+///
+/// | Instruction | Targets | m x n | A | B | Elements |
+/// |---|---|---|---|---|---|
+/// | `mma.sync`, by a wave | `sm_80`, `sm_90a` | 16 x 8 | Registers | Registers | `bf16`, `f16`, `tf32`, `i8`, `u8`; on `sm_90a` also `e4m3`, `e5m2` |
+/// | `wgmma`, by a warpgroup | `sm_90a` | 64 x 8 to 256, in steps of 8; integers past 32 in steps of 16 | Registers or shared | Shared | The same |
+/// | MFMA, by a wave of 64 | `gfx942`, `gfx950` | 16 x 16, 32 x 32 | Registers | Registers | `bf16`, `f16`, `i8`, `f32`; on `gfx942` also `tf32`, `e4m3fnuz`, `e5m2fnuz`; on `gfx950` also `e4m3`, `e5m2` |
+/// | Scaled MFMA | `gfx950` | 16 x 16, 32 x 32 | A `ScaledFragment` | The same | `e2m1`, `e4m3` and `e5m2` in any mix, with a power of two for each 32 along k |
+///
+/// On NVIDIA's targets k spans 256 bits. In a 16 x 16 MFMA it spans 256 bits too, but 128 for
+/// `f32`, 128 elements if scaled, and on `gfx950` also 512 bits for `bf16`, `f16` and `i8`; 32 x 32
+/// has half of that. Floats sum into `F32` registers, and integers into `I32`, which wrap. A and B
+/// have one type, except that the two 8-bit floats mix, as do `i8` and `u8`. Only 16-bit operands
+/// may be MN-major.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatrixInstruction {
     /// The waves that issue it together. Each holds an equal share of the result's rows.
@@ -48,26 +61,11 @@ pub struct MatrixInstruction {
     pub acc: Storage,
     /// Whether shared operands may be MN-major as well as K-major.
     pub mn_major: bool,
-    /// If given, A and B are [scaled](MatrixOperand::Scaled), with a scale for so many along k.
+    /// If given, A and B are [scaled](crate::op::MatrixOperand::Scaled), with a scale for so many along k.
     pub scale_block: Option<u32>,
 }
 
 impl MatrixInstruction {
-    /// Whether one of the family has this shape and takes these operands, into registers of `acc`.
-    pub fn accepts(&self, shape: MatrixShape, acc: Type, [a, b]: [MatrixOperand; 2]) -> bool {
-        let takes = |places: &[Storage], operand: MatrixOperand| {
-            places.contains(&operand.storage())
-                && self.elements.contains(&operand.element())
-                && matches!(operand, MatrixOperand::Scaled(_)) == self.scale_block.is_some()
-        };
-        (shape.m, shape.k) == (self.shape.m, self.shape.k)
-            && (self.shape.n..=self.max_n).contains(&shape.n)
-            && (shape.n - self.shape.n).is_multiple_of(self.n_step)
-            && (self.acc, acc) == (Storage::Registers, self.register_type())
-            && takes(self.a, a)
-            && takes(self.b, b)
-    }
-
     /// The type of the registers that hold its sums.
     pub fn register_type(&self) -> Type {
         if self.accumulator == F32 { Type::F32 } else { Type::I32 }

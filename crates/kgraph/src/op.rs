@@ -11,7 +11,7 @@ use core_types::DataType;
 
 pub use crate::signature::Swizzle;
 use crate::{
-    CoordinateTag, ExprId, MatrixShape, Storage,
+    CoordinateTag, ExprId, MatrixInstruction, MatrixShape, Storage, Type,
     expr::{VarId, Vars},
     signature::{BufferId, TensorMapId},
 };
@@ -85,7 +85,7 @@ pub enum Op {
         /// The lane that each lane takes from.
         lane: ExprId,
     },
-    /// `acc = a * b (+ acc)`, by a [`MatrixInstruction`](crate::MatrixInstruction) of the target:
+    /// `acc = a * b (+ acc)`, by a [`MatrixInstruction`] of the target:
     /// NVIDIA's `mma.sync` or `wgmma`, or AMD's MFMA. All waves of that instruction run it, whole.
     /// Integer sums wrap.
     ///
@@ -132,7 +132,8 @@ pub enum Op {
         guard: ExprId,
     },
     /// Adds to a global `I32` or `F32` in one step, releasing and acquiring across the device.
-    /// Subnormal floats, given or resulting, count as zero.
+    /// Subnormal floats, given or resulting, count as zero, and rounding depends on the
+    /// order of the threads.
     #[doc(alias = "atomicAdd")]
     AtomicAdd {
         /// Gets the value before.
@@ -366,6 +367,23 @@ pub struct ScaledFragment {
     pub scales: VarId,
     /// Which of the four is used, counted from the lowest.
     pub byte: u32,
+}
+
+impl MatrixInstruction {
+    /// Whether one of the family has this shape and takes these operands, into registers of `acc`.
+    pub fn accepts(&self, shape: MatrixShape, acc: Type, [a, b]: [MatrixOperand; 2]) -> bool {
+        let takes = |places: &[Storage], operand: MatrixOperand| {
+            places.contains(&operand.storage())
+                && self.elements.contains(&operand.element())
+                && matches!(operand, MatrixOperand::Scaled(_)) == self.scale_block.is_some()
+        };
+        (shape.m, shape.k) == (self.shape.m, self.shape.k)
+            && (self.shape.n..=self.max_n).contains(&shape.n)
+            && (shape.n - self.shape.n).is_multiple_of(self.n_step)
+            && (self.acc, acc) == (Storage::Registers, self.register_type())
+            && takes(self.a, a)
+            && takes(self.b, b)
+    }
 }
 
 impl MatrixOperand {

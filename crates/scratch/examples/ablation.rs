@@ -1,4 +1,5 @@
 //! Prints by how many percent the peak rises when each of the planner's methods is turned off.
+//! A method stays if that is 1% on a public file or 5% on a generated one, at a share of 0.25.
 //!
 //! `cargo run --release -p scratch --example ablation -- SHARE INPUT...`
 //!

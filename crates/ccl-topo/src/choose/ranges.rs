@@ -23,6 +23,12 @@ pub struct Planned {
 ///
 /// An all-to-all is served out of place only. A collective with a root is refused, because a runtime
 /// picks a file without looking at the root.
+///
+/// Every candidate that the runtime can load is timed with the LL and Simple protocols, at each
+/// power of two from 1 KiB to 4 GiB. The winners get up to 16 instances, one for each 20 GB/s of
+/// their fastest route. microsoft/msccl allocates scratch for the largest size at the start, so its
+/// programs end at 4 GiB, or at 1 GiB of scratch. None is offered where it
+/// [hangs](Program::hangs_above).
 pub fn plan(
     network: &Network,
     collective: Collective,

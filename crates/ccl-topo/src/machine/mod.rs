@@ -26,6 +26,7 @@ pub use matrix::MatrixSpeeds;
 pub use networks::{Cluster, Fabric};
 pub use paths::{Path, PathKind};
 
+use self::speeds::Library;
 use crate::Rank;
 
 /// What a device is.
@@ -88,15 +89,6 @@ pub struct Wire {
     pub kind: WireKind,
     /// In 10^9 bytes a second.
     pub gbytes_per_s: f64,
-}
-
-/// Whose rules apply, where the two libraries differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Library {
-    Nccl,
-    Rccl,
-    /// Neither: the paths are those that `nvidia-smi topo -m` lists.
-    NvidiaSmi,
 }
 
 /// The devices of one or more hosts, and the wires between them.

@@ -1,6 +1,13 @@
 //! The bandwidths, in GB/s each way, that NCCL and RCCL assume.
 
-use super::Library;
+/// Whose rules apply, where the two libraries differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Library {
+    Nccl,
+    Rccl,
+    /// Neither: the paths are those that `nvidia-smi topo -m` lists.
+    NvidiaSmi,
+}
 
 /// Stands for a connection that limits nothing.
 pub(super) const LOCAL: f64 = 5000.0;

@@ -22,6 +22,19 @@ pub(super) const MAX_BARRIERS: usize = 16;
 
 impl Plan {
     /// Finds the first limit or rule of MSCCL++ that the plan breaks.
+    ///
+    /// The limits are 64 operations and 16 channels or remote buffers of a type in a block, 8
+    /// channels and 10 operands in an operation, and 16 barriers. The rules are where the executor
+    /// does otherwise than a plan says; that on `flush` needs [`prove`](Self::prove).
+    ///
+    /// | The plan has | The executor |
+    /// |---|---|
+    /// | 0 input or output chunks | divides by zero |
+    /// | a `get` between different offsets | swaps them |
+    /// | a `flush` that it depends on | does nothing |
+    /// | one `put` from several buffers | reads the first one's |
+    /// | a double scratch buffer, reached from afar without packets | misses the current half |
+    /// | an in-place all-gather's input or reduce-scatter's output, reached from afar | takes the wrong offset |
     pub fn check(&self) -> Result<(), Error> {
         let (file, at) = (&self.file, format_args!("the plan"));
         within("threads in a block", 1024, file.num_threads_per_block as usize, at)?;

@@ -25,6 +25,9 @@ const MAX_BLOCKS: usize = 108;
 const PIPELINE_DEPTH: u64 = 16;
 
 /// How to turn a schedule into a plan.
+///
+/// In each wave a rank writes into its peers' memory, signals, waits, and adds up what came. Ranks
+/// first tell each other that they have started, so launches can follow back to back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lowering {
     /// The placement that it serves.

@@ -49,6 +49,24 @@ impl Proof {
 
 impl Plan {
     /// Looks for deadlock, then for races, then at the result, at each size that works differently.
+    ///
+    /// The proof is for one launch. A rank's input is there when its kernel starts, and its output
+    /// must be complete when that ends.
+    ///
+    /// - One thread signals or waits, so a `nop` or a barrier must part it from the data that it
+    ///   guards.
+    /// - A relaxed signal orders events, but does not make a store visible to a load in the same
+    ///   launch.
+    /// - A packet orders only its own elements. A port reads its source until it is flushed.
+    /// - A semaphore that ends at another count than it started with is wrong.
+    /// - Offsets depend on the size, so a plan is proved at each kind of size: one that groups
+    ///   share out evenly and one that they do not; and for pipelines one trip, three, and twice
+    ///   round a reused scratch buffer.
+    ///
+    /// These are undecided: an unknown operation, reduction or collective; packets in a pipeline,
+    /// or in the same scratch as plain data; a barrier whose blocks change; and unordered threads
+    /// on one semaphore, unless the plan is right whichever signal comes first, or one of 32 random
+    /// runs shows a fault.
     pub fn prove(&self) -> Proof {
         let mut proof = Proof { fault: None, refusal: self.check().err(), caveats: Vec::new() };
         let mut prove_all = || {

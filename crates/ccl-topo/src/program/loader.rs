@@ -38,6 +38,23 @@ impl Runtime {
     }
 
     /// Finds the first limit or rule of the loader that the program breaks.
+    ///
+    /// The range of sizes must hold one that divides into the chunks. And:
+    ///
+    /// | At most | rccl | msccl |
+    /// |---|---|---|
+    /// | steps in a block | 64 | 256 |
+    /// | blocks on a rank | 64 | 216 |
+    /// | channels | 128 | 32 |
+    /// | sending or receiving blocks on a channel | 32 | 32 |
+    /// | chunks in a step | 71 | 71 |
+    /// | offset; `depid` | 32,767; 127 | 32,767; 127 |
+    /// | fused `re` steps | | 16 |
+    /// | scratch at `maxBytes` | | 16 GiB |
+    /// | ranks; XML elements for a rank | 1,024; 4,095 | 1,024; 4,095 |
+    ///
+    /// Their parser also takes less than XML: no tabs, declaration, byte order mark, single quotes,
+    /// text, or line break inside a tag, and it reads `010` as 8.
     pub fn check(self, program: &Program) -> Result<(), Refusal> {
         let header = program.header();
         let whole = format_args!("the program");

@@ -16,6 +16,11 @@ use crate::{
 };
 
 /// How to turn a schedule into a program.
+///
+/// Each connection gets a thread block, with waits between blocks. On a ring, receiving and
+/// forwarding fuse into one step. If the result is too large for the runtime, it pairs connections
+/// and spreads steps over more channels before it refuses. An input that is apart from the output
+/// is never written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lowering {
     /// How messages are framed.

@@ -206,3 +206,12 @@ impl Timeline {
         })
     }
 }
+
+/// A schedule in steps.
+#[derive(Clone, Debug)]
+pub struct Stepped {
+    /// The transfers of all steps.
+    pub schedule: Schedule,
+    /// For each step, how many transfers it has and how many rounds it lasts.
+    pub steps: Vec<(usize, u32)>,
+}

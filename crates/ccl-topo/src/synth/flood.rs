@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::hops::{Hop, Hops};
-use crate::{Rank, schedule::Transfer, time::Time};
+use crate::{Rank, Shape, schedule::Transfer, time::Time};
 
 /// How many of the chunks on offer are compared for rarity.
 const SAMPLE: u32 = 8;
@@ -327,4 +327,10 @@ fn subtract(out: &mut [u64], a: &[u64], b: &[u64]) -> bool {
 fn members(bits: u64) -> impl Iterator<Item = u32> {
     let rest = |bits: &u64| Some(bits & (bits - 1)).filter(|&rest| rest != 0);
     std::iter::successors((bits != 0).then_some(bits), rest).map(u64::trailing_zeros)
+}
+
+/// The rank at which a flooded chunk starts.
+pub(super) fn origin(shape: Shape, chunk: u32) -> Rank {
+    let dealt = u64::from(chunk) * u64::from(shape.ranks()) / u64::from(shape.chunk_ids());
+    shape.collective().root().unwrap_or(Rank(dealt as u32))
 }

@@ -16,14 +16,15 @@ mod flood;
 mod hops;
 mod steps;
 
-pub use steps::{Stepped, in_steps};
+pub use crate::schedule::Stepped;
+pub use steps::in_steps;
 
 use self::{
     flood::Flood,
     hops::{Hops, Way},
 };
 use crate::{
-    Collective, Error, Rank, Schedule, Shape, Timeline, cost, limits, network::Network,
+    Collective, Error, Schedule, Shape, Timeline, cost, limits, network::Network,
     schedule::Transfer,
 };
 
@@ -47,6 +48,10 @@ pub struct Synthesis {
 /// All-gather and broadcast flood the network, keeping every link busy. Reductions are floods run
 /// backwards. An all-reduce is both, with its chunks dealt out evenly among the ranks, so it does
 /// best with a multiple of their number. An all-to-all spreads its load over the shortest paths.
+///
+/// In a flood, each free link takes a rare chunk that its receiver lacks, and the links into a rank
+/// trade chunks so that none stays idle. Other seeds are tried until the lower bound is met or a
+/// fixed effort is spent.
 pub fn synthesize(network: &Network, shape: Shape, chunk_bytes: u64) -> Result<Synthesis, Error> {
     network.check_carries(shape)?;
     limits::MOVES.check(u64::from(shape.buffer_chunks()) * u64::from(shape.ranks() - 1))?;
@@ -86,12 +91,6 @@ pub fn synthesize(network: &Network, shape: Shape, chunk_bytes: u64) -> Result<S
     Ok(Synthesis { timeline, lower_bound_us })
 }
 
-/// The rank at which a flooded chunk starts.
-fn origin(shape: Shape, chunk: u32) -> Rank {
-    let dealt = u64::from(chunk) * u64::from(shape.ranks()) / u64::from(shape.chunk_ids());
-    shape.collective().root().unwrap_or(Rank(dealt as u32))
-}
-
 /// Floods over each choice of hops in turn, until one meets the bound or the effort is spent.
 ///
 /// Returns the best, and the bound, which is worked out only if the first misses the quick one.
@@ -101,7 +100,7 @@ fn best_flood(
     quick_bound_us: f64,
     bound_us: impl Fn() -> f64,
 ) -> (Flood, f64) {
-    let origins: Vec<_> = (0..shape.chunk_ids()).map(|chunk| origin(shape, chunk)).collect();
+    let origins: Vec<_> = (0..shape.chunk_ids()).map(|chunk| flood::origin(shape, chunk)).collect();
     let meets = |flood: &Flood, bound_us: f64| flood.finish_us <= bound_us * (1.0 + 1e-6);
     let mut best = flood::run(&choices[0], &origins, 0);
     if meets(&best, quick_bound_us) {

@@ -7,11 +7,11 @@
 
 use std::collections::BTreeMap;
 
-use super::origin;
+use super::flood::origin;
 use crate::{
     Collective, Error, Rank, Schedule, Shape, limits,
     network::{Link, Network},
-    schedule::Transfer,
+    schedule::{Stepped, Transfer},
 };
 
 /// The most deliveries that the search takes on.
@@ -26,15 +26,6 @@ const SEATS: limits::Limit =
 const EFFORT: usize = 1 << 25;
 /// Every so many repairs, all weights fall by one.
 const FORGET_AFTER: usize = 300;
-
-/// A schedule in steps.
-#[derive(Clone, Debug)]
-pub struct Stepped {
-    /// The transfers of all steps.
-    pub schedule: Schedule,
-    /// For each step, how many transfers it has and how many rounds it lasts.
-    pub steps: Vec<(usize, u32)>,
-}
 
 /// An all-gather or a broadcast in `steps` steps and `rounds` rounds, if the search finds one.
 pub fn in_steps(

@@ -48,6 +48,18 @@ pub enum TopologyError {
 }
 
 /// A built-in topology. Grids are row-major: the last extent varies fastest.
+///
+/// | Name | Directions |
+/// |---|---|
+/// | `ring_1d`, `ring_1d_unidir` | `E`, `W`; only `E` |
+/// | `mesh_2d` (square, wraps round) | `N`, `S`, `E`, `W` |
+/// | `mesh:4x8`, `torus:4x4x4` (row-major) | those, then `plus_2`, `minus_2` and so on |
+/// | `tree_binary` (heap order) | `parent`, `child_left`, `child_right` |
+/// | `double_binary_tree` (NCCL's) | those, and `second_parent` and so on |
+/// | `hypercube` | `bit_0`, `bit_1` and so on |
+/// | `fully_connected` | `peer_R` |
+/// | `hierarchy:HOSTSxDEVICES` | `peer_R`, `next_host`, `previous_host` |
+/// | `none` | none |
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Topology {
     /// `none`: no links, for an override to build on.

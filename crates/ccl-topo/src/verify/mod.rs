@@ -59,6 +59,11 @@ impl Proof {
 /// Looks for deadlock with the protocol's queues, then for races, then at the result.
 ///
 /// The loader's limits are for [`Runtime::check`](crate::program::Runtime::check).
+///
+/// A queue holds 2 messages for Simple (8 for broadcast and reduce) and 8 for LL and LL128. Large
+/// steps are cut into several messages, down to one a chunk. The runtimes fuse consecutive `re`
+/// steps into one chunk and keep the last `cnt`; where that changes the meaning, the program is
+/// wrong.
 pub fn program(program: &Program, placement: Placement) -> Proof {
     Liveness::of(program).proof(program, placement)
 }

@@ -7,8 +7,7 @@ use super::{
 use crate::{
     Collective, Error, Rank, Schedule, Timeline,
     network::Network,
-    schedule::{Combine, Slots, Transfer},
-    synth::Stepped,
+    schedule::{Combine, Slots, Stepped, Transfer},
 };
 
 /// How many transfers' slots are loaded together.

@@ -20,11 +20,12 @@
 mod ambiguity;
 mod budgets;
 mod nodes;
+mod outcome;
 mod signature;
 mod structure;
 mod types;
 
-use crate::{KernelGraph, Schedule, safety, violation::ConstraintStatus};
+use crate::{KernelGraph, Schedule, violation::ConstraintStatus};
 
 pub use budgets::register_raises;
 pub use nodes::well_formed;
@@ -36,30 +37,18 @@ pub use structure::{
 pub type Constraint<'a> = dyn Fn(&KernelGraph) -> ConstraintStatus + 'a;
 
 impl KernelGraph {
-    /// Checks all the default constraints. The safety of memory and synchronisation is examined
-    /// once the graph is walkable and well formed.
-    pub fn check(&self) -> ConstraintStatus {
-        let (mut status, schedule) = self.structure();
-        status.extend(
-            schedule
-                .into_iter()
-                .flat_map(|schedule| safety::verdict(self, &schedule).into_violations()),
-        );
-        self.located(status)
-    }
-
     /// Checks the default constraints but for safety: all that a pass may rely on.
     pub fn check_structure(&self) -> ConstraintStatus {
         self.located(self.structure().0)
     }
 
     /// The same violations, each with the sources of its nodes.
-    fn located(&self, status: ConstraintStatus) -> ConstraintStatus {
+    pub(crate) fn located(&self, status: ConstraintStatus) -> ConstraintStatus {
         status.violations.into_iter().map(|violation| violation.located(self)).collect()
     }
 
     /// Also gives the schedule, if the graph is walkable and well formed.
-    fn structure(&self) -> (ConstraintStatus, Option<Schedule>) {
+    pub(crate) fn structure(&self) -> (ConstraintStatus, Option<Schedule>) {
         let mut status = well_formed(self);
         let is_well_formed = status.satisfied;
         status.merge(no_dangling_mappings(self));
@@ -81,16 +70,3 @@ impl KernelGraph {
         status
     }
 }
-
-/// The cause of a violation, where only the first in each place is reported.
-type Outcome<T = ()> = Result<T, String>;
-
-macro_rules! require {
-    ($condition:expr, $($cause:tt)*) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(format!($($cause)*));
-        }
-    };
-}
-use require;

@@ -3,9 +3,8 @@
 use core_types::DataType;
 
 use super::{
-    Outcome,
     budgets::{self, MOST_REGISTERS, NAME},
-    require,
+    outcome::{Outcome, require},
     types::{Typed, one_of},
 };
 use crate::{

@@ -1,6 +1,9 @@
 //! The limits on a kernel's grid, parameters, buffers, tensor maps and coordinates.
 
-use super::{Outcome, require, types::Typed};
+use super::{
+    outcome::{Outcome, require},
+    types::Typed,
+};
 use crate::{
     ExprId, Feature, KernelGraph, Type,
     coordinates::Element,

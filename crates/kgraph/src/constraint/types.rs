@@ -1,6 +1,6 @@
 //! Which expressions are well typed, and what the rest of a graph may ask of its operands.
 
-use super::{Outcome, require};
+use super::outcome::{Outcome, require};
 use crate::{
     ExprId, Feature, IdVec, KernelGraph, Type,
     expr::{Binary, Expr, Range, Scalar, Ternary, Unary},

@@ -12,7 +12,7 @@ use petgraph::{Direction, graph::DiGraph, visit::EdgeRef};
 pub use schedule::{Schedule, ScheduleError};
 pub use source::Source;
 
-use crate::{Op, id::define_tag};
+use crate::{Id, Op, id::define_tag};
 
 define_tag! {
     /// Names a control node. Tags count from 1 and are never reused.
@@ -128,6 +128,24 @@ impl ControlGraph {
     pub(crate) fn roots(&self) -> impl Iterator<Item = ControlTag> {
         let sources = self.graph.externals(Direction::Incoming).map(ControlTag::of);
         sources.filter(|&tag| self.contains(tag))
+    }
+
+    /// Where a node was written, if that is known.
+    pub fn source(&self, tag: ControlTag) -> Option<&Source> {
+        self.sources.get(tag.index())?.as_ref()
+    }
+
+    /// Says where a node of this graph was written.
+    pub fn set_source(&mut self, tag: ControlTag, source: Option<Source>) {
+        self.sources.resize(self.tag_count(), None);
+        if let Some(known) = self.sources.get_mut(tag.index()) {
+            *known = source;
+        }
+    }
+
+    /// Forgets all sources, so that the graph's text no longer changes with the code that built it.
+    pub fn forget_sources(&mut self) {
+        self.sources.clear();
     }
 }
 

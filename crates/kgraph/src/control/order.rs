@@ -32,6 +32,8 @@ pub enum NodeOrder {
 
 /// Answers how any two nodes are ordered. It borrows the graph, so it cannot go stale.
 ///
+/// It keeps at most 64 MiB of bits. Past that, a query searches the graph.
+///
 /// ```
 /// use kgraph::{ControlEdge::*, ControlGraph, NodeOrder, Op, Region};
 ///

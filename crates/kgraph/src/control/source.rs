@@ -2,9 +2,6 @@
 
 use std::{borrow::Cow, fmt, panic::Location};
 
-use super::{ControlGraph, ControlTag};
-use crate::Id;
-
 /// A line of a file. [`Builder`](crate::Builder) records its caller's for each node.
 ///
 /// ```
@@ -33,25 +30,5 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file.replace(char::is_control, " "), self.line)
-    }
-}
-
-impl ControlGraph {
-    /// Where a node was written, if that is known.
-    pub fn source(&self, tag: ControlTag) -> Option<&Source> {
-        self.sources.get(tag.index())?.as_ref()
-    }
-
-    /// Says where a node of this graph was written.
-    pub fn set_source(&mut self, tag: ControlTag, source: Option<Source>) {
-        self.sources.resize(self.tag_count(), None);
-        if let Some(known) = self.sources.get_mut(tag.index()) {
-            *known = source;
-        }
-    }
-
-    /// Forgets all sources, so that the graph's text no longer changes with the code that built it.
-    pub fn forget_sources(&mut self) {
-        self.sources.clear();
     }
 }

@@ -1,7 +1,11 @@
 //! The kinds of dimensions and transforms.
 
-use super::CoordinateTag;
-use crate::{ExprId, expr::Vars};
+use crate::{ExprId, expr::Vars, id::define_tag};
+
+define_tag! {
+    /// Names a dimension or a transform. Tags count from 1 and are never reused.
+    CoordinateTag
+}
 
 /// What a [`CoordinateTag`] names.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,17 +4,12 @@ mod element;
 mod mapper;
 mod transformer;
 
-pub use element::{Affine, Dimension, DimensionKind, Element, Flow, Piecewise, Transform};
+pub use element::{
+    Affine, CoordinateTag, Dimension, DimensionKind, Element, Flow, Piecewise, Transform,
+};
 pub use mapper::{Argument, Connection, IndexRole, Mapper};
 use petgraph::{Direction, graph::DiGraph};
 pub use transformer::Transformer;
-
-use crate::id::define_tag;
-
-define_tag! {
-    /// Names a dimension or a transform. Tags count from 1 and are never reused.
-    CoordinateTag
-}
 
 /// A hypergraph whose nodes are dimensions and whose edges are transforms.
 #[derive(Clone, Debug, Default)]

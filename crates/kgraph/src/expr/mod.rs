@@ -3,9 +3,11 @@
 //! An expression has no effects, and reads registers as they are when its node runs. Integers are
 //! signed and wrap; floats round to nearest and are never contracted or reassociated.
 
+mod bounds;
 mod eval;
 mod hoist;
 mod range;
+mod scalar;
 mod simplify;
 #[cfg(test)]
 mod tests;
@@ -18,8 +20,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{Id, IdVec, id::define_id};
 
-pub use eval::{EvalError, LaunchExprs, LaunchValues, Scalar};
+pub use eval::{EvalError, LaunchExprs, LaunchValues};
 pub use range::Range;
+pub use scalar::{Scalar, Type};
 pub(crate) use walk::Substitution;
 
 define_id! {
@@ -33,19 +36,6 @@ define_id! {
 define_id! {
     /// Names a [`Var`].
     VarId
-}
-
-/// The type of a register or an expression.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Type {
-    /// True or false.
-    Bool,
-    /// A signed integer, or 32 bits of data.
-    I32,
-    /// A signed integer.
-    I64,
-    /// IEEE binary32.
-    F32,
 }
 
 /// A register that each thread has.

@@ -2,8 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::trace::{BarrierPlace, WaveId};
-use crate::{ControlTag, KernelGraph, Violation, signature::BufferId};
+use crate::{ControlTag, Violation, signature::BufferId};
 
 /// One of the things that make a kernel safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -111,26 +110,5 @@ impl Findings {
         self.violations[index]
             .nodes
             .extend(nodes.filter(|&node| self.members.insert((index, node))));
-    }
-}
-
-/// Names things in causes.
-#[derive(Clone, Copy)]
-pub(super) struct Names<'g>(pub(super) &'g KernelGraph);
-
-impl Names<'_> {
-    pub(super) fn wave(self, wave: WaveId) -> String {
-        match (self.0.signature.cluster, self.0.waves()) {
-            (1, _) => format!("wave {wave}"),
-            (_, waves) => format!("wave {} of rank {}", wave % waves, wave / waves),
-        }
-    }
-
-    pub(super) fn buffer(self, buffer: BufferId) -> String {
-        format!("`{}`", self.0.signature.buffers[buffer].name.escape_debug())
-    }
-
-    pub(super) fn barrier(self, place: BarrierPlace) -> String {
-        format!("the barrier at {} + {}", self.buffer(place.buffer), place.offset)
     }
 }

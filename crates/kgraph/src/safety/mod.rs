@@ -21,6 +21,7 @@ mod evaluator;
 mod facts;
 mod findings;
 mod interner;
+mod names;
 mod order;
 mod program;
 mod registers;
@@ -70,12 +71,24 @@ pub enum Verdict {
 
 impl Verdict {
     /// Its rows in a report: none if the kernel is safe.
-    pub(crate) fn into_violations(self) -> Vec<Violation> {
+    fn into_violations(self) -> Vec<Violation> {
         match self {
             Self::Safe => Vec::new(),
             Self::Unsafe(violations) => violations,
             Self::Undecided(reason) => vec![reason],
         }
+    }
+}
+
+impl KernelGraph {
+    /// Checks all the default constraints. The safety of memory and synchronisation is examined
+    /// once the graph is walkable and well formed.
+    pub fn check(&self) -> ConstraintStatus {
+        let (mut status, schedule) = self.structure();
+        status.extend(
+            schedule.into_iter().flat_map(|schedule| verdict(self, &schedule).into_violations()),
+        );
+        self.located(status)
     }
 }
 
@@ -95,7 +108,7 @@ pub fn verify(graph: &KernelGraph) -> Result<Verdict, ConstraintStatus> {
 }
 
 /// For a graph that is walkable and well formed.
-pub(crate) fn verdict(graph: &KernelGraph, schedule: &Schedule) -> Verdict {
+fn verdict(graph: &KernelGraph, schedule: &Schedule) -> Verdict {
     let writers = Writers::new(graph);
     let mut violations: Vec<_> = structure::shared_limit(graph).into_iter().collect();
     violations.extend(structure::scratch_resets(graph, &writers));

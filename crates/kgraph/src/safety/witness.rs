@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::{
     Rule,
     evaluator::Launch,
-    findings::Names,
+    names::Names,
     order,
     program::{Program, Step},
     registers::Registers,

@@ -19,6 +19,7 @@
 //! ```
 
 mod expr;
+mod naming;
 mod parse;
 mod print;
 mod scan;
@@ -30,6 +31,7 @@ pub(crate) use print::Printer;
 
 use crate::{ControlEdge, Region};
 use parse::Parser;
+use scan::Parsed;
 
 /// The newest version. All are read, and a graph is written as version 1 if it needs no more.
 pub(crate) const VERSION: u32 = 2;
@@ -49,9 +51,6 @@ pub struct ParseError {
     /// What is wrong there.
     pub cause: String,
 }
-
-/// A value, or the cause of a [`ParseError`].
-type Parsed<T> = Result<T, String>;
 
 /// A value that has a text form.
 trait Text: Sized {

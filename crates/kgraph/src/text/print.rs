@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Text, edge_word,
-    expr::{Naming, namings},
+    naming::{Naming, namings},
     scan::is_word_byte,
 };
 use crate::{

@@ -2,7 +2,8 @@
 
 use std::{borrow::Cow, str::FromStr};
 
-use super::Parsed;
+/// A value, or the cause of a [`ParseError`](super::ParseError).
+pub(super) type Parsed<T> = Result<T, String>;
 
 /// The rest of a line, without leading space. `//` starts a comment.
 #[derive(Clone, Copy, Default)]

@@ -3,6 +3,18 @@
 //! A bank serves one 4-byte word in a pass, and lanes that want the same word share the pass. The
 //! hardware splits a wave into groups of lanes. An access takes one *wavefront* for each distinct
 //! word in the busiest bank of each group.
+//!
+//! | Target | Banks | Up to 4 bytes | 8 bytes | 16-byte loads |
+//! |---|---|---|---|---|
+//! | NVIDIA | 32 | runs of 32 lanes | of 16 | of 8, as for `ldmatrix` and `stmatrix` |
+//! | CDNA 1 to 3, RDNA 3 | 32 | of 32 | of 16 | 0-3 with 20-23, 4-7 with 16-19, 8-11 with 28-31, 12-15 with 24-27 |
+//! | CDNA 4 | 64 | of 64 | of 32 | 0-3, 12-15 and 20-27; and the rest of the 32 |
+//! | RDNA 4 | 32 | of 32 | of 16 | of 8 |
+//!
+//! AMD's load groups are those measured in `docs/empirical-lds` of nod-ai/amd-shark-ai. That has no
+//! CDNA 1 or 2 (gfx908, gfx90a), which are taken to group like CDNA 3: Composable Kernel's manual
+//! gives those groups for 32 banks. Stores and `cp.async` are taken to go in runs of neighbours
+//! that fill the banks. Lanes past the first wave count as further waves.
 
 mod access;
 mod hardware;

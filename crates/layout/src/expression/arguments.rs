@@ -2,8 +2,16 @@
 
 use alloc::{collections::VecDeque, format, vec::Vec};
 
-use super::Term;
+use super::term::Term;
 use crate::eval_error::{EvalError, quoted};
+
+pub(super) type Outcome = Result<Term, EvalError>;
+pub(super) type Body = fn(&mut Arguments<'_>) -> Outcome;
+/// A function's name, then its other names.
+pub(super) type Entry = (&'static [&'static str], Body);
+
+/// The keywords of the first argument, which the DSL names differently from function to function.
+pub(super) const INPUT: &str = "layout|input|target|block|lhs|a|src|x|t|atom|tensor|shape";
 
 pub(super) struct Arguments<'a> {
     /// The function's name as it was written.

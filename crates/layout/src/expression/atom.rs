@@ -1,8 +1,7 @@
 //! Matrix instructions as values: one atom, or CuTe's `TiledMMA` of several.
 
-use alloc::{boxed::Box, format, string::String, vec::Vec};
+use alloc::{format, string::String, vec::Vec};
 
-use super::Term;
 use crate::{
     Arch, Error, Operand, ThreadValues, TileLayout, Tiler,
     eval_error::{EvalError, quoted},
@@ -55,8 +54,8 @@ pub(super) fn is_member(name: &str) -> bool {
 }
 
 impl Atom {
-    /// The instruction that `name` names, or else the bare name.
-    pub(super) fn or_name(name: &str, arch: Option<Arch>) -> Result<Term, EvalError> {
+    /// The instruction that `name` names, unless it is not spelled like one.
+    pub(super) fn named(name: &str, arch: Option<Arch>) -> Result<Option<Self>, EvalError> {
         let refuse = |cause| EvalError::from(cause).within(quoted(name));
         let ptx = to_ptx(name).map_err(refuse)?;
         let starts =
@@ -67,13 +66,18 @@ impl Atom {
             spelled.get(..start.len()).is_some_and(|ours| ours.eq_ignore_ascii_case(start))
         };
         if !starts.iter().chain(&tensor_memory).any(has_start) {
-            return Ok(Term::Name(name.into()));
+            return Ok(None);
         }
         let instruction = Instruction::new(name, arch, None).map_err(refuse)?;
         let (name, b_is_nk) = (spelled.into(), ptx.is_some());
-        let atom =
-            Self { name, instruction, operand: None, b_is_nk, transposed: false, tiling: None };
-        Ok(Term::Atom(Box::new(atom)))
+        Ok(Some(Self {
+            name,
+            instruction,
+            operand: None,
+            b_is_nk,
+            transposed: false,
+            tiling: None,
+        }))
     }
 
     /// The operand that was chosen, or the only one.

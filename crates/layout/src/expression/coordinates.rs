@@ -3,10 +3,8 @@
 //! Each axis stands for a large prime, so that the integer algebra applies: leaves along different
 //! axes never coalesce, and a stride tells its axis by the prime that divides it.
 
-use alloc::{vec, vec::Vec};
-use core::fmt;
+use alloc::vec::Vec;
 
-use super::Term;
 use crate::{
     Coord, Error, Leaf, TileLayout,
     error::{add, mul},
@@ -34,32 +32,31 @@ pub(super) type Axis = Vec<usize>;
 #[derive(Clone)]
 pub(crate) struct Coordinates {
     /// Each axis, and the coordinate along it at which the layout starts.
-    axes: Vec<(Axis, i64)>,
+    pub(super) axes: Vec<(Axis, i64)>,
     /// Whether it is a tensor, which prints its start even if that is 0.
-    has_start: bool,
+    pub(super) has_start: bool,
     pub(super) tagged: TileLayout,
 }
 
 impl Coordinates {
-    /// `steps` has one stride for each leaf of `shape`.
-    pub(super) fn new(shape: &TileLayout, steps: &[&Term]) -> Result<Self, EvalError> {
+    /// `steps` has, for each leaf of `shape`, how far it goes along which axis, if it moves.
+    pub(super) fn new<'a>(
+        shape: &TileLayout,
+        steps: impl Iterator<Item = Result<Option<(i64, &'a Axis)>, EvalError>>,
+    ) -> Result<Self, EvalError> {
         let mut layout = Self { axes: Vec::new(), has_start: false, tagged: *shape };
         let mut strides = Vec::new();
         for step in steps {
-            strides.push(match step {
-                Term::Integer(0) => 0,
-                Term::Basis(scale, axis) => mul(*scale, PRIMES[layout.number(axis)?])?,
-                other => {
-                    return Err(other
-                        .mismatch("a step along an axis, such as `1@0`, like the other strides"));
-                }
+            strides.push(match step? {
+                None => 0,
+                Some((scale, axis)) => mul(scale, PRIMES[layout.number(axis)?])?,
             });
         }
         layout.with(shape.map_leaves(|at, leaf| Ok(Leaf { stride: strides[at], ..leaf }))?)
     }
 
     /// The place of `axis` among the axes, which it joins if it is new.
-    fn number(&mut self, axis: &Axis) -> Result<usize, Error> {
+    pub(super) fn number(&mut self, axis: &Axis) -> Result<usize, Error> {
         if let Some(at) = self.axes.iter().position(|(known, _)| known == axis) {
             return Ok(at);
         }
@@ -82,28 +79,6 @@ impl Coordinates {
         Ok(Self { tagged, ..self.clone() })
     }
 
-    pub(super) fn starting_at(mut self, start: &Term) -> Result<Self, EvalError> {
-        let mut pending = vec![(Axis::new(), start)];
-        while let Some((axis, term)) = pending.pop() {
-            match term {
-                Term::Tuple(entries) => pending.extend(
-                    entries
-                        .iter()
-                        .enumerate()
-                        .map(|(at, entry)| ([&axis[..], &[at]].concat(), entry)),
-                ),
-                // One 0 may stand for all the axes of a nested entry.
-                Term::Integer(0) if self.axes.iter().any(|(known, _)| known.starts_with(&axis)) => {
-                }
-                _ => {
-                    let at = self.number(&axis)?;
-                    self.axes[at].1 = add(self.axes[at].1, term.integer()?)?;
-                }
-            }
-        }
-        Ok(Self { has_start: true, ..self })
-    }
-
     pub(super) fn slice(&self, coord: &Coord) -> Result<Self, EvalError> {
         let mut sliced = self.with(self.tagged.slice(coord)?.0)?;
         for ((_, start), prime) in sliced.axes.iter_mut().zip(PRIMES) {
@@ -117,46 +92,10 @@ impl Coordinates {
         Ok(sliced)
     }
 
-    /// The coordinate at which the layout starts.
-    pub(super) fn start(&self) -> Term {
-        let mut start = Term::Integer(0);
-        for (axis, value) in &self.axes {
-            place(&mut start, axis, *value);
-        }
-        start
-    }
-
-    pub(super) fn strides(&self) -> Term {
-        Term::from_tree(&self.tagged, |Leaf { stride, .. }| {
-            let found =
-                self.axes.iter().zip(PRIMES).find(|(_, prime)| stride != 0 && stride % prime == 0);
-            found.map_or(Term::Integer(0), |((axis, _), prime)| {
-                Term::Basis(stride / prime, axis.clone())
-            })
-        })
-    }
-}
-
-/// Writes `value` at `axis`, and 0 in the entries before it that are missing.
-fn place(entry: &mut Term, axis: &[usize], value: i64) {
-    match (&mut *entry, axis) {
-        (_, []) => *entry = Term::Integer(value),
-        (Term::Tuple(entries), [index, inner @ ..]) => {
-            entries.resize(entries.len().max(index + 1), Term::Integer(0));
-            place(&mut entries[*index], inner, value);
-        }
-        _ => {
-            *entry = Term::Tuple(Vec::new());
-            place(entry, axis, value);
-        }
-    }
-}
-
-impl fmt::Display for Coordinates {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.has_start {
-            write!(f, "ArithTuple{} o ", self.start())?;
-        }
-        write!(f, "{}:{}", Term::shape_of(&self.tagged), self.strides())
+    /// How far a stride of [`tagged`](Self::tagged) goes along which axis, if it moves.
+    pub(super) fn step(&self, stride: i64) -> Option<(i64, &Axis)> {
+        let mut axes = self.axes.iter().zip(PRIMES);
+        let ((axis, _), prime) = axes.find(|(_, prime)| stride != 0 && stride % prime == 0)?;
+        Some((stride / prime, axis))
     }
 }

@@ -2,7 +2,7 @@
 
 use alloc::{boxed::Box, format, vec::Vec};
 
-use super::Term;
+use super::term::Term;
 use crate::{
     Coord, Error, SwizzleUnit, Tensor, ThreadValues, TileLayout, Tiler,
     eval_error::{EvalError, quoted},

@@ -2,7 +2,7 @@
 
 use alloc::{format, vec::Vec};
 
-use super::Term;
+use super::term::Term;
 use crate::eval_error::{EvalError, quoted};
 
 impl Term {

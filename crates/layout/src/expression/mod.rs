@@ -2,6 +2,8 @@
 
 mod arguments;
 mod atom;
+mod basis;
+mod chain;
 mod coordinates;
 mod cursor;
 mod functions;
@@ -11,21 +13,26 @@ mod parser;
 mod pointer;
 mod printed;
 mod term;
+mod value;
 
-use alloc::{collections::BTreeMap, string::String};
-use core::fmt;
+use crate::{Arch, Tensor, ThreadValues, eval_error::EvalError, triton::Encoded};
+use parser::{Parser, Scope};
 
-use crate::{
-    Arch, Coord, SwizzledLayout, Tensor, ThreadValues, TileLayout, eval_error::EvalError,
-    triton::Encoded,
-};
-use parser::Parser;
-
-pub(crate) use atom::Atom;
 pub use functions::function_names;
 pub(crate) use term::Term;
+pub use value::Value;
 
 /// Evaluates what CuTe, its DSL or Triton print or spell.
+///
+/// | From | Examples |
+/// |---|---|
+/// | CuTe's `print` | `gmem_ptr[16b](0x7f00) o (_32,_16):(_16,_1)`, `Sw<3,4,3>_smem_ptr[16b](0x400) o ..`, `LayoutA_TV: ..` |
+/// | C++ | `Layout<Shape<_8,_64>,Stride<_64,_1>>{}`, `upcast<8>(..)`, `GMMA::Layout_K_SW128_Atom<half_t>{}`, the types in compiler errors |
+/// | The DSL | `cute.make_layout((4,8), stride=(8,1))`, `tensor<ptr<f16, smem> o ..>`, `raw_ptr(..) o ..`, `!cute.layout<"..">`, `!cute.memref<..>` |
+/// | TMA's coordinates | `ArithTuple(0,0) o (256,64):(1@1,1@0)`, `make_identity_tensor(..)`, `E<1>` |
+/// | Atoms | `SM80_16x8x16_F32F16F16F32_TN.A`, `MMA_Traits<..>::CLayout`, `make_tiled_mma(..).B`, `make_tiled_copy(..)` |
+/// | Triton | [its encodings](crate::triton), also as `#triton_gpu` spells them |
+/// | Definitions | `auto bM = Int<128>{};`, `using T = half_t;`, `tile = ..`, `#mma = #ttg.nvidia_mma<..>` |
 ///
 /// ```
 /// let value = layout::evaluate("size(zipped_divide((8,8):(8,1), <2,4>))")?;
@@ -49,24 +56,21 @@ pub fn evaluate(text: &str) -> Result<Value, EvalError> {
 /// ```
 #[derive(Clone, Default)]
 pub struct Evaluator {
-    definitions: BTreeMap<String, Term>,
-    arch: Option<Arch>,
-    /// The width of the elements, if the DSL's swizzles act on bytes.
-    swizzled_bytes: Option<i64>,
+    scope: Scope,
 }
 
 impl Evaluator {
     /// The most names that are remembered.
-    pub const MAX_DEFINITIONS: usize = 4096;
+    pub const MAX_DEFINITIONS: usize = parser::MAX_DEFINITIONS;
 
     /// An evaluator that reads the names of instructions for this architecture, if one is given.
     pub fn for_arch(arch: Option<Arch>) -> Self {
-        Self { arch, ..Self::default() }
+        Self { scope: Scope { arch, ..Scope::default() } }
     }
 
     /// Reads the DSL's `S<B,M,S> o layout` as a swizzle of byte addresses, over elements of this width.
     pub fn with_swizzles_on_bytes(self, element_bits: i64) -> Self {
-        Self { swizzled_bytes: Some(element_bits), ..self }
+        Self { scope: Scope { swizzled_bytes: Some(element_bits), ..self.scope } }
     }
 
     /// The value of the last statement of `text`. Those before it must be definitions.
@@ -112,51 +116,6 @@ impl Evaluator {
     }
 
     pub(crate) fn term(&mut self, text: &str) -> Result<Term, EvalError> {
-        Parser::new(text, self).statements()
-    }
-}
-
-/// What an expression gives.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Value {
-    /// A size or an offset.
-    Integer(i64),
-    /// The answer to a query.
-    Bool(bool),
-    /// A layout, swizzled or not. Its swizzle acts on elements.
-    Layout(SwizzledLayout),
-    /// A shape or a coordinate.
-    Tuple(Coord),
-    /// A thread-value layout with its tile.
-    ThreadValues(ThreadValues),
-    /// Anything else, as it prints: a swizzle, a tiler, a tensor of coordinates, an atom, an
-    /// encoding or the price of a conversion.
-    Text(String),
-}
-
-impl Value {
-    /// The layout, if it is one.
-    pub const fn as_layout(&self) -> Option<&SwizzledLayout> {
-        if let Self::Layout(layout) = self { Some(layout) } else { None }
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Integer(integer) => integer.fmt(f),
-            Self::Bool(answer) => answer.fmt(f),
-            Self::Layout(layout) => layout.fmt(f),
-            Self::Tuple(tuple) => tuple.fmt(f),
-            Self::ThreadValues(pairs) => pairs.fmt(f),
-            Self::Text(text) => text.fmt(f),
-        }
-    }
-}
-
-impl From<TileLayout> for Value {
-    fn from(layout: TileLayout) -> Self {
-        Self::Layout(layout.into())
+        Parser::new(text, &mut self.scope).statements()
     }
 }

@@ -1,32 +1,42 @@
 //! The grammar that C++ and Python share. From the loosest: `over`, `o`, `:`, sums, products, then
 //! members, calls and brackets.
 
-use alloc::{borrow::ToOwned, format, vec, vec::Vec};
+use alloc::{borrow::ToOwned, collections::BTreeMap, format, string::String, vec, vec::Vec};
 
 use super::{
-    Atom, Evaluator, Term,
     arguments::Arguments,
     atom,
     cursor::{Cursor, is_word},
     functions::{self, Function},
+    term::Term,
 };
 use crate::{
-    Error, MAX_DEPTH, SwizzleUnit, eval_error::EvalError, notation::Scanner, tensor::Spelling,
+    Arch, Error, MAX_DEPTH, SwizzleUnit, eval_error::EvalError, notation::Scanner, tensor::Spelling,
 };
 
 /// The most values in one list, those of nested lists included.
 const MAX_TERMS: usize = 1024;
+pub(super) const MAX_DEFINITIONS: usize = 4096;
+
+/// What holds from one text to the next.
+#[derive(Clone, Default)]
+pub(super) struct Scope {
+    pub(super) definitions: BTreeMap<String, Term>,
+    pub(super) arch: Option<Arch>,
+    /// The width of the elements, if the DSL's swizzles act on bytes.
+    pub(super) swizzled_bytes: Option<i64>,
+}
 
 pub(super) struct Parser<'a> {
     pub(super) cursor: Cursor<'a>,
-    pub(super) evaluator: &'a mut Evaluator,
+    pub(super) scope: &'a mut Scope,
     /// The brackets that are open.
     depth: usize,
 }
 
 impl<'a> Parser<'a> {
-    pub(super) const fn new(text: &'a str, evaluator: &'a mut Evaluator) -> Self {
-        Self { cursor: Cursor::new(text), evaluator, depth: 0 }
+    pub(super) const fn new(text: &'a str, scope: &'a mut Scope) -> Self {
+        Self { cursor: Cursor::new(text), scope, depth: 0 }
     }
 
     pub(super) fn statements(&mut self) -> Result<Term, EvalError> {
@@ -68,9 +78,7 @@ impl<'a> Parser<'a> {
         let (label, _) = head.split_once(':')?;
         let value = &rest[label.len() + 1..];
         let is_label = value.starts_with([' ', '\t', '\n']) && !label.contains('%');
-        if is_label
-            && !matches!(self.evaluator.definitions.get(label.trim()), Some(Term::Integer(_)))
-        {
+        if is_label && !matches!(self.scope.definitions.get(label.trim()), Some(Term::Integer(_))) {
             self.cursor.skip_to(value);
         }
         None
@@ -89,14 +97,14 @@ impl<'a> Parser<'a> {
 
     /// A name whose definition failed loses its earlier value.
     fn define(&mut self, name: &str, term: Option<&Term>) -> Result<(), EvalError> {
-        let definitions = &mut self.evaluator.definitions;
+        let definitions = &mut self.scope.definitions;
         definitions.remove(name);
         let Some(term) = term.filter(|_| !name.starts_with('%')) else { return Ok(()) };
         if term.depth() > MAX_DEPTH {
             return Err(Error::TooDeep.into());
         }
-        if definitions.len() == Evaluator::MAX_DEFINITIONS {
-            return Err(EvalError::new(format!("more than {} names", Evaluator::MAX_DEFINITIONS)));
+        if definitions.len() == MAX_DEFINITIONS {
+            return Err(EvalError::new(format!("more than {MAX_DEFINITIONS} names")));
         }
         definitions.insert(name.to_owned(), term.clone());
         Ok(())
@@ -114,7 +122,7 @@ impl<'a> Parser<'a> {
             }
             term = Term::composed(chain)?;
         }
-        if let (Term::Tensor(tensor), Some(bits)) = (&mut term, self.evaluator.swizzled_bytes)
+        if let (Term::Tensor(tensor), Some(bits)) = (&mut term, self.scope.swizzled_bytes)
             && tensor.is_ambiguous()
         {
             tensor.layout.swizzle = tensor.layout.swizzle.for_element_bits(bits)?;
@@ -277,7 +285,7 @@ impl<'a> Parser<'a> {
         if name == "self" && self.cursor.eat_adjacent(".") {
             name = self.cursor.word();
         }
-        if let Some(term) = self.evaluator.definitions.get(name)
+        if let Some(term) = self.scope.definitions.get(name)
             && !self.cursor.adjacent().starts_with('<')
         {
             return Ok(term.clone());
@@ -313,7 +321,7 @@ impl<'a> Parser<'a> {
             }
             _ => {}
         }
-        Atom::or_name(self.cursor.since(start).trim_end_matches("()"), self.evaluator.arch)
+        Term::atom_or_name(self.cursor.since(start).trim_end_matches("()"), self.scope.arch)
     }
 
     /// Reads template arguments and arguments, either of which may be left out, and makes the call.

@@ -3,13 +3,12 @@
 use alloc::{boxed::Box, format, vec::Vec};
 
 use super::{
-    Term,
     arguments::Arguments,
     cursor::is_word,
     functions::{self, triton},
     parser::Parser,
     pointer::Pointer,
-    term::Notation,
+    term::{Notation, Term},
 };
 use crate::{
     Error, element_bits,
@@ -36,7 +35,7 @@ impl<'a> Parser<'a> {
         }
         let path = self.cursor.since(start);
         if !self.cursor.adjacent().starts_with('<') {
-            let defined = self.evaluator.definitions.get(path);
+            let defined = self.scope.definitions.get(path);
             return Ok(defined.cloned().unwrap_or_else(|| Term::Name(path.into())));
         }
         match name {

@@ -1,22 +1,15 @@
 //! The values inside an expression, and what numbers and tuples among them can do.
 
-use alloc::{
-    boxed::Box,
-    format,
-    string::{String, ToString},
-    vec,
-    vec::Vec,
-};
+use alloc::{boxed::Box, format, string::String, vec, vec::Vec};
 use core::{fmt, slice};
 
 use super::{
-    Atom, Value,
+    atom::Atom,
     coordinates::{Axis, Coordinates},
     pointer::Pointer,
 };
 use crate::{
-    Coord, Error, Leaf, MAX_DEPTH, MAX_LEAVES, Swizzle, Tensor, ThreadValues, TileLayout,
-    element_bits,
+    Arch, Coord, Error, Leaf, MAX_DEPTH, Swizzle, Tensor, ThreadValues, TileLayout, element_bits,
     error::mul,
     eval_error::{EvalError, quoted},
     tensor::Spelling,
@@ -59,6 +52,12 @@ impl Term {
         Self::Tuple(integers.iter().copied().map(Self::Integer).collect())
     }
 
+    /// The instruction that `name` names, or else the bare name.
+    pub(super) fn atom_or_name(name: &str, arch: Option<Arch>) -> Result<Self, EvalError> {
+        let atom = Atom::named(name, arch)?;
+        Ok(atom.map_or_else(|| Self::Name(name.into()), |atom| Self::Atom(Box::new(atom))))
+    }
+
     /// A tuple in the form of `layout`, with what `entry` makes of each leaf.
     pub(super) fn from_tree(layout: &TileLayout, entry: impl Fn(Leaf) -> Self) -> Self {
         fn build(node: Node<'_, Leaf>, entry: &dyn Fn(Leaf) -> Term) -> Term {
@@ -89,7 +88,7 @@ impl Term {
             return Err(EvalError::new(message));
         }
         if steps.iter().any(|step| matches!(step, Self::Basis(..))) {
-            return Ok(Self::Coordinates(Box::new(Coordinates::new(&form, &steps)?)));
+            return Self::coordinates(&form, &steps);
         }
         let strides = stride.integers()?;
         Ok(form.map_leaves(|at, leaf| Ok(Leaf { stride: strides[at], ..leaf }))?.into())
@@ -159,20 +158,6 @@ impl Term {
         result
             .map(Self::Integer)
             .ok_or_else(|| EvalError::new(format!("{a} {operator} {b} is out of range")))
-    }
-
-    /// `self@index`.
-    pub(super) fn along(self, index: u64) -> Result<Self, EvalError> {
-        let (scale, mut axis) = match self {
-            Self::Basis(scale, axis) => (scale, axis),
-            Self::Name(_) => return Ok(self),
-            other => (other.integer()?, Axis::new()),
-        };
-        if index >= MAX_LEAVES as u64 || axis.len() == MAX_DEPTH {
-            return Err(Error::TooManyLeaves.into());
-        }
-        axis.insert(0, index as usize);
-        Ok(Self::Basis(scale, axis))
     }
 
     pub(super) fn integer(&self) -> Result<i64, EvalError> {
@@ -265,36 +250,6 @@ impl Term {
         tree.check()?;
         Ok(tree)
     }
-
-    pub(super) fn into_value(self) -> Result<Value, EvalError> {
-        Ok(match self {
-            Self::Integer(integer) => Value::Integer(integer),
-            Self::Bool(answer) => Value::Bool(answer),
-            Self::Tensor(tensor) => Value::Layout(tensor.layout),
-            Self::Tuple(_) if let Ok(coord) = self.coord() => Value::Tuple(coord),
-            Self::Encoded(ref encoded, Notation::Cute) if encoded.encoding.is_shared() => {
-                Value::Layout(encoded.offsets()?)
-            }
-            Self::Atom(atom) if atom.operand.is_none() && atom.thread_values().is_err() => {
-                Value::Text(atom.describe()?)
-            }
-            Self::ThreadValues(..) | Self::Atom(_) | Self::Encoded(_, Notation::Cute) => {
-                Value::ThreadValues(self.thread_values()?)
-            }
-            Self::Name(name)
-                if element_bits(&name).is_some() || name.ends_with(".shared_memory") =>
-            {
-                Value::Text(name)
-            }
-            Self::Pointer(_) => {
-                return Err(EvalError::new(
-                    "this is a pointer; a tensor goes on with ` o ` and its layout",
-                ));
-            }
-            _ if let Some(unknown) = self.unknown() => return Err(unknown),
-            other => Value::Text(other.to_string()),
-        })
-    }
 }
 
 impl From<Tensor> for Term {
@@ -324,7 +279,12 @@ impl fmt::Display for Term {
             Self::Swizzle(swizzle, _) => swizzle.fmt(f),
             Self::Pointer(_) => f.write_str("ptr"),
             Self::Tensor(tensor) => tensor.layout.fmt(f),
-            Self::Coordinates(layout) => layout.fmt(f),
+            Self::Coordinates(layout) => {
+                if layout.has_start {
+                    write!(f, "ArithTuple{} o ", Self::start_of(layout))?;
+                }
+                write!(f, "{}:{}", Self::shape_of(&layout.tagged), Self::strides_of(layout))
+            }
             Self::ThreadValues(pairs, _) => pairs.fmt(f),
             Self::Atom(atom) => f.write_str(&atom.name),
             Self::Encoded(encoded, _) => encoded.fmt(f),

@@ -10,6 +10,8 @@ use crate::{
 impl LinearLayout {
     /// The same map as `swizzled`, with its top-level modes named `inputs` and its offset `output`.
     ///
+    /// Its extents must be powers of two, its steps must share no bit, and its base must be 0.
+    ///
     /// ```
     /// use layout::{LinearLayout, SwizzledLayout};
     ///

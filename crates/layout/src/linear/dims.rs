@@ -1,31 +1,12 @@
-use core::fmt;
+use arrayvec::ArrayVec;
 
-use arrayvec::{ArrayString, ArrayVec};
-
+use super::name::Name;
 use crate::{Error, error::require};
 
 /// The most input dimensions, and the most output dimensions, of a linear layout.
 pub const MAX_DIMS: usize = 8;
 /// The most input bits, and the most output bits, of a linear layout.
 pub const MAX_BITS: u32 = 62;
-
-/// The name of a dimension: up to 24 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Name(ArrayString<24>);
-
-impl Name {
-    fn new(name: &str) -> Result<Self, Error> {
-        let (what, allowed) = ("the length of a dimension's name", "at most 24 bytes");
-        let too_long = |_| Error::Parameter { what, value: name.len() as i64, allowed };
-        ArrayString::from(name).map(Self).map_err(too_long)
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.escape_debug().fmt(f)
-    }
-}
 
 /// A dimension, as a field of the bit vector that holds all dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +58,9 @@ impl Dims {
     }
 
     pub(super) fn push(&mut self, name: &str, bits: usize) -> Result<(), Error> {
-        let name = Name::new(name)?;
+        let (what, allowed) = ("the length of a dimension's name", "at most 24 bytes");
+        let too_long = |_| Error::Parameter { what, value: name.len() as i64, allowed };
+        let name = Name(name.try_into().map_err(too_long)?);
         if self.find(&name.0).is_some() {
             return Err(Error::Dimension { name, problem: "is named twice" });
         }

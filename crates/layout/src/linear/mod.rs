@@ -3,16 +3,18 @@
 mod convert;
 mod dims;
 mod matrix;
+mod name;
 
 use core::fmt;
 
 use arrayvec::ArrayVec;
 use dims::Dims;
-pub use dims::{Dim, MAX_BITS, MAX_DIMS, Name};
+pub use dims::{Dim, MAX_BITS, MAX_DIMS};
 pub(crate) use matrix::Solver;
 use matrix::multiply;
 #[cfg(feature = "alloc")]
 pub(crate) use matrix::ones;
+pub use name::Name;
 
 use crate::{Error, error::exact_log2};
 

@@ -3,7 +3,7 @@
 use alloc::{vec, vec::Vec};
 use core::ops::{Index, IndexMut};
 
-use super::{Bases, check_rank};
+use super::Bases;
 use crate::{
     Error, LinearLayout,
     error::{exact_log2, mul, require},
@@ -181,4 +181,20 @@ pub(crate) fn permutation(order: &[i64]) -> Result<Vec<usize>, Error> {
         return Err(Error::Unsupported("an order must name each axis once"));
     }
     Ok(order.iter().map(|&axis| axis as usize).collect())
+}
+
+pub(super) fn check_rank(rank: usize) -> Result<(), Error> {
+    require((1..=MAX_DIMS).contains(&rank), "the rank", rank as i64, "from 1 to 8")
+}
+
+/// The axes in the order in which `bases` first move along them, and then the others from the last.
+pub(super) fn order_of<'a>(bases: impl Iterator<Item = &'a Vec<i64>>, rank: usize) -> Vec<usize> {
+    let moved = bases.filter_map(|basis| basis.iter().position(|&step| step != 0));
+    let mut order = Vec::new();
+    for axis in moved.chain((0..rank).rev()) {
+        if !order.contains(&axis) {
+            order.push(axis);
+        }
+    }
+    order
 }

@@ -40,7 +40,8 @@ pub struct Conversion {
     pub shape: Vec<i64>,
     /// The least that any code must do.
     pub least: Movement,
-    /// What Triton 3.9 emits for `ttg.convert_layout`, which can be more.
+    /// What Triton 3.9 emits for `ttg.convert_layout`, which can be more: it goes through shared
+    /// memory once two bits trade places between registers and lanes.
     pub triton: Movement,
     /// An element that must travel so far, or why none does.
     pub cause: String,

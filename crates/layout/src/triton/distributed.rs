@@ -6,9 +6,8 @@ use super::{
     Bases, Encoding,
     bases::{
         Input::{Lane, Register, Warp},
-        Placement, permutation, shape_per_cta,
+        Placement, order_of, permutation, shape_per_cta,
     },
-    recognize::order_of,
 };
 use crate::{Error, error::require};
 

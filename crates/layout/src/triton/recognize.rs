@@ -4,7 +4,7 @@ use alloc::{boxed::Box, vec, vec::Vec};
 
 use super::{
     Bases, Encoded, Encoding,
-    bases::{INPUTS, bases_of},
+    bases::{INPUTS, bases_of, order_of},
 };
 use crate::{Error, LinearLayout};
 
@@ -39,18 +39,6 @@ impl Encoded {
         let found = candidates.find(|named| named.linear(&shape).is_ok_and(|map| map == linear));
         Ok(Self { encoding: found.unwrap_or(self.encoding.clone()), shape: Some(shape), ..*self })
     }
-}
-
-/// The axes in the order in which `bases` first move along them, and then the others from the last.
-pub(super) fn order_of<'a>(bases: impl Iterator<Item = &'a Vec<i64>>, rank: usize) -> Vec<usize> {
-    let moved = bases.filter_map(|basis| basis.iter().position(|&step| step != 0));
-    let mut order = Vec::new();
-    for axis in moved.chain((0..rank).rev()) {
-        if !order.contains(&axis) {
-            order.push(axis);
-        }
-    }
-    order
 }
 
 fn numbers(order: &[usize]) -> Vec<i64> {

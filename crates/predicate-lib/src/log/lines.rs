@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Api, Call, ElementType, Entry, Transpose, bench, entry,
+    Api, Call, ElementType, Transpose, bench,
+    entry::{Entry, entry},
     keys::{Key, Purpose},
     parts,
     rows::{self, Header},
@@ -122,7 +123,7 @@ impl LogReader {
         let may_cut = |above: &str, next: &str| {
             is_plain
                 && !above.trim_end().ends_with('\\')
-                && super::is_log(next)
+                && is_log(next)
                 && rows::bench_program(next).is_none()
         };
         let (purpose, mut end) = (self.purpose, *line);
@@ -158,7 +159,7 @@ impl LogReader {
             }
         } else if let Some(commands) = bench::commands(record, line) {
             let entries: SmallVec<[_; 1]> =
-                commands.iter().filter_map(|fields| entry(fields, purpose, None)).collect();
+                commands.iter().filter_map(|fields| entry(fields, purpose)).collect();
             self.command = entries.last().map(Outline::of);
             self.traced
                 .take_if(|it| self.command.is_some_and(|own| own.fits(Outline::of(it), false)));
@@ -168,7 +169,7 @@ impl LogReader {
         } else if let Some(api) = trace::library(first) {
             self.is_log = true;
             if let Some(fields) = trace::product(record, api, line) {
-                let entry = entry(&fields, purpose, None);
+                let entry = entry(&fields, purpose);
                 if api == Api::HipblasLt {
                     self.pass_on(None, sink)?;
                     self.looks_back = true;
@@ -180,7 +181,7 @@ impl LogReader {
         } else if let Some(fields) =
             tunable::entry(first, line).or_else(|| bench::profile_entry(record, line))
         {
-            self.pass_on(entry(&fields, purpose, None), sink)?;
+            self.pass_on(entry(&fields, purpose), sink)?;
         } else if rows::bench_program(first).is_some() {
             self.read_header(first);
         } else if self.results.is_some() && is_result(first) {
@@ -227,7 +228,7 @@ impl LogReader {
                 Ok(row) => header.fields(row),
                 Err(error) => header.misfit(&error),
             };
-            let Some(entry) = entry(&fields, self.purpose, Some(header)) else { continue };
+            let Some(entry) = header.entry(&fields, self.purpose) else { continue };
             let is_typed = [Key::AType, Key::Precision].into_iter().any(|key| fields.has(key));
             if !self.command.is_some_and(|it| it.fits(Outline::of(&entry), is_typed)) {
                 if let (Ok(call), false) = (&entry, is_typed) {
@@ -279,4 +280,15 @@ fn is_result(line: &str) -> bool {
         && rows::bench_program(line).is_none()
         && !line.contains('{')
         && !line.contains("-bench")
+}
+
+/// Whether any line is a log's, of a GEMM or of another function.
+pub fn is_log(text: &str) -> bool {
+    Lines(text).filter(|line| !is_comment(line)).any(|line| {
+        bench::commands(line, 0).is_some()
+            || trace::library(line).is_some()
+            || tunable::entry(line, 0).is_some()
+            || bench::profile_entry(line, 0).is_some()
+            || rows::bench_program(line).is_some()
+    })
 }

@@ -3,7 +3,8 @@
 use core_types::table::{Column, Row, Table, TableError};
 
 use super::{
-    Api, Call, Entry,
+    Api, Call,
+    entry::{Entry, entry},
     fields::{Fault, Fields},
     keys::{Key, Purpose},
     meaning::{EXTENTS, Variant, set_extents},
@@ -19,6 +20,14 @@ pub(super) struct Header {
 }
 
 impl Header {
+    /// What a row's values come to. A refusal spells its field as the header does.
+    pub(super) fn entry(&self, fields: &Fields, purpose: Purpose) -> Option<Entry> {
+        Some(entry(fields, purpose)?.map_err(|mut refusal| {
+            refusal.error.field = self.spelling(&refusal.error.field).into();
+            refusal
+        }))
+    }
+
     /// The header of `text`, and the table at the row below it.
     pub(super) fn find(text: &str, purpose: Purpose) -> Result<(Self, Table<'_>), TableError> {
         let table = Table::open(text, &SIZES)?;
@@ -79,7 +88,7 @@ impl Header {
     }
 
     /// What the header calls a fault's field.
-    pub(super) fn spelling<'a>(&'a self, field: &'a str) -> &'a str {
+    fn spelling<'a>(&'a self, field: &'a str) -> &'a str {
         let column = self.columns.iter().find(|(_, key)| key.name() == field);
         column.map_or(field, |(column, _)| &self.table.header()[column.0])
     }
@@ -118,7 +127,7 @@ impl<'h> RowReader<'h> {
         {
             return Some(Ok(call.clone()));
         }
-        let entry = super::entry(&fields, self.purpose, Some(self.header))?;
+        let entry = self.header.entry(&fields, self.purpose)?;
         self.values.iter_mut().for_each(|(key, latest)| value(key).clone_into(latest));
         self.latest = entry.as_ref().ok().cloned();
         Some(entry)

@@ -6,6 +6,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::entry::Entry;
 
+/// Above this, a size is not counted in whole tiles of a cell.
+const TILED_UP_TO: f64 = 32768.0;
+
 /// How a [`Table`](crate::Table) finds the entry for a size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Distance {
@@ -69,7 +72,7 @@ impl Distance {
             Self::Ratio => pairs().fold(1.0, |sum, (p, e)| sum + (p / e).ln().abs()),
             Self::JensenShannon => divergences(problem, entry).sum(),
             Self::Random => (FxBuildHasher.hash_one((problem, entry)) >> 11) as f64,
-            Self::Grid => super::grid::distance(problem, entry),
+            Self::Grid => with_depth(waste(problem, entry), problem, entry),
         }
     }
 
@@ -98,4 +101,23 @@ fn divergences(problem: &[u64], entry: &[u64]) -> impl Iterator<Item = f64> {
         let mean = 0.5 * (p + e);
         0.5 * (p * (p / mean).ln()) + 0.5 * (e * (e / mean).ln())
     })
+}
+
+/// How badly whole tiles of the entry's M and N cover the problem's.
+pub(super) fn waste(problem: &[u64], entry: &[u64]) -> f64 {
+    let [m, n, cell_m, cell_n] = [problem[0], problem[1], entry[0], entry[1]].map(|it| it as f64);
+    let steps = |size: f64, cell: f64| if size <= TILED_UP_TO { (size / cell).ceil() } else { 1.0 };
+    let (steps_m, steps_n) = (steps(m, cell_m), steps(n, cell_n));
+    let waste = if m <= TILED_UP_TO && n <= TILED_UP_TO {
+        100.0 * steps_m * steps_n / (m * n / (steps_m * cell_m * steps_n * cell_n)).powi(2)
+    } else {
+        10000.0 * steps_m * steps_n * ((m - cell_m).powi(2) + (n - cell_n).powi(2)).sqrt()
+    };
+    waste.round()
+}
+
+/// Adds K's share and then the batch's: the order of the additions decides ties.
+pub(super) fn with_depth(waste: f64, problem: &[u64], entry: &[u64]) -> f64 {
+    let rest = problem[2..].iter().zip(&entry[2..]).rev().map(|(&p, &e)| (p as f64, e as f64));
+    rest.fold(waste, |sum, (p, e)| sum + (e - p).abs() / (e + p * 8.0))
 }

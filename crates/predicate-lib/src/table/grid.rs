@@ -5,14 +5,11 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{
-    Distance,
+    distance::{Distance, waste, with_depth},
     entry::{Entry, Key},
     guards::Verdicts,
 };
 use crate::Solution;
-
-/// Above this, a size is not counted in whole tiles of a cell.
-const TILED_UP_TO: f64 = 32768.0;
 
 /// The key with its batch, if it has one, folded into the larger of M and N.
 pub(super) fn folded(mut key: Key) -> Key {
@@ -117,27 +114,4 @@ pub(super) fn nearest<S: Solution>(
         return measured.into_iter().min_by(by_distance).map(|(_, at)| at);
     }
     Some(nearest)
-}
-
-pub(super) fn distance(problem: &[u64], entry: &[u64]) -> f64 {
-    with_depth(waste(problem, entry), problem, entry)
-}
-
-/// How badly whole tiles of the entry's M and N cover the problem's.
-fn waste(problem: &[u64], entry: &[u64]) -> f64 {
-    let [m, n, cell_m, cell_n] = [problem[0], problem[1], entry[0], entry[1]].map(|it| it as f64);
-    let steps = |size: f64, cell: f64| if size <= TILED_UP_TO { (size / cell).ceil() } else { 1.0 };
-    let (steps_m, steps_n) = (steps(m, cell_m), steps(n, cell_n));
-    let waste = if m <= TILED_UP_TO && n <= TILED_UP_TO {
-        100.0 * steps_m * steps_n / (m * n / (steps_m * cell_m * steps_n * cell_n)).powi(2)
-    } else {
-        10000.0 * steps_m * steps_n * ((m - cell_m).powi(2) + (n - cell_n).powi(2)).sqrt()
-    };
-    waste.round()
-}
-
-/// Adds K's share and then the batch's: the order of the additions decides ties.
-fn with_depth(waste: f64, problem: &[u64], entry: &[u64]) -> f64 {
-    let rest = problem[2..].iter().zip(&entry[2..]).rev().map(|(&p, &e)| (p as f64, e as f64));
-    rest.fold(waste, |sum, (p, e)| sum + (e - p).abs() / (e + p * 8.0))
 }

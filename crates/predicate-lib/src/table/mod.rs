@@ -21,6 +21,10 @@ use crate::{MergeError, ProblemOf, Property, PropertyOf, ShapeError, Solution, t
 const FEW: usize = 16;
 
 /// Tuned sizes, searched for the same or the nearest one.
+///
+/// It indexes itself on its first lookup: each different predicate is then evaluated at most once a
+/// lookup, and a Euclidean search runs on a k-d tree in which one failed predicate strikes out all
+/// the entries that need it.
 #[derive(Clone, Debug)]
 pub struct Table<S: Solution> {
     properties: Vec<PropertyOf<S>>,

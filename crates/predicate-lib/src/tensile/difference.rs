@@ -28,6 +28,14 @@ pub fn differences(old: &Kernel, new: &Kernel) -> Vec<Difference> {
     ways.find(|found| !found.is_empty()).unwrap_or_default()
 }
 
+impl Kernel {
+    /// Whether this is the same kernel as one of another library, where its index and its name
+    /// differ: the guards and launch parameters agree, and so does every parameter in both names.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        differences(self, other).is_empty()
+    }
+}
+
 fn in_names(old: &Kernel, new: &Kernel) -> Vec<Difference> {
     if old.name == new.name {
         return Vec::new();

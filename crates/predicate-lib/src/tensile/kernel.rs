@@ -1,11 +1,17 @@
 //! The solutions of a library file.
 
-use std::{cmp::Ordering, sync::OnceLock};
+use std::{
+    cmp::Ordering,
+    sync::{Arc, OnceLock},
+};
 
 use super::{
-    Predicate, Problem, differences,
+    Predicate, Problem,
     prediction::{self, Config},
 };
+
+/// The generic [`Library`](crate::Library), over Tensile's kernels.
+pub type Library = crate::Library<Arc<Kernel>>;
 
 /// A solution of a Tensile library: a kernel, and the predicates that guard it.
 #[derive(Clone, Debug)]
@@ -28,12 +34,6 @@ impl Kernel {
     /// Its name, which lists the parameters that vary over its library.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// Whether this is the same kernel as one of another library, where its index and its name
-    /// differ: the guards and launch parameters agree, and so does every parameter in both names.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        differences(self, other).is_empty()
     }
 }
 

@@ -45,7 +45,7 @@ pub use compare::{Change, diff, problems_of_both};
 pub use difference::{Difference, differences};
 pub use error::{Cause, Error};
 pub use files::logic_files;
-pub use kernel::Kernel;
+pub use kernel::{Kernel, Library};
 pub use lint::{Fault, Finding, lint};
 pub use logic::{
     BuildOptions, Built, LazyFile, LazyLibrary, MergeOptions, MergedLogic, Release, build,
@@ -61,7 +61,4 @@ pub use requests::{Assumptions, Request, RequestError, read_requests};
 pub use source::{Catalog, Source};
 pub use tree::distance_name;
 pub use witness::tuned_problems;
-pub use workload::{Ranking, Workload, by_calls};
-
-/// The generic [`Library`](crate::Library), over Tensile's kernels.
-pub type Library = crate::Library<std::sync::Arc<Kernel>>;
+pub use workload::{Ranking, Workload};

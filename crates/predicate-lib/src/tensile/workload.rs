@@ -128,10 +128,3 @@ impl Ranking {
         (0..).map_while(|rank| self.get(rank))
     }
 }
-
-/// The problems of a [`Ranking`] of these requests.
-pub fn by_calls(requests: Vec<Request>) -> Vec<Request> {
-    let mut workload = Workload::default();
-    requests.into_iter().for_each(|request| workload.add(request));
-    workload.rank().iter().collect()
-}

@@ -2,8 +2,25 @@
 
 use std::ops::Range;
 
-use super::{ALIGNMENT, ModelError, Sharing};
+use super::error::ModelError;
 use crate::{Buffer, MAX_BYTES, View, header::UniqueNames};
+
+/// Every tensor starts at a multiple of this, as TFLite Micro's do.
+pub const ALIGNMENT: u64 = 16;
+/// The most subgraphs within each other.
+pub const MAX_NESTING: usize = 24;
+
+/// Which tensors may share bytes while both are live. It depends on the kernels that run the plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sharing {
+    /// None do.
+    None,
+    /// A reshape lies in its input, and so may the parts of a split, a slice or a concatenation.
+    Views,
+    /// Besides, an elementwise or row-wise operation may overwrite an input that nothing else needs.
+    #[default]
+    InPlace,
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Tensor {

@@ -2,6 +2,7 @@
 //!
 //! Weights stay in the model's file and get no buffer.
 
+mod error;
 mod graph;
 #[cfg(feature = "onnx")]
 mod onnx;
@@ -10,64 +11,13 @@ mod tflite;
 
 use std::io;
 
+pub use self::{
+    error::ModelError,
+    graph::{ALIGNMENT, MAX_NESTING, Sharing},
+};
+
 use self::graph::Graph;
 use crate::{Buffer, Options, Plan, PlanError, plan_with_progress};
-
-/// Every tensor starts at a multiple of this, as TFLite Micro's do.
-pub const ALIGNMENT: u64 = 16;
-/// The most subgraphs within each other.
-pub const MAX_NESTING: usize = 24;
-
-/// Which tensors may share bytes while both are live. It depends on the kernels that run the plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sharing {
-    /// None do.
-    None,
-    /// A reshape lies in its input, and so may the parts of a split, a slice or a concatenation.
-    Views,
-    /// Besides, an elementwise or row-wise operation may overwrite an input that nothing else needs.
-    #[default]
-    InPlace,
-}
-
-/// Why a model cannot be planned or written.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ModelError {
-    /// The bytes are no whole model of the format.
-    #[error("not a whole {format} model: {cause}")]
-    Damaged {
-        /// `ONNX` or `TFLite`.
-        format: &'static str,
-        /// The first thing found wrong.
-        cause: String,
-    },
-    /// An ONNX file does not say how large a tensor is.
-    #[error(
-        "the shape of `{}` is not in the file; add the inner shapes with\n  \
-         python -m onnxruntime.tools.symbolic_shape_infer --input IN.onnx --output OUT.onnx \
-         --auto_merge\nor, if the inputs' shapes are fixed, with Python's \
-         onnx.shape_inference.infer_shapes_path(IN, OUT, data_prop=True)",
-        .0.escape_debug()
-    )]
-    NoShape(String),
-    /// These named dimensions were given no size.
-    #[error("no size is given for the dimensions {}", .0.join(", "))]
-    UnboundDimensions(Vec<String>),
-    /// A size was given for a dimension that the model does not have.
-    #[error("the model has no dimension named `{0}`")]
-    UnknownDimension(String),
-    /// A tensor has no size that can be planned for.
-    #[error("the tensor `{}` {cause}", name.escape_debug())]
-    Tensor {
-        /// Its name.
-        name: String,
-        /// What is wrong with it.
-        cause: String,
-    },
-    /// The model is sound, but this cannot be done with it.
-    #[error("{0}")]
-    Unsupported(String),
-}
 
 /// A model's activations as buffers. Time counts its operations, with the inputs at 0.
 #[derive(Clone, Debug)]

@@ -7,7 +7,8 @@ use crate::{BufferError, MAX_BUFFERS, buffer::by_position};
 /// What to plan for. The default asks for the lowest peak that a fixed budget of work finds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
-    /// Stop at the first plan whose peak is no higher than this.
+    /// Stop at the first plan whose peak is no higher than this. With pins among 64 to 2,048
+    /// buffers, it also raises the default effort fivefold.
     pub capacity: Option<u64>,
     /// Keep searching for this long. The plan then depends on the machine's speed.
     pub time_limit: Option<Duration>,
@@ -27,7 +28,8 @@ pub struct Plan {
     pub offsets: Vec<u64>,
     /// The bytes that the plan needs.
     pub peak: u64,
-    /// No plan has a lower peak than this.
+    /// No plan has a lower peak than this: the most bytes live at once, summed over the policies, or
+    /// the top of the highest single buffer if that is more.
     pub lower_bound: u64,
     /// Whether the peak is proved to be the lowest possible.
     pub optimal: bool,

@@ -20,7 +20,8 @@ use self::{
 };
 use super::{
     Rule,
-    findings::{Findings, Names, Site},
+    findings::{Findings, Site},
+    names::Names,
     program::Program,
     trace::{AccessId, Event, LineId, Trace},
 };

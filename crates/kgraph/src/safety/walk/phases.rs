@@ -10,7 +10,7 @@ use crate::{
     safety::{
         Rule,
         areas::{Footprint, Holder, Owners, Spread},
-        findings::Names,
+        names::Names,
         term::{Bounds, Mask, Pattern, Term, bits},
         trace::{
             AccessKind, BarrierId, BarrierPlace, Event, Lanes, LanesId, LineId, PhaseUse, WaveId,

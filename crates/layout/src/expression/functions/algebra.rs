@@ -2,10 +2,15 @@
 
 use alloc::{format, vec, vec::Vec};
 
-use super::{Arguments, Entry, EvalError, INPUT, Outcome, Term, tuples};
+use super::tuples;
 use crate::{
     Error, Leaf, SwizzledLayout, Tensor, TileLayout, Tiler,
     error::{mul, require},
+    eval_error::EvalError,
+    expression::{
+        arguments::{Arguments, Entry, INPUT, Outcome},
+        term::Term,
+    },
     thread_values::mode_sizes,
 };
 
@@ -75,7 +80,7 @@ fn offset(layout: Term, coord: &Term) -> Outcome {
     let coord = coord.coord()?;
     if let Term::Coordinates(layout) = layout {
         layout.tagged.eval(&coord)?;
-        return Ok(layout.slice(&coord)?.start());
+        return Ok(Term::start_of(&layout.slice(&coord)?));
     }
     Ok(Term::Integer(layout.tensor()?.layout.eval(&coord)?))
 }

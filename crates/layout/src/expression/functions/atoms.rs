@@ -2,10 +2,14 @@
 
 use alloc::{boxed::Box, format, string::String, vec, vec::Vec};
 
-use super::{Arguments, Entry, EvalError, INPUT, Outcome, Term, quoted};
 use crate::{
     Error, Operand, Swizzle, SwizzleUnit, Tensor, ThreadValues, TileLayout,
-    expression::atom::{Atom, Tiling, operand_named},
+    eval_error::{EvalError, quoted},
+    expression::{
+        arguments::{Arguments, Entry, INPUT, Outcome},
+        atom::{Atom, Tiling, operand_named},
+        term::Term,
+    },
     tensor::Spelling,
 };
 
@@ -191,11 +195,14 @@ fn dsl_mma(a: &mut Arguments<'_>) -> Outcome {
             )
         }
     };
-    Ok(Term::Atom(Box::new(Atom { b_is_nk: true, ..*atom(Atom::or_name(&name, None)?)? })))
+    Ok(Term::Atom(Box::new(Atom { b_is_nk: true, ..*atom(Term::atom_or_name(&name, None)?)? })))
 }
 
 fn dsl_matrices(a: &mut Arguments<'_>, opcode: &str) -> Outcome {
     let transposed = a.optional("transpose").map_or(Ok(false), |answer| answer.boolean())?;
     let count = a.optional("num_matrices").map_or(Ok(1), |count| count.integer())?;
-    Atom::or_name(&format!("{opcode}.x{count}{}", if transposed { ".trans" } else { "" }), None)
+    Term::atom_or_name(
+        &format!("{opcode}.x{count}{}", if transposed { ".trans" } else { "" }),
+        None,
+    )
 }

@@ -2,10 +2,15 @@
 
 use alloc::{vec, vec::Vec};
 
-use super::{Arguments, Entry, INPUT, Outcome, Term, tuples};
+use super::tuples;
 use crate::{
     Leaf, Swizzle, SwizzleUnit, TileLayout,
-    expression::{coordinates::Axis, pointer::Pointer},
+    expression::{
+        arguments::{Arguments, Entry, INPUT, Outcome},
+        coordinates::Axis,
+        pointer::Pointer,
+        term::Term,
+    },
     tensor::Spelling,
 };
 

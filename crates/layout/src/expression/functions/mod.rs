@@ -8,15 +8,13 @@ mod tuples;
 
 use alloc::{format, vec::Vec};
 
-use super::{Term, arguments::Arguments, atom};
+use super::{
+    arguments::{Body, Entry},
+    atom,
+};
 use crate::eval_error::{EvalError, quoted};
 
 pub(super) use algebra::index;
-
-type Outcome = Result<Term, EvalError>;
-pub(super) type Body = fn(&mut Arguments<'_>) -> Outcome;
-/// A function's name, then its other names.
-type Entry = (&'static [&'static str], Body);
 
 const TABLES: [&[Entry]; 5] = [
     algebra::FUNCTIONS,
@@ -88,6 +86,3 @@ fn edits(from: &str, to: &str) -> usize {
     }
     row[to.len()]
 }
-
-/// The keywords of the first argument, which the DSL names differently from function to function.
-const INPUT: &str = "layout|input|target|block|lhs|a|src|x|t|atom|tensor|shape";

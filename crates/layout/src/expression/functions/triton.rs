@@ -3,11 +3,14 @@
 
 use alloc::{boxed::Box, vec, vec::Vec};
 
-use super::{Arguments, Body, Entry, EvalError, INPUT, Outcome, Term};
 use crate::{
     Error,
     error::{exact_log2, require},
-    expression::term::Notation,
+    eval_error::EvalError,
+    expression::{
+        arguments::{Arguments, Body, Entry, INPUT, Outcome},
+        term::{Notation, Term},
+    },
     triton::{Bases, Encoded, Encoding, in_order, permutation},
 };
 

@@ -2,14 +2,22 @@
 
 use alloc::{vec, vec::Vec};
 
-use super::{Arguments, Entry, EvalError, INPUT, Outcome, Term};
-use crate::{Error, MAX_LEAVES, error::require, thread_values::mode_sizes};
+use crate::{
+    Error, MAX_LEAVES,
+    error::require,
+    eval_error::EvalError,
+    expression::{
+        arguments::{Arguments, Entry, INPUT, Outcome},
+        term::Term,
+    },
+    thread_values::mode_sizes,
+};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     (&["mode", "get"], get),
     (&["layout"], |a| match get(a)? {
         Term::Coordinates(tensor) => {
-            Term::layout(&Term::shape_of(&tensor.tagged), &tensor.strides())
+            Term::layout(&Term::shape_of(&tensor.tagged), &Term::strides_of(&tensor))
         }
         other => Ok(other),
     }),
@@ -58,7 +66,7 @@ pub(super) fn is_row_major(major: &Term) -> Result<bool, EvalError> {
 
 fn strides(layout: &Term) -> Outcome {
     if let Term::Coordinates(layout) = layout {
-        return Ok(layout.strides());
+        return Ok(Term::strides_of(layout));
     }
     Ok(Term::from_tree(&layout.tensor()?.layout.layout, |leaf| Term::Integer(leaf.stride)))
 }

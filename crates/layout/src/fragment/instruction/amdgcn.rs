@@ -1,7 +1,7 @@
 use core::ops::RangeInclusive;
 
-use super::{
-    Instruction, NO_SUCH_FORM, NOT_COVERED, NOT_ON_ARCH, UNKNOWN, ensure, leading_number, shape,
+use super::reading::{
+    Found, NO_SUCH_FORM, NOT_COVERED, NOT_ON_ARCH, UNKNOWN, ensure, leading_number, shape,
 };
 use crate::{
     Arch, Error, Operand,
@@ -18,11 +18,7 @@ struct Name<'a> {
     input: &'a str,
 }
 
-pub(super) fn read(
-    text: &str,
-    arch: Option<Arch>,
-    lanes: Option<i64>,
-) -> Result<Instruction, Error> {
+pub(super) fn read(text: &str, arch: Option<Arch>, lanes: Option<i64>) -> Result<Found, Error> {
     let (family, rest) = text.split_once('_').ok_or(UNKNOWN)?;
     ensure(!matches!(family, "smfmac" | "swmmac") && !rest.ends_with("f8f6f4"), NOT_COVERED)?;
     let (output, rest) = rest.split_once('_').ok_or(UNKNOWN)?;
@@ -44,7 +40,7 @@ pub(super) fn read(
     }
 }
 
-fn mfma(name: &Name<'_>, arch: Option<Arch>) -> Result<Instruction, Error> {
+fn mfma(name: &Name<'_>, arch: Option<Arch>) -> Result<Found, Error> {
     let [side, n, k] = name.shape;
     // The input's width, and the fewest values of it that a lane holds.
     let (bits, shortest_run) = match (name.output, name.input) {
@@ -73,7 +69,7 @@ fn mfma(name: &Name<'_>, arch: Option<Arch>) -> Result<Instruction, Error> {
     )?;
     let sums = shape.accumulator(bits.max(32))?;
     let fragments = [shape.input(Operand::A, bits)?, shape.input(Operand::B, bits)?, sums, sums];
-    Ok(Instruction { arch, lanes: 64, fragments: fragments.map(Some) })
+    Ok(Found { arch, lanes: 64, fragments: fragments.map(Some) })
 }
 
 /// The CDNA generations in which a lane holds this many values of this type.
@@ -90,7 +86,7 @@ fn generations(name: &Name<'_>, shape: Mfma) -> Option<RangeInclusive<u32>> {
     })
 }
 
-fn wmma(name: &Name<'_>, arch: Option<Arch>, lanes: i64) -> Result<Instruction, Error> {
+fn wmma(name: &Name<'_>, arch: Option<Arch>, lanes: i64) -> Result<Found, Error> {
     let arch = arch.ok_or(Error::Unsupported("WMMA differs between rdna3 and rdna4: name one"))?;
     require(lanes == 32 || lanes == 64, "the number of lanes", lanes, "32 or 64")?;
     let ([16, 16, k], Some(1)) = (name.shape, name.blocks) else { return Err(NO_SUCH_FORM) };
@@ -111,5 +107,5 @@ fn wmma(name: &Name<'_>, arch: Option<Arch>, lanes: i64) -> Result<Instruction, 
     };
     let sums = shape.accumulator(output_bits)?;
     let fragments = [shape.input(Operand::A, bits)?, shape.input(Operand::B, bits)?, sums, sums];
-    Ok(Instruction { arch, lanes, fragments: fragments.map(Some) })
+    Ok(Found { arch, lanes, fragments: fragments.map(Some) })
 }

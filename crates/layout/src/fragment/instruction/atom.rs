@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 
 use arrayvec::{ArrayString, ArrayVec};
 
-use super::{NOT_COVERED, ensure, leading_number, shape};
+use super::reading::{NOT_COVERED, ensure, leading_number, shape};
 use crate::{Error, arch::lowercase, element_bits};
 
 type Name = ArrayString<128>;

@@ -3,8 +3,10 @@
 mod amdgcn;
 pub(crate) mod atom;
 mod ptx;
+mod reading;
 mod tcgen05;
 
+use self::reading::{Found, UNKNOWN};
 use super::Fragment;
 use crate::{Arch, Error, Operand, arch::lowercase, error::require};
 
@@ -37,14 +39,15 @@ impl Instruction {
             // A line of assembly goes on with its operands.
             None => name.split_whitespace().next().and_then(lowercase).ok_or(UNKNOWN)?,
         };
-        let found = match name.split_once(['.', '_']).ok_or(UNKNOWN)? {
-            ("v", rest) => amdgcn::read(rest, arch, lanes)?,
-            ("tcgen05", rest) => tcgen05::read(rest, arch)?,
-            (opcode, rest) => ptx::read(opcode, rest, arch)?,
-        };
-        let lanes = lanes.unwrap_or(found.lanes);
-        require(lanes == found.lanes, "the number of lanes", lanes, "the instruction's own")?;
-        Ok(found)
+        let Found { arch, lanes: own, fragments } =
+            match name.split_once(['.', '_']).ok_or(UNKNOWN)? {
+                ("v", rest) => amdgcn::read(rest, arch, lanes)?,
+                ("tcgen05", rest) => tcgen05::read(rest, arch)?,
+                (opcode, rest) => ptx::read(opcode, rest, arch)?,
+            };
+        let lanes = lanes.unwrap_or(own);
+        require(lanes == own, "the number of lanes", lanes, "the instruction's own")?;
+        Ok(Self { arch, lanes, fragments })
     }
 
     /// The architecture that was asked for, or the first that has the instruction.
@@ -64,34 +67,4 @@ impl Instruction {
     pub const fn fragment(&self, operand: Operand) -> Option<&Fragment> {
         self.fragments[operand as usize].as_ref()
     }
-}
-
-const UNKNOWN: Error = Error::Unsupported(
-    "not an instruction like mma.m16n8k16.f32.f16, wgmma.m64n128k16.f32.bf16, ldmatrix.x4, \
-     tcgen05.ld.16x256b.x2, SM80_16x8x16_F32F16F16F32_TN, v_mfma_f32_32x32x8_f16 or \
-     v_wmma_f32_16x16x16_f16",
-);
-const NO_SUCH_FORM: Error =
-    Error::Unsupported("the instruction has no form with this shape and these types");
-const NOT_ON_ARCH: Error = Error::Unsupported("this architecture does not have the instruction");
-const NOT_COVERED: Error =
-    Error::Unsupported("this is a sparse or block-scaled instruction, and those are not covered");
-
-fn ensure(holds: bool, otherwise: Error) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(otherwise) }
-}
-
-/// Splits off the number that `text` starts with. No dimension of an instruction needs 16 bits.
-fn leading_number(text: &str) -> Option<(i64, &str)> {
-    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    Some((digits.parse::<u16>().ok()?.into(), rest))
-}
-
-/// Reads M, N and K, each after its own mark, and gives what follows them.
-fn shape<'a>(mut text: &'a str, marks: [&str; 3]) -> Option<([i64; 3], &'a str)> {
-    let mut shape = [0; 3];
-    for (extent, mark) in shape.iter_mut().zip(marks) {
-        (*extent, text) = leading_number(text.strip_prefix(mark)?)?;
-    }
-    Some((shape, text))
 }

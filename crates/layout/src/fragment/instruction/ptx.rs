@@ -1,6 +1,6 @@
 use arrayvec::ArrayVec;
 
-use super::{Instruction, NO_SUCH_FORM, NOT_COVERED, NOT_ON_ARCH, UNKNOWN, ensure, shape};
+use super::reading::{Found, NO_SUCH_FORM, NOT_COVERED, NOT_ON_ARCH, UNKNOWN, ensure, shape};
 use crate::{
     Arch, Error, Operand,
     fragment::{Fragment, Packing, nvidia},
@@ -107,7 +107,7 @@ impl Qualifiers {
     }
 }
 
-pub(super) fn read(opcode: &str, rest: &str, arch: Option<Arch>) -> Result<Instruction, Error> {
+pub(super) fn read(opcode: &str, rest: &str, arch: Option<Arch>) -> Result<Found, Error> {
     let name = Qualifiers::read(rest)?;
     let (capabilities, lanes, fragments) = match opcode {
         "mma" => mma(&name).map(|(first, fragments)| (first..u32::MAX, 32, fragments.map(Some)))?,
@@ -125,7 +125,7 @@ pub(super) fn read(opcode: &str, rest: &str, arch: Option<Arch>) -> Result<Instr
         matches!(arch, Arch::Sm(capability) if capabilities.contains(&capability)),
         NOT_ON_ARCH,
     )?;
-    Ok(Instruction { arch, lanes, fragments })
+    Ok(Found { arch, lanes, fragments })
 }
 
 /// The first compute capability that has it, and its fragments.

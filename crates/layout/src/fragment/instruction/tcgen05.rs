@@ -1,4 +1,6 @@
-use super::{Instruction, NO_SUCH_FORM, NOT_COVERED, NOT_ON_ARCH, ensure, leading_number, shape};
+use super::reading::{
+    Found, NO_SUCH_FORM, NOT_COVERED, NOT_ON_ARCH, ensure, leading_number, shape,
+};
 use crate::{
     Arch, Error,
     fragment::{
@@ -16,7 +18,7 @@ const PRODUCT: Error = Error::Unsupported(
      tcgen05.mma.cta_group::1.kind::f16.m128n256",
 );
 
-pub(super) fn read(name: &str, arch: Option<Arch>) -> Result<Instruction, Error> {
+pub(super) fn read(name: &str, arch: Option<Arch>) -> Result<Found, Error> {
     let (lanes, fragments) = match name.split_once('.').unwrap_or((name, "")) {
         ("ld" | "st", rest) => (32, [None, None, None, Some(transfer(rest)?)]),
         ("mma", rest) => product(rest)?,
@@ -24,7 +26,7 @@ pub(super) fn read(name: &str, arch: Option<Arch>) -> Result<Instruction, Error>
     };
     let arch = arch.unwrap_or(Arch::Sm(100));
     ensure(matches!(arch, Arch::Sm(100..120)), NOT_ON_ARCH)?;
-    Ok(Instruction { arch, lanes, fragments })
+    Ok(Found { arch, lanes, fragments })
 }
 
 fn transfer(qualifiers: &str) -> Result<Fragment, Error> {

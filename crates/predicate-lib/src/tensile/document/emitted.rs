@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use super::{MAX_DEPTH, MAX_VALUES, Node, Value, yaml::resolve};
+use super::{MAX_DEPTH, MAX_VALUES, Node, Value, scalar::resolve};
 
 pub(super) fn parse(text: &str) -> Option<Node<'_>> {
     let mut reader = Reader { text, line: 1, ..Reader::default() };

@@ -3,13 +3,14 @@
 mod emitted;
 pub(super) mod msgpack;
 mod read;
+mod scalar;
 pub(super) mod yaml;
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
 pub(super) use read::Read;
 
-use super::error::{Cause, Error, Result};
+use super::error::{Cause, Error};
 
 /// How deeply a file may nest. Tensile's own libraries reach about 30.
 const MAX_DEPTH: usize = 100;
@@ -84,14 +85,6 @@ impl<'a> Node<'a> {
         fields.iter_mut().rfind(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
     }
 
-    /// This node with `levels` levels of packed lists and maps opened.
-    pub(super) fn opened(&self, levels: usize) -> Result<Cow<'_, Self>> {
-        match self.value {
-            Value::Packed(bytes) => msgpack::parse(bytes, levels).map(Cow::Owned),
-            _ => Ok(Cow::Borrowed(self)),
-        }
-    }
-
     pub(super) fn unexpected(&self, expected: &'static str) -> Error {
         let mut found = self.to_string();
         found.truncate(found.floor_char_boundary(60));
@@ -107,13 +100,6 @@ impl<'a> Node<'a> {
 impl PartialEq for Node<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.value == other.value
-    }
-}
-
-/// YAML's flow style.
-impl fmt::Display for Node<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        yaml::write_flow(self, f)
     }
 }
 

@@ -2,6 +2,10 @@
 //!
 //! Most of a library's bytes are repeated predicates, and launch details that selection never
 //! reads. Passing over those with a [`Cursor`] is what makes loading fast.
+//!
+//! With rmp-serde, a library of 256 MB takes twice as long to load.
+
+use std::borrow::Cow;
 
 use rmp::{Marker, encode};
 
@@ -299,6 +303,16 @@ fn write(node: &Node, out: &mut encode::ByteBuf) {
                 write(key, out);
                 write(value, out);
             }
+        }
+    }
+}
+
+impl Node<'_> {
+    /// This node with `levels` levels of packed lists and maps opened.
+    pub(in crate::tensile) fn opened(&self, levels: usize) -> Result<Cow<'_, Self>> {
+        match self.value {
+            Value::Packed(bytes) => parse(bytes, levels).map(Cow::Owned),
+            _ => Ok(Cow::Borrowed(self)),
         }
     }
 }

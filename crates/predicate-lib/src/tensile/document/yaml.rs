@@ -1,14 +1,11 @@
 //! YAML as PyYAML reads and writes it.
 
-use std::{
-    borrow::Cow,
-    fmt::{self, Write},
-};
+use std::fmt::{self, Write};
 
 use rustc_hash::FxHashMap;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::{MAX_DEPTH, MAX_VALUES, Node, TOO_DEEP, TOO_MANY, Value, emitted};
+use super::{MAX_DEPTH, MAX_VALUES, Node, TOO_DEEP, TOO_MANY, Value, emitted, scalar::resolve};
 use crate::tensile::error::{Cause, Error, Result};
 
 /// Aliases may expand a file to this many values for each of its bytes.
@@ -131,26 +128,6 @@ fn paired(items: Vec<Node<'_>>) -> Box<[(Node<'_>, Node<'_>)]> {
     own.into()
 }
 
-/// What an unquoted scalar means.
-#[inline]
-pub(super) fn resolve(text: Cow<'_, str>) -> Value<'_> {
-    let number = |text: &str| match (text.parse(), text) {
-        (Ok(whole), _) => Some(Value::Int(whole)),
-        (_, ".inf" | "+.inf") => Some(Value::Float(f64::INFINITY)),
-        (_, "-.inf") => Some(Value::Float(f64::NEG_INFINITY)),
-        (_, ".nan") => Some(Value::Float(f64::NAN)),
-        _ if text.ends_with(char::is_alphabetic) => None,
-        _ => text.parse().map(Value::Huge).or_else(|_| text.parse().map(Value::Float)).ok(),
-    };
-    match text.as_bytes() {
-        [b'0'..=b'9' | b'-' | b'+' | b'.', ..] => number(&text).unwrap_or(Value::Text(text)),
-        b"true" | b"True" | b"TRUE" | b"yes" | b"Yes" | b"on" | b"On" => Value::Bool(true),
-        b"false" | b"False" | b"FALSE" | b"no" | b"No" | b"off" | b"Off" => Value::Bool(false),
-        b"" | b"~" | b"null" | b"Null" | b"NULL" => Value::Null,
-        _ => Value::Text(text),
-    }
-}
-
 /// A tree as PyYAML lays it out: lists and maps of scalars on one line, the rest in blocks.
 pub(in crate::tensile) fn to_string(node: &Node) -> String {
     let mut out = String::new();
@@ -264,4 +241,11 @@ fn write_text(text: &str, out: &mut impl Write) -> fmt::Result {
         _ => write!(out, "\\U{:08x}", u32::from(c)),
     })?;
     out.write_char('"')
+}
+
+/// Flow style.
+impl fmt::Display for Node<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_flow(self, f)
+    }
 }

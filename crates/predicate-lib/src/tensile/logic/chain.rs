@@ -1,6 +1,11 @@
 //! One logic file's own library: the rows that lead to its kernels, and how one is selected.
 
-use super::{Dialect, Logic, Release, Selection, guards};
+use super::{
+    Release,
+    dialect::Dialect,
+    file::{Logic, Selection},
+    guards,
+};
 use crate::{
     Distance, Entry, Forest, Key, Library, Map, Table, Tree,
     tensile::{

@@ -10,13 +10,14 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::{
-    Dialect, Logic, Release,
+    Release,
     chain::{self, Chain, Slot},
-    custom,
+    custom, derived,
+    dialect::Dialect,
+    file::Logic,
     naming::{Naming, Traits},
     needs::Need,
     record::Recorder,
-    settings::Settings,
     type_names::{part_name, type_name},
 };
 use crate::{
@@ -222,7 +223,7 @@ impl<'p> FileDraft<'p> {
             let configured =
                 packed.as_ref().map(|it| msgpack::parse(it, msgpack::WHOLE)).transpose()?;
             let (settings, tile) =
-                Settings::derive(configured.as_ref().unwrap_or(solution), &logic)?;
+                derived::settings(configured.as_ref().unwrap_or(solution), &logic)?;
             let stated_index = settings.optional::<i64>("SolutionIndex")?;
             Result::<_>::Ok(SolutionDraft {
                 stated_index: stated_index.and_then(|it| it.try_into().ok()),

@@ -1,9 +1,12 @@
 //! The predicates that a device, a problem type and a solution's parameters call for.
 
 use super::{
-    Dialect, Logic, Release, lite,
+    Release,
+    dialect::Dialect,
+    file::Logic,
+    lite,
     problem_type::ProblemType,
-    settings::{EVEN_TILES, Settings, Tile},
+    settings::{EVEN_TILES, SINGLE_KERNEL, Settings, Tile},
     tensile,
 };
 use crate::{
@@ -224,7 +227,7 @@ pub(super) fn implied<'s>(s: &'s Settings, tile: &Tile) -> Result<Vec<Node<'s>>>
     let (is_lite, indices) = (s.dialect == Dialect::Lite, &s.problem.indices);
     let mut guards = Vec::new();
     guards.extend(s.optional::<u64>("BatchSizeEqual")?.map(|it| indexed("BatchSizeEqual", 0, it)));
-    if s.accumulation() == Some(lite::SINGLE_KERNEL) || s.is("SynchronizerSizeCheck")? {
+    if s.accumulation() == Some(SINGLE_KERNEL) || s.is("SynchronizerSizeCheck")? {
         guards.push(synchronizer(s, tile)?);
     }
     let splits = s.number("GlobalSplitU")?;

@@ -9,10 +9,11 @@ use std::{
 use rayon::prelude::*;
 
 use super::{
-    BuildOptions, Dialect, Release,
+    BuildOptions, Release,
     chain::Slot,
+    dialect::Dialect,
     draft::{Drafts, join},
-    shipped::{self, Shipped, ShippedPart},
+    shipped::{self, Mapping, Shipped, ShippedPart},
 };
 use crate::{
     Library,
@@ -58,18 +59,19 @@ pub struct LazyFile {
 impl LazyLibrary {
     /// The one file in which hipBLASLt 1.1 finds the part of a solution's index, for every
     /// architecture.
-    pub const SHARED_MAPPING: &str = "TensileLiteLibrary_lazy_Mapping.dat";
+    pub const SHARED_MAPPING: &str = shipped::SHARED_MAPPING;
 }
 
 /// The logic files of each part, by architecture and by the part's name.
 type Parts<'d> = BTreeMap<(String, &'d str), Vec<usize>>;
-/// The name of the part that starts at each index.
-pub(super) type Mapping = BTreeMap<i64, String>;
 
 /// Builds logic files into the lazy layout. An error names every file that is refused.
 ///
 /// `shipped` is the folder of an installed hipBLASLt's library, whose code objects are to be used.
 /// What only the assembler knows of each kernel is then taken from it, and its indices are kept.
+///
+/// A rebuilt architecture keeps its range of indices if it fits. Without `shipped`, those values
+/// are as the logic has them, mostly -1 and 0.
 pub fn build_lazy(
     paths: &[PathBuf],
     options: BuildOptions,

@@ -4,7 +4,7 @@
 use super::{
     Release,
     problem_type::bytes,
-    settings::{Settings, Tile},
+    settings::{SINGLE_KERNEL, Settings, Tile},
 };
 use crate::{
     log::ElementType,
@@ -16,7 +16,6 @@ use crate::{
 };
 
 pub(super) const LOAD_WIDTHS: [&str; 2] = ["GlobalReadVectorWidthA", "GlobalReadVectorWidthB"];
-pub(super) const SINGLE_KERNEL: &str = "MultipleBufferSingleKernel";
 
 pub(super) fn derive(s: &mut Settings) -> Result<Tile> {
     if let (Some(wave_tile), Some(instruction)) = (s.split_long_instruction()?, s.instruction()?) {

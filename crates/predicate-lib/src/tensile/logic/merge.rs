@@ -6,7 +6,11 @@ use core_types::table::decode;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Dialect, Logic, Release, SIZES, SOLUTIONS, Selection, naming::Traits, settings::Settings,
+    Release, derived,
+    dialect::Dialect,
+    file::{Logic, SIZES, SOLUTIONS, Selection},
+    naming::Traits,
+    settings::Settings,
     type_names::type_name,
 };
 use crate::tensile::{
@@ -168,7 +172,7 @@ struct Tag {
 impl<'n, 'a> Tuned<'n, 'a> {
     fn read(logic: &Logic<'n, 'a>, options: MergeOptions) -> Result<Self> {
         let kernel = |solution| {
-            let (settings, tile) = Settings::derive(solution, logic)?;
+            let (settings, tile) = derived::settings(solution, logic)?;
             let asserted = ["AssertAlphaValue", "AssertBetaValue", "AssertCEqualsD"]
                 .map(|key| settings.number(key).unwrap_or(0));
             let tag = Tag { uses_matrix_unit: settings.instruction()?.is_some(), asserted };

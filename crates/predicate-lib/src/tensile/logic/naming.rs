@@ -3,7 +3,8 @@
 use std::{fmt::Write, sync::LazyLock};
 
 use super::{
-    Dialect, Release,
+    Release,
+    dialect::Dialect,
     settings::{Settings, Tile},
 };
 use crate::tensile::{
@@ -47,7 +48,7 @@ const FIXED: &str = "1LDSBuffer ActivationFuncCall AssertFree0ElementMultiple \
     UnrollLoopSwapGlobalReadOrder Use64bShadowLimit UseInstOffsetForGRO UseSgprForGRO VectorStore \
     VectorWidthA VectorWidthB WaveSeparateGlobalReadA WaveSeparateGlobalReadB WavefrontSize \
     WorkGroup";
-/// Ends each value in [`Traits::values`]. No abbreviation holds it.
+/// Ends each value in [`Traits`]. No abbreviation holds it.
 const END: char = ' ';
 
 struct Parameter {

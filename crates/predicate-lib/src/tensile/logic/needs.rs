@@ -1,6 +1,10 @@
 //! The least release of hipBLASLt that can hold a logic file or a solution.
 
-use super::{Logic, Release, Selection, settings::Settings};
+use super::{
+    Release,
+    file::{Logic, Selection},
+    settings::Settings,
+};
 use crate::{
     log::ElementType,
     tensile::{document::Node, error::Result, meaning::BASE_CHIP},

@@ -1,6 +1,9 @@
 //! The `ProblemType` of a logic file: the contraction, its types and its epilogue.
 
-use super::{Dialect, Release, check_keys};
+use super::{
+    Release,
+    dialect::{Dialect, check_keys},
+};
 use crate::{
     log::ElementType::{self, *},
     tensile::{

@@ -1,8 +1,11 @@
 //! A solution as a library file has it.
 
 use super::{
-    Dialect, Logic, Release, guards, lite,
-    settings::{Settings, Tile},
+    Release,
+    dialect::Dialect,
+    file::Logic,
+    guards, lite,
+    settings::{SINGLE_KERNEL, Settings, Tile},
 };
 use crate::tensile::{
     document::{Node, Value, map, msgpack},
@@ -212,7 +215,7 @@ fn lite_launch<'s>(s: &'s Settings, tile: &Tile) -> Result<Node<'s>> {
     ];
     let accumulation = match (s.accumulation(), s.get("GlobalSplitUAlgorithm")?) {
         (Some("PartialsBuffer"), _) => 4,
-        (Some(lite::SINGLE_KERNEL), _) => 3,
+        (Some(SINGLE_KERNEL), _) => 3,
         (None, _) if s.release == Release::Develop => 0,
         (_, "MultipleBuffer") => 2,
         (_, "SingleBuffer") => 1,

@@ -5,7 +5,10 @@ use std::{borrow::Cow, ops::RangeInclusive, sync::LazyLock};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Dialect, Logic, Release, check_keys, custom, lite, problem_type::ProblemType, tensile,
+    Release, custom,
+    dialect::{Dialect, check_keys},
+    file::Logic,
+    problem_type::ProblemType,
 };
 use crate::tensile::{
     Arch,
@@ -17,9 +20,10 @@ use crate::tensile::{
 const FACTORS: RangeInclusive<i64> = 1..=1 << 10;
 const EXTENTS: RangeInclusive<i64> = 1..=1 << 16;
 
+pub(super) const SINGLE_KERNEL: &str = "MultipleBufferSingleKernel";
 const CHOICES: [(&str, &[&str]); 2] = [
     ("KernelLanguage", &["Assembly", "Source"]),
-    ("GlobalSplitUAlgorithm", &["SingleBuffer", "MultipleBuffer", lite::SINGLE_KERNEL]),
+    ("GlobalSplitUAlgorithm", &["SingleBuffer", "MultipleBuffer", SINGLE_KERNEL]),
 ];
 
 /// N must be an even number of tiles of this length.
@@ -84,9 +88,8 @@ impl Tile {
 }
 
 impl<'n> Settings<'n> {
-    /// A solution's parameters as Tensile has them after reading it. It does not trust what a file
-    /// says of derived parameters, and works them out again.
-    pub(super) fn derive(solution: &'n Node<'n>, logic: &'n Logic) -> Result<(Self, Tile)> {
+    /// A solution's parameters as its file states them.
+    pub(super) fn read(solution: &'n Node<'n>, logic: &'n Logic) -> Result<Self> {
         let own: &[(Node, Node)] = solution.read()?;
         let inherited = logic.defaults.map_or(Ok(&[][..]), Node::read::<&[(Node, Node)]>)?;
         let fields = || inherited.iter().chain(own);
@@ -101,11 +104,7 @@ impl<'n> Settings<'n> {
         settings.check(fields().map(|(key, _)| key))?;
         settings.is_assembly = settings.get::<&str>("KernelLanguage")? == "Assembly";
         settings.arch = logic.arch.filter(|_| settings.is_assembly).unwrap_or_default();
-        let tile = match dialect {
-            Dialect::Tensile => tensile::derive(&mut settings)?,
-            Dialect::Lite => lite::derive(&mut settings)?,
-        };
-        Ok((settings, tile))
+        Ok(settings)
     }
 
     /// Refuses a solution for another problem, and one with a restriction that would be lost.

@@ -1,17 +1,14 @@
 //! An installed hipBLASLt's library, whose code objects a new one is to launch.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     ops::Range,
     path::{Path, PathBuf},
 };
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    Release,
-    lazy::{LazyLibrary, Mapping},
-};
+use super::Release;
 use crate::tensile::{
     Arch,
     difference::MEASURED,
@@ -23,6 +20,10 @@ use crate::tensile::{
 
 /// What the generator of a kernel settles about its arguments.
 const ARGUMENTS: [&str; 2] = ["internalArgsSupport", "customKernel"];
+pub(super) const SHARED_MAPPING: &str = "TensileLiteLibrary_lazy_Mapping.dat";
+
+/// The name of the part that starts at each index.
+pub(super) type Mapping = BTreeMap<i64, String>;
 
 pub(super) struct Shipped<'a> {
     folder: &'a Path,
@@ -43,20 +44,14 @@ pub(super) fn release(folder: &Path) -> Option<Release> {
         folder.read_dir().ok()?.flatten().filter_map(|it| it.file_name().into_string().ok());
     let mappings = names.filter(|name| name.contains("_Mapping.dat"));
     mappings
-        .map(|it| {
-            if it.starts_with(LazyLibrary::SHARED_MAPPING) {
-                Release::V1_1
-            } else {
-                Release::Develop
-            }
-        })
+        .map(|it| if it.starts_with(SHARED_MAPPING) { Release::V1_1 } else { Release::Develop })
         .max()
 }
 
 impl<'a> Shipped<'a> {
     pub(super) fn open(folder: &'a Path, replaced: &'a BTreeSet<Arch>) -> Result<Self> {
         let mut mapping = Mapping::new();
-        let mut stems = vec![folder.join(LazyLibrary::SHARED_MAPPING).with_extension("")];
+        let mut stems = vec![folder.join(SHARED_MAPPING).with_extension("")];
         for arch in replaced {
             if with_ending(&folder.join(format!("TensileLibrary_lazy_{arch}"))).is_none() {
                 let cause = format!("it has no TensileLibrary_lazy_{arch}.dat");

@@ -1,6 +1,6 @@
 //! A problem type in the names of kernels, and in those of a lazy library's parts.
 
-use super::{Dialect, Logic, Release, problem_type::usual_bias_types};
+use super::{Release, dialect::Dialect, file::Logic, problem_type::usual_bias_types};
 use crate::{
     log::ElementType::{self, *},
     tensile::{Scaling, document::Node},

@@ -4,7 +4,10 @@
 //! by its matrix instructions or by the slowest level of memory. The weights are Origami's, and the
 //! order of the arithmetic is kept, since it decides near ties.
 
-use super::{Config, DOT_PRODUCT, Hardware};
+use super::{
+    Hardware,
+    config::{Config, DOT_PRODUCT},
+};
 use crate::{
     log::{
         ElementType::{self, Bf16, F32, Xf32},

@@ -1,6 +1,6 @@
 use std::fs;
 
-use predicate_lib::tensile::{Assumptions, Request, Scalar, by_calls, read_requests};
+use predicate_lib::tensile::{Assumptions, Request, Scalar, Workload, read_requests};
 
 use super::*;
 
@@ -116,5 +116,7 @@ fn a_workload_gives_back_each_problem_once_with_its_calls() {
     let requests = read_requests(list, assumed).unwrap();
     let expected = [(3, 7), (1, 2), (0, 1), (2, 1)];
     let expected = expected.map(|(at, count)| Request { count, ..requests[at].clone() });
-    assert_eq!(by_calls(requests), expected);
+    let mut workload = Workload::default();
+    requests.into_iter().for_each(|request| workload.add(request));
+    assert_eq!(Vec::from_iter(workload.rank().iter()), expected);
 }

@@ -19,13 +19,13 @@ mod tree;
 
 use fastrand::Rng;
 
-pub(super) use self::history::stack;
 use self::{
     evidence::Evidence,
     handover::{Handover, sort_out},
     hints::Hints,
     pass::Pass,
 };
+pub(super) use self::{history::stack, pass::Drawing};
 use super::{
     effort::{Effort, Work},
     instance::{Instance, Item},
@@ -53,14 +53,6 @@ pub(super) enum Outlook {
     Good,
     Open,
     Poor,
-}
-
-/// What a pass found.
-pub(super) struct Drawing {
-    /// Every item, lowest first.
-    pub(super) order: Vec<u32>,
-    /// Whether each is likely in the wrong place.
-    pub(super) lost: Vec<bool>,
 }
 
 pub(super) struct Embedder {

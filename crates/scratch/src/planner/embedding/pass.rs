@@ -1,7 +1,6 @@
 //! One walk through time, which carries out handovers in a tree and keeps a record of them.
 
 use super::{
-    Drawing,
     evidence::key,
     handover::Handover,
     hints::Hints,
@@ -9,6 +8,14 @@ use super::{
     tree::Tree,
 };
 use crate::planner::instance::Item;
+
+/// What a pass found.
+pub(in crate::planner) struct Drawing {
+    /// Every item, lowest first.
+    pub(in crate::planner) order: Vec<u32>,
+    /// Whether each is likely in the wrong place.
+    pub(in crate::planner) lost: Vec<bool>,
+}
 
 pub(super) struct Pass {
     pub(super) tree: Tree,

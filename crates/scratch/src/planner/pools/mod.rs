@@ -64,6 +64,8 @@ impl PooledPlan {
 
 /// Plans `buffers`, one of `requests` each, in pools with these capacities. Each pool in turn is
 /// filled with the most weight that is found to fit, and the last takes what is left.
+///
+/// If the last then overflows, the weights give way to a fit.
 pub fn plan(
     buffers: &[Buffer],
     requests: &[Request],
