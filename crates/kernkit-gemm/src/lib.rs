@@ -71,7 +71,3 @@ struct Manual;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/launching.md")]
 struct Launching;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/quantised.md")]
-struct Quantised;

@@ -19,7 +19,8 @@ def examples_of(page: str) -> str:
 
 
 def test_the_manuals_examples_run() -> None:
-    exec(examples_of("docs/python.md"), {})
+    for page in "python", "moe", "quantised":
+        exec(examples_of(f"docs/{page}.md"), {})
 
 
 def test_the_readmes_example_runs() -> None:

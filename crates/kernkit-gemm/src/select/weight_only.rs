@@ -21,7 +21,8 @@ const WIDTHS: [u32; 21] =
     [8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 128, 144, 160, 192, 208, 224, 256];
 /// Up to this width, a kernel may be bound by memory or by latency.
 const NARROW: u32 = 64;
-/// Of 4-bit codes: what a multiprocessor unpacks while a load takes.
+/// Of 4-bit codes: what a multiprocessor unpacks while a load takes. With more in flight, some
+/// multiprocessors are served last and cannot catch up.
 const BYTES_IN_FLIGHT: u32 = 56 << 10;
 
 pub(super) fn catalog(spec: &GemmSpec) -> &'static [Solution] {
