@@ -14,7 +14,7 @@ fn list(rows: &str) -> Vec<Problem> {
 #[test]
 fn thin_problems_are_read_in_place_unless_the_batch_must_not_matter() {
     let rows = "1,1,4000000,1,Row,Col,bf16,a@b
-        1,4096,4096,1,Row,Row,tf32,a@b
+        1,4097,4096,1,Row,Row,tf32,a@b
         1,4096,4096,1,Row,Col,f32,a@b
         4097,1,4099,1,Col,Col,f32,a@b
         24,40,1000000,1,Row,Col,bf16,a@b
@@ -62,7 +62,9 @@ fn each_thin_configuration_matches_the_reference() {
             assert!(configs.len() > 4);
             fastrand::Rng::with_seed(index as u64).shuffle(&mut configs);
             let mut kinds = std::collections::BTreeSet::new();
-            configs.retain(|it| kinds.insert((it.tile[1] < 8, it.stages, it.stream, it.store)));
+            // A vector kernel deals each tile to its threads in another way.
+            let vector_tile = |it: &Config| (it.tile[1] < 8).then_some(it.tile);
+            configs.retain(|it| kinds.insert((vector_tile(it), it.stages, it.stream, it.store)));
             configs.into_par_iter().for_each(|config| {
                 let plan = selector.plan_with(&problem, &misalignments, config).unwrap();
                 let checked = simulator.check_plan(&plan, &operands);
@@ -70,6 +72,24 @@ fn each_thin_configuration_matches_the_reference() {
             });
         }
     }
+}
+
+#[test]
+fn the_default_for_a_few_rows_matches_the_reference_in_any_layout_and_type() {
+    let simulator = Simulator::new(Selector::new(Hardware::H100));
+    let mut rows = String::new();
+    for m in 1..=5 {
+        for element in ["bf16", "tf32", "f32", "e4m3"] {
+            for layouts in ["Row,Row", "Row,Col", "Col,Row"] {
+                rows += &format!("{m},136,1100,1,{layouts},{element},a@b\n");
+            }
+        }
+    }
+    list(&rows).into_par_iter().for_each(|problem| {
+        let plan = simulator.selector().plan(&problem, &[]).unwrap();
+        let checked = simulator.check_plan(&plan, &Operands::random(&problem, &[], 3).unwrap());
+        assert!(checked.is_ok(), "{} of {:?}: {checked:?}", plan.name(), problem.size);
+    });
 }
 
 #[test]

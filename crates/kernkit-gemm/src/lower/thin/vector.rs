@@ -141,12 +141,15 @@ pub(in crate::lower) fn lower<'k>(declared: &Declarations<'k>, spec: &ThinSpec, 
         to.store_if(k.lane().lt(walk.down), &[total], 4);
     }
     k.barrier();
-    k.when(k.thread().lt(count), || {
-        let own = totals + k.thread() % count * 4;
-        let shares: Vec<_> =
-            (0..waves).map(|wave| (own + wave * count * 4).load(Type::F32)).collect();
-        let origin = [first_row + k.thread() / columns, k.thread() % columns];
-        Epilogue { declared, spec: &spec.gemm, matrix: part, origin }
-            .store_own(tree(&shares), waves);
-    });
+    for first in (0..count).step_by((waves * k.target().lanes) as usize) {
+        let index = k.thread() + first;
+        k.when(index.lt(count), || {
+            let own = totals + index % count * 4;
+            let shares: Vec<_> =
+                (0..waves).map(|wave| (own + wave * count * 4).load(Type::F32)).collect();
+            let origin = [first_row + index / columns, index % columns];
+            Epilogue { declared, spec: &spec.gemm, matrix: part, origin }
+                .store_own(tree(&shares), waves);
+        });
+    }
 }
