@@ -48,13 +48,27 @@ impl Kind {
             }
         };
         let left = if is_grouped { format!("grouped({left}, ends)") } else { left.into() };
-        Ok(Some(Self { expression: format!("{left} @ {right}"), bytes }))
+        let expression = format!("{left} @ {right}");
+        if let Some(given) = call.expression.as_deref().map(str::to_ascii_lowercase)
+            && let Some(form) = forms(&expression).find(|form| forms(&given).all(|it| it != *form))
+        {
+            let cause = format!("it stands for `{expression}`, but `expr` has no `{form}`");
+            return Err(Unusable::Field { field: "kind".into(), cause });
+        }
+        Ok(Some(Self { expression, bytes }))
     }
 
     /// The type of a side for which the row has this one.
     pub(super) fn element(&self, side: usize, listed: DataType) -> DataType {
         self.bytes[side].filter(|_| listed.bytes() > 1).unwrap_or(listed)
     }
+}
+
+/// The names that an expression calls.
+fn forms(text: &str) -> impl Iterator<Item = &str> {
+    let before_brackets = text.split_inclusive('(').filter_map(|it| it.strip_suffix('('));
+    before_brackets
+        .filter_map(|it| it.trim_end().rsplit(|c: char| !c.is_alphanumeric() && c != '_').next())
 }
 
 /// The expert layer of a row of the kind `moe`, whose m counts tokens.

@@ -142,3 +142,12 @@ fn mutated_lists_are_read_or_refused() {
     }
     assert!(read > 100);
 }
+
+#[test]
+fn a_kind_is_refused_beside_an_expression_that_lacks_its_forms() {
+    let read =
+        |expr| problems::read(&format!("kind,m,n,k,dtype,expr\ngptq,8,128,128,f16,\"{expr}\"\n"));
+    assert!(read("relu(x @ gptq (q, z, s))").is_ok());
+    let refusal = read("relu(a@b)").unwrap_err().to_string();
+    assert!(refusal.contains("`expr` has no `gptq`"), "{refusal}");
+}

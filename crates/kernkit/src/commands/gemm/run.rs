@@ -37,10 +37,10 @@ pub(crate) struct Run {
     /// A safetensors file with the expression's tensors
     #[arg(long, requires = "expr", value_name = "IN.safetensors")]
     inputs: Option<PathBuf>,
-    /// Where the tensor `d` is written
+    /// Where the results are written
     #[arg(long, short, requires = "expr", value_name = "OUT.safetensors")]
     output: Option<PathBuf>,
-    /// The type of `d` [default: the products' type, but bf16 for 8 bits]
+    /// The type of the results [default: the products' type, but bf16 for 8 bits]
     #[arg(long, requires = "expr")]
     out_dtype: Option<DataType>,
     /// Round F32 factors to tf32, which is faster and keeps only three digits
