@@ -39,6 +39,13 @@ def test_moe_skips_unknown_experts_and_is_an_operator(device: str) -> None:
         kernkit.moe(given[0].requires_grad_(), *given[1:]).sum().backward()
 
 
+def test_quantize_says_that_it_has_no_gradient(device: str) -> None:
+    x = torch.randn(4, 128, device=device, dtype=torch.bfloat16, requires_grad=True)
+    _, scales = kernkit.quantize(x)
+    with pytest.raises(NotImplementedError, match="quantize has no gradient"):
+        scales.sum().backward()
+
+
 def test_moe_takes_block_scaled_experts_and_numpy(device: str) -> None:
     x, gate_up, down, experts, weights = operands(device, torch.float32)
     arrays = [it.cpu().numpy() for it in (x, gate_up, down, experts, weights)]

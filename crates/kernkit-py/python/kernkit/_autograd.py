@@ -39,12 +39,14 @@ def moe(
     needs_gradient = _needs_gradient("moe", tensors)
     with torch._C._AutoDispatchBelowAutograd():
         result = torch.ops.kernkit.moe.default(*arguments)
-    return _Moe.apply([result], *tensors) if needs_gradient else result
+    return _WithoutGradient.apply(("moe", result), *tensors) if needs_gradient else result
 
 
 def quantize(x: Tensor, block: int) -> Any:
+    needs_gradient = _needs_gradient("quantize", (x,))
     with torch._C._AutoDispatchBelowAutograd():
-        return torch.ops.kernkit.quantize.default(x, block)
+        codes, scales = torch.ops.kernkit.quantize.default(x, block)
+    return codes, _WithoutGradient.apply(("quantize", scales), x) if needs_gradient else scales
 
 
 def _needs_gradient(operator: str, tensors: Sequence[Tensor]) -> bool:
@@ -77,16 +79,17 @@ class _Gemm(torch.autograd.Function):
         return None, *backward(expr, operands, named, tf32, wanted, cotangents)
 
 
-class _Moe(torch.autograd.Function):
+class _WithoutGradient(torch.autograd.Function):
     """Ties a result to its operands, so that asking for their gradients is an error and not 0."""
 
     @staticmethod
-    def forward(ctx: Any, result: list[Tensor], *operands: Tensor) -> Tensor:
-        return result[0]
+    def forward(ctx: Any, call: tuple[str, Tensor], *operands: Tensor) -> Tensor:
+        ctx.operator, result = call
+        return result
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> NoReturn:
-        raise NotImplementedError("kernkit.moe has no gradient")
+        raise NotImplementedError(f"kernkit.{ctx.operator} has no gradient")
 
 
 class _Attention(torch.autograd.Function):

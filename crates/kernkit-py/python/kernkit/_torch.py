@@ -83,7 +83,7 @@ def prepack(expr: str, operands: dict[str, Any]) -> tuple[str, Sequence[Any]]:
 def quantize(x: Tensor, block: int) -> Any:
     if not is_dynamo_compiling() and _is_unwatched() and _are_plain((x,), numbers=()):
         return _quantize(x, block)
-    return torch.ops.kernkit.quantize.default(x.detach(), block)
+    return torch.ops.kernkit.quantize.default(x, block)
 
 
 def _is_tf32() -> bool:
