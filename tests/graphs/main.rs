@@ -1,5 +1,6 @@
 //! Kernel graphs that are built with kgraph and run on the simulator.
 
+mod async_stores;
 mod layouts;
 mod passes;
 mod random;

@@ -178,6 +178,7 @@ impl Printer<'_> {
             | Op::Role { .. } => {}
             Op::LoadMatrix { .. }
             | Op::StoreMatrix { .. }
+            | Op::StoreAsync { .. }
             | Op::TensorLoad { .. }
             | Op::TensorStore { .. }
             | Op::PrefetchTile(_)

@@ -7,8 +7,8 @@ use kgraph::Target;
 
 use crate::{Error, error::driver};
 
-/// The oldest driver that has tensor maps and PTX 8.0, as `cuDriverGetVersion` counts.
-pub const MIN_DRIVER: i32 = 12000;
+/// The oldest driver that has tensor maps and PTX 8.1, as `cuDriverGetVersion` counts.
+pub const MIN_DRIVER: i32 = 12010;
 
 /// One GPU's primary context: the one that the CUDA runtime, and so PyTorch, uses too.
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ pub enum Error {
     #[error("no NVIDIA driver is installed")]
     NoDriver,
     /// The driver predates [`MIN_DRIVER`](crate::MIN_DRIVER).
-    #[error("the driver is for CUDA {}.{}; 12.0 or later is needed", .0 / 1000, .0 % 1000 / 10)]
+    #[error("the driver is for CUDA {}.{}; 12.1 or later is needed", .0 / 1000, .0 % 1000 / 10)]
     OldDriver(i32),
     /// The driver sees no such GPU.
     #[error("the NVIDIA driver sees no GPU")]

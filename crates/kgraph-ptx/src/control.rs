@@ -167,6 +167,9 @@ impl Printer<'_> {
             Op::AtomicAdd { dest, at, value } => self.atomic_add(dest, at, value),
             Op::AtomicMax { dest, at, value } => self.atomic_max(dest, at, value),
             Op::CopyAsync { to, from, source_bytes } => self.copy_async(to, from, source_bytes),
+            Op::StoreAsync { to, ref values, stride, barrier } => {
+                self.store_async(to, values, stride, barrier)
+            }
             Op::TensorLoad { to, ref from, barrier, multicast } => {
                 self.tensor_load(to, from, barrier, multicast)
             }

@@ -43,9 +43,9 @@ pub enum Error {
     Budget(Violation),
 }
 
-/// The PTX ISA version printed, which needs a driver of CUDA 12.0 or later. A kernel with an `mma.sync`
+/// The PTX ISA version printed, which needs a driver of CUDA 12.1 or later. A kernel with an `mma.sync`
 /// of 8-bit floats, or a `wgmma` of `I8` with `U8`, has version 8.4, and needs CUDA 12.4.
-pub const PTX_VERSION: &str = "8.0";
+pub const PTX_VERSION: &str = "8.1";
 
 /// Prints a graph that has passed [`KernelGraph::check`].
 ///

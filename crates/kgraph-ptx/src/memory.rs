@@ -168,6 +168,22 @@ impl Printer<'_> {
         emit!(self, "cp.async.cg.shared.global {to}, {from}, 16, {source_bytes}");
     }
 
+    pub(crate) fn store_async(
+        &mut self,
+        to: Address,
+        values: &[ExprId],
+        stride: u32,
+        barrier: Address,
+    ) {
+        const STORE: &str = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32";
+        let (Location(base, first), barrier) = (self.address(to), self.address(barrier));
+        for (vector, values) in (0..).zip(values.chunks(4)) {
+            let values: Vec<_> = values.iter().map(|&value| self.in_register(value)).collect();
+            let to = Location(base, first.wrapping_add((stride as i32).wrapping_mul(vector)));
+            emit!(self, "{STORE} {to}, {{{}}}, {barrier}", List(values.iter()));
+        }
+    }
+
     pub(crate) fn tensor_load(
         &mut self,
         to: Address,

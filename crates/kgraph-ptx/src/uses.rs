@@ -2,7 +2,7 @@
 
 use kgraph::{
     KernelGraph, Op,
-    signature::{Memory, Usage},
+    signature::{BufferId, Memory, Usage},
 };
 
 pub(crate) struct Uses {
@@ -20,7 +20,12 @@ impl Uses {
         Self {
             roles: any(&|op| matches!(op, Op::Role { .. })),
             farthest_load: graph.control.nodes().filter_map(|(_, op)| Reach::of(graph, op)).max(),
-            remote_stores: any(&|op| matches!(op, Op::Store { to, .. } if to.rank.is_some())),
+            remote_stores: any(&|op| match op {
+                Op::Store { to, .. } => to.rank.is_some(),
+                // The wider fence is slow, and partial sums need none.
+                Op::StoreAsync { to, .. } => any(&|op| is_proxied_access(op, to.buffer)),
+                _ => false,
+            }),
             needs_ptx_8_4: any(&|op| match *op {
                 Op::Matrix { a, b, .. } if op.is_async_product() => {
                     a.element().is_integer() && a.element() != b.element()
@@ -30,6 +35,12 @@ impl Uses {
             }),
         }
     }
+}
+
+fn is_proxied_access(op: &Op, buffer: BufferId) -> bool {
+    let mut reaches = false;
+    op.for_each_address(|at, _| reaches |= at.buffer == buffer);
+    reaches && matches!(op, Op::Matrix { .. } | Op::TensorLoad { .. } | Op::TensorStore { .. })
 }
 
 /// What an ordinary load reads, by how many kinds of release need a fence for it.

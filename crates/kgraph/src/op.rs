@@ -192,6 +192,22 @@ pub enum Op {
         /// How many of the 16 are read; the rest are written as zeros.
         source_bytes: ExprId,
     },
+    /// NVIDIA's `st.async`.
+    ///
+    /// Starts writing vectors of 16 aligned bytes to the shared memory of a workgroup of the cluster.
+    /// When they have landed, their bytes count on `barrier`, and a wait at [`MemoryScope::Cluster`]
+    /// acquires them. It releases nothing else, and so needs no fence.
+    #[doc(alias = "st.async")]
+    StoreAsync {
+        /// The first vector's place, with a rank.
+        to: Address,
+        /// Four 32-bit values for each vector.
+        values: Vec<ExprId>,
+        /// The bytes from each vector to the next.
+        stride: u32,
+        /// A phase barrier, with the same rank.
+        barrier: Address,
+    },
     /// A TMA load.
     ///
     /// Starts a copy of a tile to shared memory, through the asynchronous proxy. When it has landed,

@@ -64,6 +64,11 @@ macro_rules! visit {
                 $address(from, Access::Read);
                 $expr(source_bytes);
             }
+            Op::StoreAsync { to, values, barrier, .. } => {
+                $address(to, Access::Write);
+                $address(barrier, Access::Phase);
+                values.into_iter().for_each($expr);
+            }
             Op::TensorLoad { to, from: Tile { origin, .. }, barrier, multicast } => {
                 $address(to, Access::Write);
                 $address(barrier, Access::Phase);
@@ -217,6 +222,7 @@ impl Op {
                 | Self::Load { acquire: true, .. }
                 | Self::AtomicAdd { .. }
                 | Self::AtomicMax { .. }
+                | Self::StoreAsync { .. }
                 | Self::TensorLoad { .. }
                 | Self::Commit(_)
                 | Self::Wait { .. }

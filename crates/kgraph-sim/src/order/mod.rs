@@ -99,6 +99,8 @@ pub(crate) enum Class {
     None,
     Read,
     Write,
+    /// A `StoreAsync`'s write.
+    AsyncWrite,
     /// An acquiring load.
     Acquire,
     Atomic,
@@ -116,7 +118,7 @@ pub(crate) enum Class {
 
 impl Class {
     pub(crate) fn overwrites(self) -> bool {
-        matches!(self, Self::Write | Self::Init | Self::BulkWrite)
+        matches!(self, Self::Write | Self::AsyncWrite | Self::Init | Self::BulkWrite)
     }
 
     pub(crate) fn uses_async_proxy(self) -> bool {
@@ -130,7 +132,7 @@ impl Class {
     /// The classes, of those that do not overwrite, that this conflicts with.
     fn rivals(self) -> u16 {
         match self {
-            Self::Write | Self::Init | Self::BulkWrite => u16::MAX,
+            Self::Write | Self::AsyncWrite | Self::Init | Self::BulkWrite => u16::MAX,
             Self::Read | Self::BulkRead => Self::Atomic.bit(),
             Self::Atomic => Self::Read.bit() | Self::BulkRead.bit(),
             Self::None | Self::Acquire | Self::Phase | Self::Product => 0,

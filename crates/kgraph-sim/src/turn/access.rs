@@ -276,7 +276,9 @@ impl<'a, const LANES: usize> Turn<'_, 'a, LANES> {
         let copy = self.program.grid.actors.of(Strand::Copy, earlier.wave.into());
         let reason = match earlier.class {
             Class::BulkWrite if earlier.time == u32::MAX => "which lands only after the launch",
-            Class::BulkRead | Class::BulkWrite | Class::Product => "which may not have finished",
+            Class::AsyncWrite | Class::BulkRead | Class::BulkWrite | Class::Product => {
+                "which may not have finished"
+            }
             _ if earlier.actor == copy => "which may not have finished",
             _ if is_own => "by another lane",
             _ => "by another wave",
@@ -289,7 +291,7 @@ impl<'a, const LANES: usize> Turn<'_, 'a, LANES> {
     /// Checks that the workgroup of this rank is running, which it must until `stamp` is over.
     pub(super) fn visit(&mut self, rank: usize, lanes: Mask, stamp: Stamp) -> Outcome {
         let grid = &self.program.grid;
-        if rank == self.rank && stamp.class != Class::BulkWrite {
+        if rank == self.rank && !matches!(stamp.class, Class::AsyncWrite | Class::BulkWrite) {
             return Ok(());
         }
         let knowledge = &self.cluster.waves[self.me].knowledge;
@@ -319,6 +321,7 @@ impl<'a, const LANES: usize> Turn<'_, 'a, LANES> {
         let Some(visit) = visits.iter().find(|visit| !is_over(visit)) else { return Ok(()) };
         let (kind, cause) = match visit.class {
             Class::BulkWrite => (FaultKind::InFlight, "before its tile has landed".into()),
+            Class::AsyncWrite => (FaultKind::InFlight, "before this write has landed".into()),
             _ => (FaultKind::AbsentWorkgroup, format!("before this {}", noun(visit.class))),
         };
         let fault = Fault::new(kind, format!("rank {} may end {cause}", self.rank));
@@ -328,7 +331,7 @@ impl<'a, const LANES: usize> Turn<'_, 'a, LANES> {
 
 fn noun(class: Class) -> &'static str {
     match class {
-        Class::Write | Class::BulkWrite => "write",
+        Class::Write | Class::AsyncWrite | Class::BulkWrite => "write",
         Class::Atomic => "atomic operation",
         Class::Init => "set-up as a barrier",
         Class::Phase => "use as a barrier",

@@ -9,7 +9,7 @@ use kgraph::{
     signature::Usage,
 };
 
-use super::{Outcome, Turn, access::Positions};
+use super::{Outcome, Turn, access::Positions, phase::BARRIER_BYTES};
 use crate::{
     FaultKind,
     lanes::{self, Mask, Row},
@@ -94,6 +94,45 @@ impl<const LANES: usize> Turn<'_, '_, LANES> {
                         .for_each(|at| _ = released.remove(&at));
                 }
             }
+        }
+        Ok(())
+    }
+
+    pub(super) fn store_async(
+        &mut self,
+        to: &Address,
+        values: &[ExprId],
+        stride: usize,
+        barrier: &Address,
+    ) -> Outcome {
+        let (place, vectors) = (self.place(to.buffer), values.len() / 4);
+        let firsts = self.locate(to, self.active, PIECE)?;
+        let counters = self.locate(barrier, self.active, BARRIER_BYTES)?;
+        for lane in lanes::each(self.active) {
+            let span = (vectors - 1) * stride + PIECE;
+            self.position(place, self.int(to.offset, lane)?, span, PIECE)?;
+        }
+        let used = self.stamp(Strand::Step, Class::Phase, Self::ALL);
+        for (lanes, counter) in lanes::by_value(self.active, &counters) {
+            let index = self.open_phase(self.place(barrier.buffer), counter, used, lanes)?;
+            // The writes are over when the phase that they count on is.
+            let phase = &self.cluster.phase_barriers[index];
+            let write = Stamp {
+                actor: phase.actor,
+                time: phase.time + 1,
+                class: Class::AsyncWrite,
+                ..used
+            };
+            self.visit(self.rank_of(counter), lanes, write)?;
+            for (vector, values) in values.chunks(4).enumerate() {
+                let positions = firsts.map(|first| first.wrapping_add(vector * stride));
+                let runs = lanes::each(lanes).map(|lane| positions[lane]..positions[lane] + PIECE);
+                self.touch(place, runs, write, lanes)?;
+                let rows = self.rows(values, lanes)?;
+                scatter::<PIECE, LANES>(self.bytes_mut(place), &positions, lanes, &rows);
+            }
+            let bytes = vectors * PIECE * lanes.count_ones() as usize;
+            self.contribute(index, write, 0, -(bytes as i64))?;
         }
         Ok(())
     }

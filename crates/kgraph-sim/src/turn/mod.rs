@@ -163,6 +163,9 @@ impl<'t, 'a, const LANES: usize> Turn<'t, 'a, LANES> {
             Op::CopyAsync { ref to, ref from, source_bytes } => {
                 self.copy(to, from, source_bytes)?
             }
+            Op::StoreAsync { ref to, ref values, stride, ref barrier } => {
+                self.store_async(to, values, stride as usize, barrier)?
+            }
             Op::TensorLoad { ref to, ref from, ref barrier, multicast } => {
                 for lane in lanes::each(active) {
                     self.tensor_load(lane, to, from, barrier, multicast)?;

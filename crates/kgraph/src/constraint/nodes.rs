@@ -51,6 +51,9 @@ enum Space {
     Any,
 }
 
+/// Of one [`Op::StoreAsync`]: all of a thread's registers.
+const MOST_ASYNC_VECTORS: usize = 64;
+
 fn feature(op: &Op) -> Option<Feature> {
     Some(match op {
         Op::Role { registers: Some(_), .. } => Feature::RegisterBudget,
@@ -59,6 +62,7 @@ fn feature(op: &Op) -> Option<Feature> {
         | Op::Commit(Queue::Matrix)
         | Op::Wait { queue: Queue::Matrix, .. } => Feature::AsyncMatrix,
         Op::TensorLoad { multicast: Some(_), .. }
+        | Op::StoreAsync { .. }
         | Op::ClusterArrive { .. }
         | Op::ClusterWait
         | Op::Fence(Fence::PhaseInit) => Feature::Cluster,
@@ -170,6 +174,24 @@ impl Typed<'_> {
                 self.address(to, Space::Own, 16)?;
                 self.address(from, Space::Global, 16)?;
                 self.index("the byte count", source_bytes, 17)
+            }
+            Op::StoreAsync { to, ref values, stride, barrier } => {
+                let (count, vectors) = (values.len(), 1..=MOST_ASYNC_VECTORS);
+                require!(
+                    count.is_multiple_of(4) && vectors.contains(&(count / 4)),
+                    "{count} values are not 1 to {MOST_ASYNC_VECTORS} vectors of 4"
+                );
+                require!(
+                    (16..1 << 20).contains(&stride) && stride.is_multiple_of(16),
+                    "vectors of 16 bytes cannot lie {stride} bytes apart"
+                );
+                require!(
+                    signature.cluster > 1 && to.rank.is_some() && to.rank == barrier.rank,
+                    "the vectors and their barrier must name one rank, of a cluster of several"
+                );
+                values.iter().try_for_each(|&value| self.expr("a value", value, WORD))?;
+                self.address(to, Space::Shared, 16)?;
+                self.address(barrier, Space::Shared, 8)
             }
             Op::TensorLoad { to, ref from, barrier, multicast } => {
                 self.address(to, Space::Own, 128)?;

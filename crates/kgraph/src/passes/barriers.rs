@@ -135,7 +135,7 @@ impl<'g> Placer<'g> {
     fn new(graph: &'g KernelGraph, schedule: &'g Schedule) -> Self {
         let (signature, tags) = (&graph.signature, graph.control.tag_count());
         let phased = graph.control.nodes().filter_map(|(_, op)| match op {
-            Op::TensorLoad { to, .. } => Some(to.buffer),
+            Op::TensorLoad { to, .. } | Op::StoreAsync { to, .. } => Some(to.buffer),
             _ => None,
         });
         let phased: FxHashSet<_> = phased.collect();

@@ -72,7 +72,7 @@ pub(super) struct Program<'g> {
     pub(super) slice: Slice<'g>,
     pub(super) demands: DemandTable<'g>,
     pub(super) has_cluster_barrier: bool,
-    /// Whether a workgroup may count on another's phase barriers.
+    /// Whether workgroups arrive at each other's phase barriers or share loads, which keeps them in step.
     pub(super) shares_phases: bool,
     contents: Contents,
 }
@@ -149,19 +149,25 @@ impl<'g> Program<'g> {
         matches!(last.step, Step::Repeat).then_some(last.jump..end)
     }
 
-    /// The line from which a wave of each workgroup uses no phase barrier, unless it loops back.
-    pub(super) fn end_of_phases(&self, wave: u32) -> usize {
-        let (mut at, mut end) = (0, 0);
+    /// The lines from which a wave of each workgroup uses no phase barrier in a buffer's bytes, unless
+    /// it loops back: none of its own workgroup, and none of another.
+    pub(super) fn ends_of_phases(&self, wave: u32, buffer: BufferId) -> [usize; 2] {
+        let (mut at, mut ends) = (0, [0; 2]);
         while let Some(line) = self.lines.get(at) {
             at = match line.step {
                 Step::Role(waves) if !waves.contains(&wave) => line.jump,
                 _ => at + 1,
             };
-            if matches!(line.step, Step::Effect(op) if uses_phases(op)) {
-                end = at;
+            if let Step::Effect(op) = line.step
+                && let Some(barrier) = phase_barrier(op)
+                && (barrier.buffer == buffer
+                    || self.graph.signature.overlap(barrier.buffer, buffer))
+            {
+                let is_multicast = matches!(op, Op::TensorLoad { multicast: Some(_), .. });
+                ends = [at, if barrier.rank.is_some() || is_multicast { at } else { ends[1] }];
             }
         }
-        end
+        ends
     }
 
     /// Visits the expressions that a line evaluates.
@@ -246,18 +252,20 @@ fn are_pieces_of(graph: &KernelGraph, pieces: &[Line<'_>], wholes: &[Line<'_>]) 
         && pieces.next().is_none()
 }
 
-fn uses_phases(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::PhaseInit { .. }
-            | Op::PhaseArrive { .. }
-            | Op::PhaseWait { .. }
-            | Op::TensorLoad { .. }
-    )
+fn phase_barrier(op: &Op) -> Option<&Address> {
+    match op {
+        Op::PhaseInit { barrier, .. }
+        | Op::PhaseArrive { barrier, .. }
+        | Op::PhaseWait { barrier, .. }
+        | Op::StoreAsync { barrier, .. }
+        | Op::TensorLoad { barrier, .. } => Some(barrier),
+        _ => None,
+    }
 }
 
 fn meets_waves(op: &Op) -> bool {
-    uses_phases(op) || matches!(op, Op::Barrier { .. } | Op::ClusterArrive { .. } | Op::ClusterWait)
+    phase_barrier(op).is_some()
+        || matches!(op, Op::Barrier { .. } | Op::ClusterArrive { .. } | Op::ClusterWait)
 }
 
 fn synchronises(op: &Op) -> bool {

@@ -55,6 +55,7 @@ pub(super) enum AccessKind {
     Load,
     Store,
     Copy,
+    StoreAsync,
     TensorLoad,
     TensorStore,
     Product,
@@ -62,7 +63,12 @@ pub(super) enum AccessKind {
 
 impl AccessKind {
     pub(super) fn writes(self) -> bool {
-        matches!(self, Self::Store | Self::Copy | Self::TensorLoad)
+        self.is_ordinary_write() || self == Self::TensorLoad
+    }
+
+    /// Whether it is over when the phase that it counts on is.
+    pub(super) fn counts_on_phase(self) -> bool {
+        matches!(self, Self::StoreAsync | Self::TensorLoad)
     }
 
     pub(super) fn is_proxied(self) -> bool {
@@ -70,7 +76,7 @@ impl AccessKind {
     }
 
     pub(super) fn is_ordinary_write(self) -> bool {
-        matches!(self, Self::Store | Self::Copy)
+        matches!(self, Self::Store | Self::Copy | Self::StoreAsync)
     }
 
     pub(super) fn queue(self) -> Option<Queue> {
@@ -87,6 +93,7 @@ impl AccessKind {
             Self::Load => "a read",
             Self::Store => "a write",
             Self::Copy => "an asynchronous copy",
+            Self::StoreAsync => "an asynchronous store",
             Self::TensorLoad => "a tensor load",
             Self::TensorStore => "a tensor store",
             Self::Product => "a matrix product",
@@ -128,7 +135,7 @@ pub(super) struct PhaseUse {
 #[derive(Clone, Copy)]
 pub(super) enum Event {
     Access(AccessId),
-    /// The tensor load's bytes count on the phase.
+    /// The access's bytes count on the phase.
     Land(AccessId, PhaseUse),
     /// Lanes reach into a rank, which must be running: to arrive at this barrier, or else for data.
     Visit(LanesId, u32, Option<BarrierId>),

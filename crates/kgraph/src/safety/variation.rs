@@ -77,7 +77,7 @@ impl Variation {
                 Step::Accesses(_) => {
                     !matches!(program.graph.control[line.site.node], Op::TensorStore { .. })
                 }
-                step => matches!(step, Step::Define(_)),
+                step => matches!(step, Step::Define(_) | Step::Effect(Op::StoreAsync { .. })),
             };
             indices & ELECTED != 0 && (moves_data || indices & LANE != 0)
         })

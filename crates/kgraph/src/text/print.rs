@@ -53,6 +53,7 @@ fn version(graph: &KernelGraph) -> u32 {
         | Op::PhaseWait { scope: MemoryScope::Cluster, .. }
         | Op::Matrix { .. }
         | Op::Shuffle { .. }
+        | Op::StoreAsync { .. }
         | Op::AtomicMax { .. } => true,
         Op::AtomicAdd { dest, .. }
             if graph.vars.get(dest).is_some_and(|var| var.ty == Type::F32) =>

@@ -110,6 +110,7 @@ enums! {
         LoadMatrix { dest from transpose }
         StoreMatrix { to values transpose }
         CopyAsync { to from source_bytes }
+        StoreAsync { to values stride barrier }
         TensorLoad { to from barrier multicast }
         TensorStore { to from }
         PrefetchTile(tile)

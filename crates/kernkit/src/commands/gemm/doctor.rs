@@ -47,7 +47,7 @@ fn describe(device: &Device, (free, total): (u64, u64), report: &mut Report) {
     report.push(row![
         "driver",
         format!("CUDA {}.{}", driver / 1000, driver % 1000 / 10),
-        "12.0 or later is needed"
+        "12.1 or later is needed"
     ]);
     let memory = if free < LEAST_FREE_BYTES {
         Error::OutOfMemory.to_string()

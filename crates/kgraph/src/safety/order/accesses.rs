@@ -69,10 +69,7 @@ impl Checker<'_> {
         self.report(rule, Some(access.buffer), &sites, |names| {
             let other = match other {
                 _ if other != wave => names.wave(other),
-                _ if rule == Rule::NoRaces
-                    && !in_flight
-                    && earlier.kind != AccessKind::TensorLoad =>
-                {
+                _ if rule == Rule::NoRaces && !in_flight && !earlier.kind.counts_on_phase() => {
                     "another of its lanes".into()
                 }
                 _ => "the same wave".into(),

@@ -1,5 +1,7 @@
 //! What each event passes on, and what it needs to be known.
 
+use std::fmt::Display;
+
 use super::{
     Checker, Flow,
     knowledge::{Column, Knowledge, Row},
@@ -12,7 +14,7 @@ use crate::{
         demands::{ACCUMULATORS, Demands, LAUNCHES_ENDED},
         findings::Alarm,
         term::bits,
-        trace::{BarrierId, Event, LanesId, MeetingId, PhaseUse, WaveId},
+        trace::{Access, AccessKind, BarrierId, Event, LanesId, MeetingId, PhaseUse, WaveId},
     },
 };
 
@@ -34,12 +36,17 @@ impl Checker<'_> {
                 self.access(id, access.kind.queue().map_or(rows.own, |_| rows.queue.start), known)?;
             }
             Event::Land(id, usage) => {
-                let gathered = layout.barriers[usage.barrier].rows.start;
+                let Access { kind, rank, .. } = trace.accesses[id];
+                let (gathered, is_tile) =
+                    (layout.barriers[usage.barrier].rows.start, kind == AccessKind::TensorLoad);
                 self.check_set_up(usage, known)?;
-                self.check_started(usage.lanes, trace.accesses[id].rank, known)?;
-                self.access(id, gathered, known)?;
-                self.check_present(usage, "a tensor load's bytes", known)?;
-                self.release(usage.lanes, false, gathered, known);
+                self.check_started(usage.lanes, rank, known)?;
+                // The third row has what only a wait at cluster scope acquires.
+                self.access(id, if is_tile { gathered } else { gathered + 2 }, known)?;
+                self.check_present(usage, &format_args!("{}'s bytes", kind.name()), known)?;
+                if is_tile {
+                    self.release(usage.lanes, false, gathered, known);
+                }
             }
             Event::Visit(lanes, rank, barrier) => {
                 self.check_started(lanes, rank, known)?;
@@ -203,7 +210,7 @@ impl Checker<'_> {
 
     fn arrive(&mut self, usage: PhaseUse, known: &mut Knowledge) -> Flow {
         self.check_set_up(usage, known)?;
-        self.check_present(usage, "an arrival", known)?;
+        self.check_present(usage, &"an arrival", known)?;
         let (rows, rank) =
             (&self.layout.barriers[usage.barrier].rows, self.trace.barriers[usage.barrier].0);
         let is_own = self.layout.lanes[usage.lanes].wave / self.program.graph.waves() == rank;
@@ -293,7 +300,7 @@ impl Checker<'_> {
     }
 
     /// What counts in the present phase must not be able to count in the one before.
-    fn check_present(&mut self, usage: PhaseUse, what: &str, known: &Knowledge) -> Flow {
+    fn check_present(&mut self, usage: PhaseUse, what: &dyn Display, known: &Knowledge) -> Flow {
         let (before, lanes) = (
             self.layout.barriers[usage.barrier].ended[usize::from(!usage.parity)],
             &self.layout.lanes[usage.lanes],
@@ -352,10 +359,14 @@ impl Checker<'_> {
                 waves.iter().flat_map(|wave| layout.lanes[wave.whole].some.clone()).collect();
             let Some(column) = unknown(&layout.visits[rank], &rows, known) else { continue };
             let (rule, cause) = match layout.records[column.0] {
-                Some(Record::Access(_)) => (
-                    Rule::FinishedAtExit,
-                    "a workgroup may end before this tensor load has landed in it".into(),
-                ),
+                Some(Record::Access(id)) => {
+                    let what = match self.trace.accesses[id].kind {
+                        AccessKind::TensorLoad => "tensor load",
+                        _ => "store",
+                    };
+                    let cause = format!("a workgroup may end before this {what} has landed in it");
+                    (Rule::FinishedAtExit, cause)
+                }
                 _ => (
                     Rule::PeerLifetime,
                     format!("rank {rank} may end before this has reached its shared memory"),

@@ -121,6 +121,7 @@ impl Needs {
         (0..graph.signature.cluster).for_each(|rank| needs.record(0, Record::Started(rank)));
         for (id, access) in trace.accesses.iter() {
             needs.record(access.rank, Record::Access(id));
+            needs.has_cluster_scope |= access.kind == AccessKind::StoreAsync;
             if access.kind.queue().is_some() {
                 needs.pending.entry(wave(access.lanes)).or_default();
             }
@@ -272,7 +273,7 @@ impl Layout {
             let (lanes, queue) = match record {
                 Record::Access(id)
                     if let access = trace.accesses[id]
-                        && access.kind == AccessKind::TensorLoad =>
+                        && access.kind.counts_on_phase() =>
                 {
                     self.visits[access.rank as usize].insert(column);
                     continue;

@@ -102,6 +102,9 @@ impl Walk<'_> {
                 self.arrive(barrier, expect_bytes, scope)?
             }
             Op::PhaseWait { ref barrier, parity, .. } => self.phase_wait(barrier, parity)?,
+            Op::StoreAsync { ref to, ref values, stride, ref barrier } => {
+                self.store_async(to, values.len() as i64 / 4, stride.into(), barrier)?
+            }
             Op::TensorLoad { ref to, ref from, ref barrier, multicast } => {
                 self.tensor_load(to, from, barrier, multicast)?
             }

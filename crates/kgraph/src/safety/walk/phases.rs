@@ -1,4 +1,4 @@
-//! Phase barriers, and the tensor loads that count on them.
+//! Phase barriers, and the tensor loads and stores that count on them.
 
 use super::{
     Flow, Stop, Walk,
@@ -13,7 +13,8 @@ use crate::{
         names::Names,
         term::{Bounds, Mask, Pattern, Term, bits},
         trace::{
-            AccessKind, BarrierId, BarrierPlace, Event, Lanes, LanesId, LineId, PhaseUse, WaveId,
+            AccessId, AccessKind, BarrierId, BarrierPlace, Event, Lanes, LanesId, LineId, PhaseUse,
+            WaveId,
         },
     },
     signature::BufferId,
@@ -108,13 +109,46 @@ impl Walk<'_> {
                 let area = self.trace.shapes.area(&mut self.prover.terms, &[member], Owners::Lanes);
                 let access =
                     self.access(self.site(), AccessKind::TensorLoad, lanes, rank, to.buffer, area);
-                self.emit(Event::Land(access, usage));
-                self.forget_words(access);
-                self.phase(id).landed_bytes += i64::from(bytes);
-                self.end_phase_if_full(id);
+                self.land(access, usage, bytes.into());
             }
         }
         Ok(())
+    }
+
+    pub(super) fn store_async(
+        &mut self,
+        to: &Address,
+        vectors: i64,
+        stride: i64,
+        barrier: &Address,
+    ) -> Flow {
+        let offset = self.operand(to.offset)?;
+        let pattern = self.prover.terms.pattern(offset);
+        self.for_each_barrier(barrier, |walk, barrier, lanes| {
+            let (usage, rank) =
+                (walk.usage(barrier, lanes, MemoryScope::Cluster)?, walk.trace.barriers[barrier].0);
+            let own = walk.prover.terms.patterns.bounds(pattern, lanes) + offset.constant;
+            let reach = own + Bounds::new(0, ((vectors - 1) * stride + 15).into());
+            if !walk.in_bounds(walk.site(), to.buffer, rank.into(), reach)? {
+                return Err(Stop::Alarm);
+            }
+            let (start, holder, spread) =
+                (walk.extent(to.buffer).start + offset.constant, Holder::Lane, Spread::NONE);
+            let footprint = Footprint::Lanes { pattern, lanes, bytes: 16, holder, spread };
+            let members: Vec<_> = (0..vectors).map(|at| (start + at * stride, footprint)).collect();
+            let area = walk.trace.shapes.area(&mut walk.prover.terms, &members, Owners::Lanes);
+            let access =
+                walk.access(walk.site(), AccessKind::StoreAsync, lanes, rank, to.buffer, area);
+            walk.land(access, usage, 16 * vectors * i64::from(lanes.count_ones()));
+            Ok(())
+        })
+    }
+
+    fn land(&mut self, access: AccessId, usage: PhaseUse, bytes: i64) {
+        self.emit(Event::Land(access, usage));
+        self.forget_words(access);
+        self.phase(usage.barrier).landed_bytes += bytes;
+        self.end_phase_if_full(usage.barrier);
     }
 
     pub(super) fn phase_wait(&mut self, address: &Address, parity: ExprId) -> Flow {

@@ -17,6 +17,7 @@ use crate::{
         term::{Bounds, Kind, Pattern, Term},
         trace::{BarrierId, WaveId},
     },
+    signature::BufferId,
 };
 
 /// The most trips before a loop's end that are told apart.
@@ -25,8 +26,8 @@ pub(super) const ANY_TRIPS: Bounds = Bounds::new(0, i32::MAX as i128);
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// By wave of a workgroup.
-    ends_of_phases: Vec<usize>,
+    /// By buffer, and then by wave of a workgroup.
+    ends_of_phases: FxHashMap<BufferId, Vec<[usize; 2]>>,
     /// The counts at which loops of a literal length end.
     pub(super) last_trips: Vec<i128>,
     /// The facts that are left of others, given each one's renamed term.
@@ -73,25 +74,32 @@ impl Walk<'_> {
         if self.state.phases.is_empty() {
             return;
         }
-        if self.widening.ends_of_phases.is_empty() {
-            self.prover.terms.work += (waves * program.lines.len()) as u64 / 4;
-            self.widening.ends_of_phases =
-                (0..waves as u32).map(|wave| program.end_of_phases(wave)).collect();
-        }
-        let in_use = self.state.waves.chunks(waves).map(|rank| {
-            rank.iter().zip(&self.widening.ends_of_phases).any(|(wave, &end)| {
-                let outermost = wave.frames.iter().find_map(|frame| program.loop_ending(frame.end));
-                matches!(wave.status, Status::AtPhase(_))
-                    || outermost.map_or(wave.next, |lines| lines.start) < end
-            })
+        // The first line that each wave may still run.
+        let first_lines = self.state.waves.iter().map(|wave| {
+            let outermost = wave.frames.iter().find_map(|frame| program.loop_ending(frame.end));
+            let next = wave.next - usize::from(matches!(wave.status, Status::AtPhase(_)));
+            outermost.map_or(next, |lines| lines.start)
         });
-        let in_use: Vec<_> = in_use.collect();
-        if program.shares_phases && in_use.contains(&true) {
-            return;
-        }
+        let (first_lines, mut last): (Vec<_>, _) = (first_lines.collect(), None);
         for (index, phase) in self.state.phases.iter_mut().enumerate() {
-            let (rank, _) = self.trace.barriers[BarrierId::from_index(index)];
-            *phase = phase.filter(|_| in_use[rank as usize]);
+            let id = BarrierId::from_index(index);
+            let key @ (rank, buffer) =
+                (self.trace.barriers[id].0, self.trace.barriers.derived(id).buffer);
+            let mut is_in_use = || {
+                let ends = self.widening.ends_of_phases.entry(buffer).or_insert_with(|| {
+                    self.prover.terms.work += (waves * program.lines.len()) as u64 / 4;
+                    (0..waves as u32).map(|wave| program.ends_of_phases(wave, buffer)).collect()
+                });
+                (0..).zip(first_lines.chunks(waves)).any(|(user, lines)| {
+                    lines
+                        .iter()
+                        .zip(&*ends)
+                        .any(|(&line, ends)| line < ends[usize::from(user != rank)])
+                })
+            };
+            // A buffer's barriers are set up one after the other.
+            last = last.filter(|&(known, _)| known == key).or_else(|| Some((key, is_in_use())));
+            *phase = phase.filter(|_| last.is_some_and(|(_, is_in_use)| is_in_use));
         }
         while self.state.phases.pop_if(|phase| phase.is_none()).is_some() {}
     }
