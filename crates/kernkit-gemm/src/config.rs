@@ -168,10 +168,7 @@ impl Config {
             Cluster::Single | Cluster::Across | Cluster::FourAcross => true,
             Cluster::Down => cols % 16 == 0,
             Cluster::Split(parts) => {
-                (2..=8).contains(&parts)
-                    && ping_pong_consumers == 1
-                    && !self.stream
-                    && store == Store::Direct
+                (2..=8).contains(&parts) && ping_pong_consumers == 1 && !self.stream
             }
         };
         store_suits && schedule_suits
@@ -201,6 +198,15 @@ impl Config {
     /// Whether it is the thin kernel for a matrix times a few vectors.
     pub(crate) fn is_vector(&self) -> bool {
         self.thin && self.tile[1] < 8
+    }
+
+    /// The most of a tile that one workgroup stores. A cluster that splits k deals out whole waves.
+    pub(crate) fn stored_share(&self) -> f64 {
+        let (waves, parts) = match self.cluster {
+            Cluster::Split(parts) => (self.tile_waves(), parts),
+            _ => return 1.0,
+        };
+        f64::from(waves.div_ceil(parts)) / f64::from(waves)
     }
 
     pub(crate) fn tile_waves(&self) -> u32 {

@@ -228,13 +228,6 @@ impl<'k> Distribution<'k> {
         Self(Rc::new(Spread { shape: [self.0.shape[0], columns], ..Spread::clone(&part.0) }))
     }
 
-    pub(crate) fn moved(&self, by: [Value<'k>; 2]) -> Self {
-        Self(Rc::new(Spread {
-            wave: [0, 1].map(|axis| self.0.wave[axis] + by[axis]),
-            ..Spread::clone(&self.0)
-        }))
-    }
-
     /// The thread's first element.
     pub(crate) fn origin(&self) -> [Value<'k>; 2] {
         [0, 1].map(|axis| self.0.wave[axis] + self.0.lane[axis])

@@ -33,8 +33,10 @@ pub struct Kernel {
     /// The phase barriers that are not set up yet, with their arrivals.
     pub(crate) barriers: RefCell<Vec<(Address, u32)>>,
     pub(crate) has_tma_stores: Cell<bool>,
-    pub(crate) has_split_k: Cell<bool>,
-    pub(crate) has_stream_k: Cell<bool>,
+    /// Whether the consumers' main loop ends in a barrier of the cluster.
+    pub(crate) meets_after_main_loop: Cell<bool>,
+    /// Whether a warpgroup's waves may finish a tile in different workgroups.
+    pub(crate) parts_warpgroups: Cell<bool>,
     pub(crate) has_ping_pong: Cell<bool>,
     /// Whether the producer copies tiles itself.
     pub(crate) has_producer_copies: Cell<bool>,
@@ -83,8 +85,8 @@ impl Kernel {
             barriers: RefCell::default(),
             maps: RefCell::default(),
             has_tma_stores: Cell::new(false),
-            has_split_k: Cell::new(false),
-            has_stream_k: Cell::new(false),
+            meets_after_main_loop: Cell::new(false),
+            parts_warpgroups: Cell::new(false),
             has_ping_pong: Cell::new(false),
             has_producer_copies: Cell::new(false),
             producing_waves: Cell::new(1),

@@ -3,6 +3,7 @@
 mod fma;
 mod mfma;
 mod raw;
+mod transposed;
 
 use std::ops::Range;
 
@@ -19,12 +20,12 @@ use crate::{Distribution, IntoTile, Kernel, MatrixScope, Registers, Shared, elem
 const OCTET: u32 = 8;
 const OCTET_BYTES: u32 = 16;
 
-/// A tile of 16-bit elements in registers, as the left operand of a product.
+/// A tile in registers, as the left operand of a product.
 #[derive(Clone)]
 pub struct Fragments<'k> {
     distribution: Distribution<'k>,
     element: DataType,
-    /// The sums' pairs, packed in their order, which is also that of the instructions' operands.
+    /// In the order of the instructions' operands. For 16-bit elements that is the sums' own, in pairs.
     vars: Vars,
 }
 
@@ -77,9 +78,18 @@ impl<'k> Distribution<'k> {
 }
 
 impl<'k> Fragments<'k> {
+    #[track_caller]
+    fn holds_pairs(&self) -> bool {
+        let cause = || format!("fragments of {} are only loaded", self.element);
+        self.distribution.0.k.require(self.element.bits() == 16, cause)
+    }
+
     /// Rounds a tile into them.
     #[track_caller]
     pub fn set(&self, value: impl IntoTile<'k>) {
+        if !self.holds_pairs() {
+            return;
+        }
         let value = self.distribution.in_register_order(value);
         for (var, word) in self.vars.iter().zip(element::pack(self.element, &value)) {
             self.distribution.0.k.set(var, word);
@@ -94,7 +104,8 @@ impl<'k> Fragments<'k> {
         let exists = (block as usize) < spread.block_rows().count()
             && first_column.is_multiple_of(16)
             && first_column.saturating_add(16) <= spread.shape()[1];
-        if k.require(exists, || format!("block {block} has no 16 columns from {first_column}")) {
+        let cause = || format!("block {block} has no 16 columns from {first_column}");
+        if self.holds_pairs() && k.require(exists, cause) {
             for (var, pair) in self.operand(block, [first_column, 16]).iter().zip(pairs) {
                 k.set(var, pair);
             }

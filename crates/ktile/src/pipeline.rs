@@ -103,7 +103,7 @@ impl Kernel {
             name,
             shape.stage_bytes.saturating_mul(shape.stages),
             SHARED_ALIGN,
-            Lifetime::Kernel,
+            Lifetime::MainLoop,
         );
         Pipeline { k: self, data, barriers, shape, tiles: [] }
     }
@@ -114,7 +114,7 @@ impl Footprint<'_> {
     #[inline]
     pub fn pipeline(self, stages: u32, stage_bytes: u32) -> Self {
         self.barriers(stages.saturating_mul(2))
-            .allocate(stage_bytes.saturating_mul(stages), Lifetime::Kernel)
+            .allocate(stage_bytes.saturating_mul(stages), Lifetime::MainLoop)
     }
 }
 

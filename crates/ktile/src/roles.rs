@@ -23,11 +23,18 @@ impl Kernel {
     /// The kernel may start before the one before it has ended (PDL); both roles wait for that.
     #[track_caller]
     pub fn specialize(&self, producer: impl FnOnce(), consumer: impl FnOnce()) {
-        self.specialize_after(|| {}, producer, consumer);
+        let between_launches = || {
+            self.push(Op::AwaitLaunches);
+            producer();
+            // Any sooner, and the next launch would take memory and places from this one.
+            self.push(Op::ReleaseLaunches);
+        };
+        self.specialize_after(|| {}, between_launches, consumer);
     }
 
-    /// As [`specialize`](Self::specialize). The producer runs `prologue` while the previous launch may
-    /// still be running, so that may only [prefetch](crate::GlobalTile::prefetch).
+    /// As [`specialize`](Self::specialize), for a producer that pushes [`Op::AwaitLaunches`] and any
+    /// [`Op::ReleaseLaunches`] itself. It runs `prologue` while the pipelines are set up and the previous
+    /// launch may still be running, so that may only [prefetch](crate::GlobalTile::prefetch).
     #[track_caller]
     pub fn specialize_after(
         &self,
@@ -51,7 +58,7 @@ impl Kernel {
             self.scope("prologue", prologue);
         });
         if cluster > 1 {
-            self.sync_cluster(false);
+            self.sync_cluster();
         } else {
             self.barrier();
         }
@@ -60,19 +67,12 @@ impl Kernel {
         let producer_role = self.push(Op::Role { waves: waves.clone(), registers: None });
         self.fill(producer_role, Region::Body, || {
             let producing = self.push(Op::Role { waves: first, registers: None });
-            self.fill(producing, Region::Body, || {
-                self.scope("producer", || {
-                    self.push(Op::AwaitLaunches);
-                    producer();
-                    // Any sooner, and the next launch would take memory and places from this one.
-                    self.push(Op::ReleaseLaunches);
-                });
-            });
+            self.fill(producing, Region::Body, || self.scope("producer", producer));
             let waves = consumers..consumers + self.producing_waves.get();
             self.edit(|graph| graph.control[producing] = Op::Role { waves, registers: None });
-            if self.has_split_k.get() {
+            if self.meets_after_main_loop.get() {
                 // Its barrier counts every wave of the cluster.
-                self.sync_cluster(false);
+                self.sync_cluster();
             }
         });
         if self.has_producer_copies.get()

@@ -71,7 +71,7 @@ impl Kernel {
             Split::Cluster => (k_blocks.max(size), tiles, split),
             Split::Runs(count) => (k_blocks.max(count), tiles, split),
             Split::StreamK(streamed) => {
-                self.has_stream_k.set(true);
+                self.parts_warpgroups.set(true);
                 let streamed = streamed.min(tiles);
                 let shares = streamed.equals(0).select(tiles, streamed * k_blocks);
                 (k_blocks, shares.min(workers), Split::StreamK(streamed))

@@ -1,8 +1,6 @@
 //! A footprint is what the kernel's declarations take.
 
-use ktile::{
-    Axis, Distribution, Footprint, Kernel, Lifetime, PipelineShape, StoreMethod, Target, Workgroup,
-};
+use ktile::{Axis, Footprint, Kernel, Lifetime, PipelineShape, StoreMethod, Target, Workgroup};
 
 #[test]
 fn a_footprint_is_the_size_of_the_built_kernel() {
@@ -19,7 +17,7 @@ fn a_footprint_is_the_size_of_the_built_kernel() {
         k.ping_pong();
         k.staging_for(method, 128, Lifetime::Kernel);
         k.shared_vectors(tile, &axes, 4, Lifetime::Kernel);
-        Distribution::accumulator(&k, tile).split_k(2);
+        k.split_k(64, Lifetime::Epilogue);
         let footprint = Footprint::new(&target, workgroup)
             .allocate(2048, Lifetime::MainLoop)
             .allocate(3072, Lifetime::Epilogue)
@@ -27,7 +25,7 @@ fn a_footprint_is_the_size_of_the_built_kernel() {
             .ping_pong()
             .staging(method, 128, Lifetime::Kernel)
             .shared_vectors(tile, axes, 4, Lifetime::Kernel)
-            .split_k(32, 2);
+            .split_k(64, Lifetime::Epilogue);
         assert_eq!(footprint.bytes(), k.into_graph().unwrap().signature.shared_bytes());
     }
 }

@@ -5,7 +5,7 @@ use ktile::{
     Axis,
     DataType::{self, *},
     Distribution, Error, Kernel, Lifetime, Multicast, PipelineShape, Program, SharedLayout, Split,
-    StoreMethod, StreamKScratch, Target, Tile, View, Workgroup, rasterize,
+    StoreMethod, StreamKScratch, Target, View, Workgroup, rasterize,
     sim::Global,
 };
 
@@ -15,7 +15,8 @@ use crate::{encode, product, values};
 enum Kind {
     /// Pairs of tiles side by side share each load of A.
     Multicast,
-    SplitK,
+    /// In clusters of so many, with partial sums of this lifetime.
+    SplitK(u32, Lifetime),
     StreamK,
 }
 
@@ -23,7 +24,7 @@ enum Kind {
 fn gemm(kind: Kind, method: StoreMethod, element: DataType) -> Result<Program, Error> {
     let (cluster, pair) = match kind {
         Kind::Multicast => (2, 2),
-        Kind::SplitK => (3, 1),
+        Kind::SplitK(parts, _) => (parts, 1),
         Kind::StreamK => (1, 1),
     };
     let k = Kernel::with_workgroup(
@@ -41,7 +42,7 @@ fn gemm(kind: Kind, method: StoreMethod, element: DataType) -> Result<Program, E
     let counts = [m.div_ceil(64), n.div_ceil(32 * pair)];
     let split = match kind {
         Kind::Multicast => Split::None,
-        Kind::SplitK => Split::Cluster,
+        Kind::SplitK(..) => Split::Cluster,
         Kind::StreamK => Split::StreamK(k.value(2)),
     };
     let schedule = k.schedule(counts[0] * counts[1], depth.div_ceil(64), k.workers(), split);
@@ -66,7 +67,10 @@ fn gemm(kind: Kind, method: StoreMethod, element: DataType) -> Result<Program, E
         k.staging_for(method, 32 * 4, Lifetime::Kernel),
         k.shared_vectors([64, 32], &[Axis::Columns], 4, Lifetime::Kernel),
     );
-    let split_k = (kind == Kind::SplitK).then(|| spread.split_k(1));
+    let split_k = match kind {
+        Kind::SplitK(_, lifetime) => Some(k.split_k(16, lifetime)),
+        _ => None,
+    };
 
     let producer = || {
         let writer = pipeline.writer();
@@ -101,12 +105,9 @@ fn gemm(kind: Kind, method: StoreMethod, element: DataType) -> Result<Program, E
             });
             fetched.publish();
             let relu = |part: &_, sums: &_| (vectors.read(0, part) + sums).max(0.0);
-            if let Some(split_k) = &split_k {
-                return split_k.reduce(&[Tile::clone(&sums)], |part, totals| {
-                    relu(part, &totals[0]).store(&d.at(origin))
-                });
-            }
-            let is_finished = if kind == Kind::StreamK {
+            let is_finished = if let Some(split_k) = &split_k {
+                split_k.reduce(std::slice::from_ref(&sums))
+            } else if kind == Kind::StreamK {
                 schedule.reduce(work, std::slice::from_ref(&sums), scratch)
             } else {
                 k.value(true)
@@ -126,8 +127,9 @@ fn every_schedule_and_store_gives_the_product_of_the_host() {
     use StoreMethod::*;
     for (kind, method, element) in [
         (Kind::Multicast, Tma(2), Bf16),
-        (Kind::SplitK, Direct, Bf16),
-        (Kind::SplitK, Direct, I8),
+        (Kind::SplitK(3, Lifetime::Kernel), Direct, Bf16),
+        (Kind::SplitK(2, Lifetime::Epilogue), Tma(2), Bf16),
+        (Kind::SplitK(8, Lifetime::Epilogue), Direct, I8),
         (Kind::StreamK, Shifted, Bf16),
         (Kind::StreamK, Direct, Bf16),
         (Kind::StreamK, Direct, I8),

@@ -13,10 +13,23 @@ use crate::{
 const LEAST_MN_MAJOR_RUN: u64 = 256;
 
 impl Command {
+    /// How the main loop reads an operand of this side where it lies. A warpgroup takes its A from
+    /// registers too, so it can transpose `Tf32` on the way.
+    pub(crate) fn major(&self, side: usize, operand: &View) -> Option<Major> {
+        operand.major().or_else(|| {
+            let is_transposed = (side, operand.element) == (0, DataType::Tf32)
+                && self.hardware.target.has(Feature::AsyncMatrix)
+                && self.is_plain()
+                && self.concatenation.is_none()
+                && operand.is_aligned(Major::Mn as usize, VECTOR_BYTES);
+            is_transposed.then_some(Major::Mn)
+        })
+    }
+
     /// Copies each operand that cannot be read where it lies.
     pub(crate) fn packed(self) -> Result<Self, Error> {
         let (target, is_weight_only) = (self.hardware.target, self.weight_side().is_some());
-        self.with_aligned_words()?.copying(|_, operand| {
+        self.with_aligned_words()?.copying(|command, side, operand| {
             let has_tma = target.has(Feature::TensorCopy) && operand.element != DataType::F32;
             // A thread's copy counts as 16 bytes however few it reads, and would pass the tensor's end.
             let ends_whole = |major: Major| {
@@ -25,7 +38,8 @@ impl Command {
             };
             // An MFMA's lanes read runs along k, and nothing turns them on the way.
             let needs_k_major = is_weight_only || has_mfma(&target);
-            let major = operand.major().filter(|&major| major == Major::K || !needs_k_major);
+            let major =
+                command.major(side, operand).filter(|&major| major == Major::K || !needs_k_major);
             let is_readable = major.is_some_and(|major| has_tma || ends_whole(major));
             (!is_readable).then(|| if needs_k_major { Major::K } else { copy_major(operand) })
         })
@@ -40,7 +54,7 @@ impl Command {
     /// Copies A and B, which are `F32`, into the parts that the tensor cores multiply.
     pub(crate) fn split(mut self) -> Result<Self, Error> {
         self.is_split = true;
-        self.copying(|_, operand| Some(copy_major(operand)))
+        self.copying(|_, _, operand| Some(copy_major(operand)))
     }
 
     /// Reads a misaligned A where it lies, if [`interleaved`](Self::interleaved) suits it.
@@ -62,14 +76,17 @@ impl Command {
         {
             return None;
         }
-        let copy_as = |side, operand: &View| {
+        let copy_as = |_: &Self, side, operand: &View| {
             (side == 1 && operand.major() != Some(Major::Mn)).then_some(Major::Mn)
         };
         self.interleaved().copying(copy_as).ok()
     }
 
     /// `copy_as` says, by side, how an operand's copy is contiguous if it needs one.
-    fn copying(mut self, copy_as: impl Fn(usize, &View) -> Option<Major>) -> Result<Self, Error> {
+    fn copying(
+        mut self,
+        copy_as: impl Fn(&Self, usize, &View) -> Option<Major>,
+    ) -> Result<Self, Error> {
         for side in 0..2 {
             let each_piece = self.operands[side].len() / self.pieces(side);
             for index in 0..self.operands[side].len() {
@@ -79,15 +96,15 @@ impl Command {
                 }
                 let first = self.operands[side][index % each_piece].major();
                 let is_grouped = self.grouped_axis() == Some(side);
-                let operand = &mut self.operands[side][index];
+                let operand = &self.operands[side][index];
                 // Later pieces pass through the same stages as the first, so they lie as it does.
                 let major = match index < each_piece {
                     // A group may start at any row, which runs along the rows cannot.
                     true if is_grouped => {
-                        let is_copied = copy_as(side, operand).is_some();
+                        let is_copied = copy_as(&self, side, operand).is_some();
                         (is_copied || operand.major() != Some(Major::K)).then_some(Major::K)
                     }
-                    true => copy_as(side, operand),
+                    true => copy_as(&self, side, operand),
                     false => first.filter(|&it| !operand.is_aligned(it as usize, VECTOR_BYTES)),
                 };
                 let Some(major) = major else { continue };
@@ -95,7 +112,7 @@ impl Command {
                 let from = orient(*operand);
                 let to = copy_of(from, self.is_split, &mut self.allocator)?;
                 self.copies.push((from, to));
-                *operand = orient(to);
+                self.operands[side][index] = orient(to);
             }
         }
         Ok(self)

@@ -8,7 +8,7 @@ use ktile::{
 
 use super::{
     Argument, Declarations, GemmSpec, Resources, Slot, combine, formula, quantize,
-    resources::{EpilogueLoad, staging_lifetime, store_method, vector_lifetime},
+    resources::{EpilogueLoad, store_method, vector_lifetime},
     spec::{Access, lane_run},
     tiles::Position,
 };
@@ -75,9 +75,9 @@ impl<'a, 'k> Epilogue<'a, 'k> {
         let vectors =
             k.shared_vectors(config.tile, &axes, resources.vector_waves, vector_lifetime(spec));
         let row_bytes = config.tile[1] / config.waves[1] * spec.output.element.bytes();
-        let staging = k.staging_for(store_method(config), row_bytes, staging_lifetime(spec));
+        let staging = k.staging_for(store_method(config), row_bytes, resources.staging_lifetime);
         let split_k = matches!(config.cluster, Cluster::Split(_))
-            .then(|| spread.split_k(spec.products.len() as u32));
+            .then(|| k.split_k(resources.sums, resources.staging_lifetime));
         Self { declared, spec, config, resources, spread, schedule, vectors, staging, split_k }
     }
 
@@ -146,7 +146,7 @@ impl<'a, 'k> Epilogue<'a, 'k> {
     ) {
         let (declared, Started { position, sources, fetched, arrivals }) = (self.declared, started);
         let k = declared.k;
-        let store = |part: &Distribution<'k>, products: &[Tile<'k>]| {
+        let store = || {
             for (index, (output, access)) in self.spec.outputs.iter().enumerate() {
                 let (slot, formula) = (Slot::Output(index), &output.formula);
                 let is_last = index + 1 == self.spec.outputs.len();
@@ -161,7 +161,7 @@ impl<'a, 'k> Epilogue<'a, 'k> {
                 };
                 k.when(position.piece.equals(output.piece as u32), || {
                     let Some((op, reduces)) = output.reduction else {
-                        return self.store(part, (access, slot), position, &fused);
+                        return self.store(self.spread, (access, slot), position, &fused);
                     };
                     let shape = [2, 0, 1].map(|axis| declared.size(slot, axis));
                     let partials = Partials {
@@ -175,22 +175,21 @@ impl<'a, 'k> Epilogue<'a, 'k> {
                         extent: position.extent,
                         identity: op.identity(),
                     };
-                    partials.store(part, &fused, |a, b| formula::reduce(op, a, b));
+                    partials.store(self.spread, &fused, |a, b| formula::reduce(op, a, b));
                 });
             }
         };
         fetched.publish();
-        if let Some(split_k) = &self.split_k {
-            return split_k.reduce(products, store);
-        }
-        let is_finished = if self.config.stream {
+        let is_finished = if let Some(split_k) = &self.split_k {
+            split_k.reduce(sums)
+        } else if self.config.stream {
             let [counters, partials] =
                 [Slot::Counters, Slot::Partials].map(|slot| declared.buffer(slot));
             self.schedule.reduce(work, sums, StreamKScratch { partials, counters })
         } else {
             k.value(true)
         };
-        k.when(is_finished, || store(self.spread, products));
+        k.when(is_finished, store);
         if let Some((arrivals, spec)) = arrivals.zip(self.spec.fusion.combines) {
             arrivals.finish(&spec);
         }

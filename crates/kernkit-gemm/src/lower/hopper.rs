@@ -2,6 +2,7 @@
 
 mod gather;
 mod scaled;
+mod transposed;
 
 use std::ops::Range;
 
@@ -106,8 +107,7 @@ pub(super) fn lower(
 
     let producer = || {
         let writer = pipeline.writer();
-        schedule.for_each_work(|work| {
-            let position = tiles.locate(work);
+        tiles.for_each_to_load(|work, position| {
             if spec.fusion.gathers {
                 return gemm.gather(&writer, work, position);
             }
@@ -115,6 +115,7 @@ pub(super) fn lower(
                 let unused = (config.tile[1] - width) * spec.row_bytes(1) * config.k_blocks;
                 k.for_range(work.first_block, work.end_block, 1, |step| {
                     writer.fill(resources.stage_bytes - unused, |stage| {
+                        tiles.await_operands();
                         gemm.loads(
                             position,
                             step,
@@ -169,6 +170,9 @@ pub(super) fn lower(
             let has_loads = resources.epilogue_stages > 0;
             if spec.is_split {
                 gemm.multiply_parts(&reader, work, &runs);
+                pass_turn(!has_loads);
+            } else if spec.transposed_operands() > 0 {
+                gemm.transpose_and_multiply(&reader, work, &runs);
                 pass_turn(!has_loads);
             } else if spec.promotes() {
                 gemm.multiply_and_scale(&reader, work, &runs, &scales);

@@ -62,6 +62,8 @@ pub(crate) enum Argument {
     PrefetchSteps,
     /// By side: 1 if no two clusters load the same elements.
     ReadOnce(usize),
+    /// 1 if the next launch may start before this one has ended.
+    ReleasesEarly,
     /// Of an interleaved result.
     AllRows,
     /// The rows, columns or matrices of a thin kernel's block, and the k that it has at once.
@@ -107,7 +109,7 @@ impl<'k> Declarations<'k> {
                 Argument::Stride(..) => (Type::I64, 0..=MAX_TENSOR_BYTES as i64),
                 Argument::Misalignment(_) => (Type::I32, 0..=VECTOR_BYTES as i64 - 1),
                 Argument::StreamedTiles => (Type::I32, 0..=MOST_STREAMED_TILES.into()),
-                Argument::ReadOnce(_) => (Type::I32, 0..=1),
+                Argument::ReadOnce(_) | Argument::ReleasesEarly => (Type::I32, 0..=1),
                 Argument::PrefetchSteps => (Type::I32, 0..=1 << 16),
                 Argument::Block(_) | Argument::BlockK | Argument::Slices => {
                     (Type::I32, 1..=MOST_IN_BLOCK as i64)
@@ -230,6 +232,7 @@ impl fmt::Display for Argument {
             Self::TableRasterGroup(index) => write!(f, "table{index}_raster_group"),
             Self::StreamedTiles => f.write_str("streamed_tiles"),
             Self::ReadOnce(side) => write!(f, "read_once{side}"),
+            Self::ReleasesEarly => f.write_str("releases_early"),
             Self::PrefetchSteps => f.write_str("prefetch_steps"),
             Self::AllRows => f.write_str("all_rows"),
             Self::Block(axis) => write!(f, "block_{}", Self::Extent(*axis)),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kgraph::signature::SHARED_ALIGN;
-use ktile::{Footprint, Lifetime, StoreMethod, StreamKScratch, Workgroup};
+use ktile::{Footprint, Lifetime, SplitK, StoreMethod, StreamKScratch, Workgroup};
 
 use super::{GemmSpec, StageLayout, has_mfma, mfma, spec::Access};
 use crate::{Cluster, Config, Store, command::CLASSES};
@@ -14,6 +14,8 @@ pub(crate) const K_BLOCK_BYTES: u32 = 128;
 pub(crate) const MOST_MASKED_ROWS: u32 = 16;
 /// With no more, a stage that is released late holds up the loads.
 const FEW_STAGES: u32 = 5;
+/// More of split-K's partial sums take the stages' place, which costs a barrier of the cluster.
+const MOST_SEPARATE_BYTES: u32 = 16 << 10;
 /// Registers that each thread needs beside its accumulators.
 const WORKING_REGISTERS: u32 = 40;
 /// And for the pieces in flight of a matrix operand of the epilogue, or of Stream-K's partial sums.
@@ -31,7 +33,7 @@ pub(crate) struct Resources {
     pub(super) workgroup: Workgroup,
     pub(crate) fits_registers: bool,
     /// Each thread's share of the tile, over all products.
-    sums: u32,
+    pub(super) sums: u32,
     /// The instructions' sums that are on their way to being scaled at once.
     pub(crate) partials: u32,
     /// Elements along k in one stage.
@@ -45,6 +47,10 @@ pub(crate) struct Resources {
     pub(crate) epilogue_stages: u32,
     /// The waves that share one copy of the epilogue's vectors.
     pub(super) vector_waves: u32,
+    /// The most bytes of partial sums that a workgroup of a cluster that splits k receives.
+    pub(crate) received_bytes: u32,
+    /// Of those, and of the buffers that stage the result.
+    pub(crate) staging_lifetime: Lifetime,
 }
 
 /// One chunk of one operand, and where it lands.
@@ -64,7 +70,11 @@ impl Resources {
         let consumers = config.tile_waves() * config.ping_pong_consumers;
         let each = rows * columns / (config.tile_waves() * target.lanes);
         let weights = spec.is_weight_only().then(|| StageLayout::new(spec, config));
-        let held = each * products + weights.as_ref().map_or(0, |it| it.registers(is_asynchronous));
+        let fragments = spec.transposed_operands() * config.k_blocks * rows * K_BLOCK_BYTES
+            / (4 * config.tile_waves() * target.lanes);
+        let held = each * products
+            + fragments
+            + weights.as_ref().map_or(0, |it| it.registers(is_asynchronous));
         let (workgroup, fits_registers) = workgroup(spec, config, consumers, held);
 
         let stage_bytes = match weights {
@@ -74,11 +84,19 @@ impl Resources {
         let row_bytes = columns / config.waves[1] * spec.output.element.bytes();
         let vector_waves = if is_asynchronous { target.warpgroup_waves } else { consumers };
         let axes = spec.epilogue_operands.iter().filter_map(Access::axis);
+        let splits_k = matches!(config.cluster, Cluster::Split(_));
+        let received_bytes =
+            if splits_k { SplitK::bytes(target, workgroup, each * products) } else { 0 };
+        // A producer loads the next tile during the epilogue, unless a cluster has only one. Its barrier
+        // publishes no writes, and an interleaved tile's stage has had some.
+        let reuses_stages =
+            !is_asynchronous || received_bytes > MOST_SEPARATE_BYTES && !config.interleave;
+        let staging_lifetime = if reuses_stages { Lifetime::Epilogue } else { Lifetime::Kernel };
         let mut others = Footprint::new(target, workgroup)
-            .staging(store_method(config), row_bytes, staging_lifetime(spec))
+            .staging(store_method(config), row_bytes, staging_lifetime)
             .shared_vectors(config.tile, axes, vector_waves, vector_lifetime(spec));
-        if matches!(config.cluster, Cluster::Split(_)) {
-            others = others.split_k(each, products);
+        if splits_k {
+            others = others.split_k(each * products, staging_lifetime);
         }
         if spec.fusion.quantizes.is_some() && config.swap {
             others = others.reduced_columns(config.waves[0], columns);
@@ -117,6 +135,8 @@ impl Resources {
             epilogue_stages: loads.last().map_or(0, |load| load.stage + 1),
             loads,
             vector_waves,
+            received_bytes,
+            staging_lifetime,
         }
     }
 
@@ -204,11 +224,6 @@ pub(super) fn store_method(config: &Config) -> StoreMethod {
     }
 }
 
-/// A producer loads the next tile during the epilogue. Without one, staging can reuse the stages.
-pub(super) fn staging_lifetime(spec: &GemmSpec) -> Lifetime {
-    if spec.is_asynchronous() { Lifetime::Kernel } else { Lifetime::Epilogue }
-}
-
 /// The MFMA kernel's largest stage leaves no shared memory over.
 pub(super) fn vector_lifetime(spec: &GemmSpec) -> Lifetime {
     if has_mfma(&spec.target) { Lifetime::Epilogue } else { Lifetime::Kernel }
@@ -228,7 +243,7 @@ fn epilogue_loads(
     if !matches!(config.store, Store::Bulk(_))
         || config.stream
         || !are_alike
-        || config.cluster.size() > 2
+        || !matches!(config.cluster, Cluster::Single | Cluster::Down | Cluster::Across)
     {
         return Vec::new();
     }

@@ -180,7 +180,9 @@ impl GemmSpec {
         let operands: [Vec<_>; 2] = [0, 1].map(|side| {
             let views = &command.operands[side];
             let views = views[..views.len() / command.pieces(side)].iter();
-            views.map(|view| (view.element, view.major().unwrap_or(Major::K))).collect()
+            views
+                .map(|view| (view.element, command.major(side, view).unwrap_or(Major::K)))
+                .collect()
         });
         let run = lane_run(&command.hardware.target).into();
         let access = |varies, view: &View| {
@@ -237,6 +239,11 @@ impl GemmSpec {
     /// Whether a producer wave feeds asynchronous matrix instructions.
     pub(crate) fn is_asynchronous(&self) -> bool {
         self.target.has(Feature::AsyncMatrix) && !self.products.is_empty() && !self.is_fma()
+    }
+
+    /// How many A operands pass through registers, since the tensor cores cannot transpose them.
+    pub(crate) fn transposed_operands(&self) -> u32 {
+        self.operands[0].iter().filter(|&&it| it == (DataType::Tf32, Major::Mn)).count() as u32
     }
 
     /// How many of the epilogue's operands are `[m,n]`.

@@ -1,6 +1,6 @@
 //! The result's tiles: their schedule, and where each lies.
 
-use kgraph::coordinates::DimensionKind;
+use kgraph::{Op, coordinates::DimensionKind};
 use ktile::{GroupTile, Kernel, Schedule, Split, TileTable, Value, Work, rasterize};
 
 use super::{Argument, Declarations, GemmSpec, Resources, Slot, chiplets, interleave};
@@ -79,6 +79,26 @@ impl<'d, 'k> Tiles<'d, 'k> {
     pub(super) fn first(&self) -> Option<(Work<'k>, Position<'k>)> {
         let work = self.groups.is_none().then(|| self.schedule.first())?;
         Some((work, self.locate(work)))
+    }
+
+    /// The producer's loop. `body` calls [`await_operands`](Self::await_operands) before each stage's loads.
+    pub(super) fn for_each_to_load(&self, body: impl FnOnce(Work<'k>, Position<'k>)) {
+        let k = self.declared.k;
+        if self.groups.is_some() {
+            k.push(Op::AwaitLaunches);
+        }
+        self.schedule.for_each_work(|work| body(work, self.locate(work)));
+        // Any sooner, and the next launch would take memory and places from this one.
+        let releases = self.declared.argument(Argument::ReleasesEarly).equals(1);
+        k.when(releases, || _ = k.push(Op::ReleaseLaunches));
+    }
+
+    /// The assembler moves this wait to the start of its block. Anywhere before the loads' own, it
+    /// would also hold up working out their addresses.
+    pub(super) fn await_operands(&self) {
+        if self.groups.is_none() {
+            self.declared.k.push(Op::AwaitLaunches);
+        }
     }
 
     pub(super) fn locate(&self, work: Work<'k>) -> Position<'k> {

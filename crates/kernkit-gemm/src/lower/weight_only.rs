@@ -137,13 +137,13 @@ impl<'k> Gemm<'_, 'k> {
 
         let producer = || {
             let writer = pipeline.writer();
-            schedule.for_each_work(|work| {
-                let position = tiles.locate(work);
+            tiles.for_each_to_load(|work, position| {
                 if self.spec.fusion.gathers {
                     return self.gather(&writer, work, position);
                 }
                 k.for_range(work.first_block, work.end_block, 1, |step| {
                     writer.fill(self.layout.bytes, |stage| {
+                        tiles.await_operands();
                         self.loads(position, step, stage.place(), &|to, from| {
                             to.load(k, stage, from)
                         });

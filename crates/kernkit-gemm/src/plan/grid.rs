@@ -14,6 +14,11 @@ const PREFETCH_BYTES: u64 = 4 << 20;
 const STREAMED_PREFETCH_BYTES: u64 = 9 << 20;
 /// With more rows on the other side, the tensor cores set the pace, and need both operands at once.
 const MOST_STREAMING_ROWS: u64 = 160;
+/// From so many bytes that a worker loads on, it gains more from its place than from an early start.
+const LEAST_SHARED_BYTES: u64 = 1_600_000;
+/// The same for all bytes of a launch that streams an operand past tiles of at most so many columns.
+const LEAST_CROWDED_BYTES: u64 = 12_000_000;
+const MOST_CROWDED_COLUMNS: u32 = 64;
 
 /// The launch-time choices of a product. None of them changes the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +34,9 @@ pub struct Grid {
     /// For A and B as the tile has them: whether it is streamed past a few rows of the other, so that
     /// each element is loaded once. The cache then gives it up first.
     pub is_read_once: [bool; 2],
+    /// Whether the next launch's workgroups may take each place as it comes free. That scatters them,
+    /// while an idle GPU deals them evenly and in order to its groups of multiprocessors (GPCs).
+    pub releases_early: bool,
 }
 
 impl Grid {
@@ -92,7 +100,26 @@ impl Grid {
             _ => (PREFETCH_BYTES, resources.stage_bytes),
         };
         let in_flight = workers * u64::from(size) * u64::from(step_bytes);
+        let worker_bytes = (tiles.saturating_mul(steps) / workers.max(1))
+            .saturating_mul(resources.stage_bytes.into());
+        let needs_order = match is_read_once {
+            _ if command.ends.is_some() || command.weight_side().is_some() => false,
+            _ if !command.spec().is_asynchronous() => false,
+            // Neighbours in one GPC have their common reads served once.
+            [false, false] => {
+                config.cluster == Cluster::Single && worker_bytes >= LEAST_SHARED_BYTES
+            }
+            // A launch that only partly fits beside the last one crowds into some of the GPCs.
+            _ => {
+                let places = u64::from(hardware.slots(size, config.occupancy));
+                let bytes = command.operands.iter().flatten().map(View::dense_bytes);
+                (places / 2 + 1..places * 4 / 5).contains(&workers)
+                    && config.tile[1] <= MOST_CROWDED_COLUMNS
+                    && bytes.fold(0, u64::saturating_add) >= LEAST_CROWDED_BYTES
+            }
+        };
         Self {
+            releases_early: !needs_order,
             workers: workers as u32,
             raster_group: raster_group as u32,
             streamed_tiles: streamed as u32,

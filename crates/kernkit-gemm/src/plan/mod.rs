@@ -110,6 +110,7 @@ impl Step {
             Argument::RasterGroup => self.grid.raster_group.into(),
             Argument::StreamedTiles => self.grid.streamed_tiles.into(),
             Argument::ReadOnce(side) => self.grid.is_read_once[side].into(),
+            Argument::ReleasesEarly => self.grid.releases_early.into(),
             Argument::PrefetchSteps => self.grid.prefetch_steps.into(),
             _ => self.argument(argument),
         };

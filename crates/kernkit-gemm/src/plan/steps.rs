@@ -5,7 +5,7 @@ use scratch::{Allocator, ScratchPolicy};
 
 use super::{Grid, Step};
 use crate::{
-    Cluster, Code, Config, DataType, Error, Format, Store, Target,
+    Code, Config, DataType, Error, Format, Store, Target,
     command::{
         Command, Decode, Factor, Gather, MOST_SCRATCH_BYTES, Norm, Order, Prepacking, Source,
         VECTOR_BYTES, View, allocate,
@@ -241,9 +241,7 @@ fn partials(
     if let Some(pieces) = command.concatenation.as_ref().filter(|it| it.axis < 2) {
         sizes[pieces.axis] = pieces.lengths[piece];
     }
-    if !matches!(config.cluster, Cluster::Split(_)) {
-        held[1] = config.tile[1] / config.waves[1];
-    }
+    held[1] = config.tile[1] / config.waves[1];
     for axis in (0..2).filter(|&axis| by_waves[axis]) {
         sizes[axis] = sizes[axis].div_ceil(held[axis].into());
     }

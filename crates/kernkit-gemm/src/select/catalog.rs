@@ -51,16 +51,15 @@ const MFMA_SHAPES: [Shape; 10] = [
 
 pub(super) fn of(command: &Command) -> &'static [Solution] {
     type Lazy = LazyLock<Vec<Solution>>;
-    static ASYNCHRONOUS: Lazy = Lazy::new(|| {
-        library(
-            true,
-            interleaving(
-                [wide(), narrow(&[(1, 2), (2, 2), (1, 4)]), paired(), in_parts()].concat(),
-            ),
-        )
-    });
+    static ASYNCHRONOUS: Lazy = Lazy::new(|| library(true, interleaving(asynchronous())));
     // A k-block of three parts is a large stage already.
     static SPLIT: Lazy = Lazy::new(|| library(true, [wide(), narrow(&[(1, 1), (2, 1)])].concat()));
+    // TMA stores no transposed tile of 32-bit elements.
+    static TRANSPOSING: Lazy = Lazy::new(|| {
+        let swapped = asynchronous().into_iter().filter(|it| it.swap);
+        let direct = swapped.map(|config| Config { store: Store::Direct, ..config });
+        library(true, direct.chain(asynchronous()).collect())
+    });
     static PORTABLE: Lazy = Lazy::new(|| library(false, portable(&MATRIX_SHAPES)));
     static FMA: Lazy = Lazy::new(|| library(false, portable(&FMA_SHAPES)));
     static MFMA: Lazy = Lazy::new(|| {
@@ -70,6 +69,7 @@ pub(super) fn of(command: &Command) -> &'static [Solution] {
         spec if has_mfma(&spec.target) => &MFMA,
         spec if command.weight_side().is_some() => weight_only::catalog(spec),
         spec if spec.is_split => &SPLIT,
+        spec if spec.transposed_operands() > 0 => &TRANSPOSING,
         spec if spec.is_asynchronous() => &ASYNCHRONOUS,
         spec if spec.is_fma() => &FMA,
         _ => &PORTABLE,
@@ -125,6 +125,10 @@ fn of_widths(stages: u32, widths: &[u32]) -> Vec<Config> {
     widths.iter().map(|&cols| Config { tile: [0, cols], stages, ..Config::PLAIN }).collect()
 }
 
+fn asynchronous() -> Vec<Config> {
+    [wide(), narrow(&[(1, 2), (2, 2), (1, 4)]), paired(), split(), in_parts()].concat()
+}
+
 /// For problems with at least a tile for most multiprocessors. Swapped, any m has a width that fits it.
 fn wide() -> Vec<Config> {
     use Cluster::{Across, Down, FourAcross, Single};
@@ -151,7 +155,7 @@ fn wide() -> Vec<Config> {
     });
     // In the largest tiles, a second buffer may cost one of few stages.
     let is_large = |it: &&Config| {
-        it.store == Store::Bulk(2) && it.ping_pong_consumers == 1 && it.tile[0] + it.tile[1] > 288
+        it.store == Store::Bulk(2) && it.ping_pong_consumers == 1 && it.tile[0] + it.tile[1] > 224
     };
     let one_buffer =
         configs.iter().filter(is_large).map(|&it| Config { store: Store::Bulk(1), ..it });
@@ -182,7 +186,22 @@ fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
         });
     let alone = configs.into_iter().filter(|it| it.occupancy == 1);
     let streams = alone.map(|config| Config { stream: true, ..config }).collect();
-    [splits, whole, streams].concat()
+    let is_wide = |it: &&Config| it.tile[1] >= 32 && it.occupancy == 2;
+    let staged = splits.iter().filter(is_wide).map(|&it| Config { store: Store::Bulk(2), ..it });
+    [staged.collect(), splits, whole, streams].concat()
+}
+
+/// For problems with too few large tiles, where small ones would load too much.
+fn split() -> Vec<Config> {
+    let shapes = [(64, 4, 1), (128, 8, 1), (192, 12, 1)];
+    let configs = vary(of_widths(12, &Vec::from_iter((32..=256).step_by(8))), &shapes, shaped);
+    let configs = vary(configs, &[false, true], |config, swap| Config { swap, ..config });
+    vary(configs, &[2, 3, 4], |config, parts| Config {
+        cluster: Cluster::Split(parts),
+        store: Store::Bulk(2),
+        k_blocks: if config.tile[0] + config.tile[1] <= 160 { 2 } else { 1 },
+        ..config
+    })
 }
 
 /// For a few tiles and a very long k.

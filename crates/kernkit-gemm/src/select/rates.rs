@@ -48,89 +48,101 @@ macro_rules! rates {
 
 rates! {
     /// From the end of one launch until the next has its first stage.
-    launch_us = 1.03,
+    launch_us = 1.09,
     /// And more where its workgroups must wait for the places of the last.
-    handover_us = 0.326,
+    handover_us = 0.227,
     /// And more for each share of the places that only a part of the next launch can take early.
-    vacancy_us = 3.01,
+    vacancy_us = 1.9,
+    /// The same where an operand is read once, of which more is prefetched.
+    streaming_vacancy_us = 4.32,
+    /// In place of those, where the next launch starts only after this one.
+    late_start_us = 1.07,
     /// The least cycles of a stage.
-    stage_cycles = 323.0,
+    stage_cycles = 314.0,
     /// The cycles from asking for a stage to having it.
-    latency_cycles = 1940.0,
-    /// The stages that a lone warpgroup holds back, by releasing each a trip late.
-    held_stages = 0.296,
+    latency_cycles = 2140.0,
     /// The bytes that a multiprocessor receives in a cycle.
-    received_bytes = 104.0,
+    received_bytes = 102.0,
     /// And those that it receives from device memory.
-    streamed_bytes = 52.8,
+    streamed_bytes = 55.4,
     /// And while its first stage arrives.
-    first_stage_bytes = 78.4,
+    first_stage_bytes = 90.0,
     /// The cycles of shared memory that 128 received bytes take from the tensor cores' reads.
-    shared_write_cycles = 0.437,
+    shared_write_cycles = 0.23,
     /// TMA's cycles for a row outside the tensor, where one inside takes 1.
-    zero_row_cycles = 3.6,
+    zero_row_cycles = 3.69,
     /// For each of the small boxes of a tile that hangs far over an edge.
-    box_cycles = 16.7,
+    box_cycles = 19.2,
     /// The share of device memory's time that is lost to those boxes, which all read the same rows.
-    box_share = 0.0823,
+    box_share = 0.0919,
     /// And for a row that starts inside a sector of 32 bytes.
-    straddling_cycles = 5.76,
+    straddling_cycles = 4.68,
     /// The bytes of a multicast tile that it receives in a cycle.
-    multicast_bytes = 53.7,
-    /// The cycles of each stage for which the workgroups that share it wait for each other.
-    multicast_cycles = 37.3,
-    /// The chance that a neighbour's read of the same bytes is served with a workgroup's own.
-    neighbour_coalescing = 0.936,
-    /// That chance for neighbouring clusters.
-    cluster_coalescing = 0.0351,
+    multicast_bytes = 46.3,
+    /// The bytes that a group of multiprocessors (a GPC) gets from the cache in a cycle.
+    port_bytes = 676.0,
+    /// The share of a launch that lies in its GPCs in order, although it started early.
+    early_order = 0.876,
+    /// The chance that two workgroups of a GPC have their reads of the same bytes served once.
+    coalescing = 0.741,
+    /// That chance for two clusters.
+    cluster_coalescing = 0.394,
     /// How much those chances fall with each further round, as workers drift apart.
-    round_drift = 0.555,
+    round_drift = 0.234,
     /// The bytes of A and B that the cache keeps between their uses.
-    cache_bytes = 16e6,
+    cache_bytes = 10.6e6,
     /// The share of device memory's time that bytes take again when both halves of the cache need them.
-    crossing_share = 1.12,
-    /// The share of device memory's time for a written byte that the launch waits for.
-    write_share = 0.109,
+    crossing_share = 1.58,
+    /// The time of a launch's reads over that of a copy of as many bytes.
+    memory_share = 0.788,
+    /// The share of that for a written byte which the launch waits for.
+    write_share = 0.1,
     /// The share of reads that miss the cache when workers are at different k.
-    drift_share = 0.325,
+    drift_share = 0.898,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    power_cycles = 4790.0,
-    /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
-    load_energy = 2.44,
+    power_cycles = 4980.0,
+    /// The energy of 128 bytes from the cache, in such cycles.
+    load_energy = 2.27,
     /// The cycles from the end of a warpgroup's products to its next, if it adds up outside the tensor cores.
-    promotion_cycles = 91.8,
+    promotion_cycles = 118.0,
     /// And for each sum of a thread.
-    promoted_sum_cycles = 0.56,
+    promoted_sum_cycles = 0.533,
+    /// The cycles of a k-block for which the tensor cores then pause, for each of the tile's columns.
+    promoted_column_cycles = 1.3,
+    /// The cycles between a warpgroup's products, if it reads its A into registers first.
+    fragment_cycles = 283.0,
+    /// The pause for each of the tile's rows then.
+    fragment_row_cycles = 0.425,
     /// The cycles of shared memory, and of a wave, for each scale that a thread needs.
-    scale_cycles = 14.1,
+    scale_cycles = 11.8,
     /// The cycles between one tile's store and the next tile's products.
-    tile_cycles = 343.0,
+    tile_cycles = 1030.0,
     /// Cycles for each element that is stored through shared memory.
-    staged_store_cycles = 0.0882,
+    staged_store_cycles = 0.0867,
     /// And more if the waves then store it themselves.
-    shifted_store_cycles = 0.0169,
+    shifted_store_cycles = 0.041,
     /// For each that is stored directly.
-    direct_store_cycles = 0.304,
+    direct_store_cycles = 0.302,
     /// For each operation on an element.
-    operation_cycles = 0.00901,
+    operation_cycles = 0.00882,
     /// For an element of an `[m,n]` operand that comes through the pipeline.
-    pipelined_load_cycles = 0.092,
+    pipelined_load_cycles = 0.0933,
     /// For one that is loaded where it is used.
-    direct_load_cycles = 0.416,
+    direct_load_cycles = 0.702,
     /// How much longer a store takes beside the other ping-pong consumer's products.
-    slowed_store = 3.71,
-    /// The barrier of a cluster that splits k.
-    split_us = 0.0547,
-    /// And for each of its workgroups.
-    split_part_us = 0.0361,
-    /// Its cycles for each partial sum.
-    split_sum_cycles = 0.261,
+    slowed_store = 3.83,
+    /// The way of the partial sums in a cluster that splits k.
+    split_us = 0.09,
+    /// And for its barrier, if they take the stages' place.
+    split_barrier_us = 0.163,
+    /// The bytes of them that a workgroup receives in a cycle.
+    split_bytes = 12.0,
     /// Stream-K's round trips to its counter.
-    stream_us = 0.826,
+    stream_us = 0.588,
     /// And to each contributor's sums.
-    stream_part_us = 0.098,
+    stream_part_us = 0.127,
     /// Its cycles for each partial sum.
-    stream_sum_cycles = 0.152,
+    stream_sum_cycles = 0.238,
 
     /// A grouped product has those that start alike. The share of a step's waits that it has.
     group_waiting_share = 0.85,
@@ -148,6 +160,8 @@ rates! {
     group_cache_rate = 8520.0,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
     group_power_cycles = 5400.0,
+    /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
+    group_load_energy = 2.44,
     /// The tiles that the slowest worker takes beyond the mean.
     group_spare_tiles = 0.482,
 
@@ -197,10 +211,10 @@ rates! {
     weight_staged_store_cycles = 0.143,
     /// For each that is stored directly.
     weight_direct_store_cycles = 0.337,
-    /// The barrier of a cluster that splits k.
-    weight_split_us = 0.493,
-    /// Its cycles for each partial sum.
-    weight_split_sum_cycles = 0.206,
+    /// The way of the partial sums in a cluster that splits k.
+    weight_split_us = 0.2,
+    /// The bytes of them that a workgroup receives in a cycle.
+    weight_split_bytes = 14.0,
     /// Stream-K's round trips to its counter.
     weight_stream_us = 2.19,
     /// And more where a worker has parts of two tiles.

@@ -246,7 +246,8 @@ struct Sizes<'c> {
     narrow: u64,
     wide: u64,
     matrix: &'c View,
-    /// Whether the general kernels would first copy much of A and B.
+    /// Whether the general kernels would first copy that operand, and much of A and B.
+    copies_matrix: bool,
     needs_copy: bool,
 }
 
@@ -254,7 +255,13 @@ impl<'c> Sizes<'c> {
     fn new(command: &'c Command) -> Self {
         let ([rows, columns, _], hardware) = (command.sizes, &command.hardware);
         let operands = || command.operands.iter().flatten();
-        let copied = bytes(operands().filter(|it| it.major().is_none()));
+        let side = usize::from(rows < columns);
+        let (matrix, other) = (&command.operands[side][0], &command.operands[1 - side][0]);
+        // They would have it as their A.
+        let [copies_matrix, copies_other] =
+            [(0, matrix), (1, other)].map(|(side, view)| command.major(side, view).is_none());
+        let copied = [(matrix, copies_matrix), (other, copies_other)].into_iter();
+        let copied = bytes(copied.filter(|it| it.1).map(|it| it.0));
         let all = bytes(operands().chain(command.matrices()));
         // A copy costs a launch, which is nothing beside some tens of microseconds.
         let is_negligible = all > (16.0 * copied).max(hardware.bandwidth as f64 * 25e-6);
@@ -263,7 +270,8 @@ impl<'c> Sizes<'c> {
             multiprocessors: hardware.multiprocessors.into(),
             narrow: rows.min(columns),
             wide: rows.max(columns),
-            matrix: &command.operands[usize::from(rows < columns)][0],
+            matrix,
+            copies_matrix,
             needs_copy: copied > 0.0 && !is_negligible,
         }
     }
@@ -285,7 +293,7 @@ impl<'c> Sizes<'c> {
     /// without tensor cores, or leave multiprocessors idle.
     fn vector(&self) -> Option<[Config; 2]> {
         let (command, bytes) = (self.command, element_bytes(self.command));
-        let pays = is_fma(command) || self.matrix.major().is_none() || self.is_long();
+        let pays = is_fma(command) || self.copies_matrix || self.is_long();
         if self.narrow > 4 || command.k <= SHORT_K || !pays {
             return None;
         }
@@ -324,7 +332,7 @@ impl<'c> Sizes<'c> {
                 && self.matrix.is_contiguous(1)
                 && command.sizes[2] == 1
                 && command.hardware.target.has(Feature::TensorCopy);
-            let is_copied = self.matrix.major().is_none() && !interleaves;
+            let is_copied = self.copies_matrix && !interleaves;
             let is_few_rows = narrow <= 16 && is_copied && !is_fma(command);
             return self.is_long() || needs_copy && wide <= SHORT_K || is_few_rows;
         }

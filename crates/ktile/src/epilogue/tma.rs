@@ -26,9 +26,9 @@ impl<'k> Staging<'k> {
         epilogue: &impl Epilogue<'k>,
     ) {
         let (k, rows, at) = (self.k, self.k.target().wave_tile()[0], Source::caller());
-        // It takes a warpgroup's rows to make transposed ones of 128 bytes. But under Stream-K its waves
-        // may finish a tile in different workgroups.
-        let is_together = is_transposed && !k.has_stream_k.get();
+        // It takes a warpgroup's rows to make transposed ones of 128 bytes. But where k is split, its
+        // waves may finish a tile in different workgroups.
+        let is_together = is_transposed && !k.parts_warpgroups.get();
         let waves = if is_together { k.target().warpgroup_waves } else { 1 };
         let (own_row, place) =
             (k.wave() % waves * rows, self.start + k.wave() / waves * (waves * self.bytes));

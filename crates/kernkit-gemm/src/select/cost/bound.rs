@@ -31,19 +31,18 @@ impl<'c> Bound<'c> {
         if config.store == Store::Partials {
             return 0.0;
         }
-        let ((sizes, k), rates) = (self.command.extents(config), &self.command.hardware.rates);
+        let (sizes, k) = self.command.extents(config);
         let (tiles, steps) = (config.tiles(sizes) as f64, profile.resources.steps(k) as f64);
         let rounds = if config.stream { tiles / places } else { (tiles / places).ceil() };
         let own_us = rounds * steps / parts
             * slowest([profile.busy_cycles, profile.receiving_cycles, profile.waiting_cycles])
             / CLOCK;
-        let reduction_us = match *parts > 1.0 {
-            true => rates.split_us + rates.split_sum_cycles * profile.sums / CLOCK,
-            false => 0.0,
-        };
-        let overlapped_us =
-            overlapped([own_us, self.memory_us, power_us(self.command, profile, tiles * steps)]);
+        let rates = &self.command.hardware.rates;
+        let least_bytes = profile.loaded_bytes.iter().sum::<f64>()
+            * (1.0 - rates.coalescing.max(rates.cluster_coalescing)).max(0.0);
+        let power_us = power_us(self.command, profile, tiles * steps, least_bytes);
+        let overlapped_us = overlapped([own_us, self.memory_us, power_us]);
         // Rounding must not lift it past an estimate that it equals.
-        0.999 * (self.fixed_us + overlapped_us + store_cycles / CLOCK + reduction_us)
+        0.999 * (self.fixed_us + overlapped_us + store_cycles / CLOCK + profile.split_us)
     }
 }

@@ -98,7 +98,7 @@ fn under(
         bytes[axis] + bytes[1 - axis] * (1.0 + rates.group_reread_share * cut.later) + others;
     let memory_us = rates.group_memory_share * (read + rates.group_write_share * written) * byte_us;
     let energy =
-        all_steps * cut.filled * profile.matrix_cycles + rates.load_energy * loaded / 128.0;
+        all_steps * cut.filled * profile.matrix_cycles + rates.group_load_energy * loaded / 128.0;
     let power_us = energy / f64::from(hardware.multiprocessors) / rates.group_power_cycles;
 
     let multiply_us = tiles / places * tile_us;

@@ -6,13 +6,14 @@
 
 mod bound;
 mod edges;
+mod gpc;
 mod grouped;
 mod profile;
 
-use self::edges::Edges;
 pub(super) use self::{bound::Bound, profile::Profile};
+use self::{edges::Edges, gpc::Reads};
 use crate::{
-    Cluster, Grid, Hardware, Rates, Store,
+    Grid, Hardware, Rates, Store,
     command::{Command, View},
 };
 
@@ -82,14 +83,13 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
         (workers, full_tiles, whole * whole_steps + streamed_steps, full_tiles + last - 1.0),
         (rest, last, last * whole_steps, 0.0),
     ];
-    let free = 1.0 - workers / profile.places;
-    let memory_us = launch.memory_us() * (1.0 + rates.box_share * launch.edges.boxed);
-    // Workgroups that start early prefetch, and so hold up the launch before them.
-    let vacancy_us = free.min(0.25) * rates.vacancy_us * (memory_us / LONG_PREFETCH_US).min(1.0);
-    let shared_us = [memory_us, power_us(command, profile, tiles * steps)];
+    let Reads { distinct, port_bytes } = launch.reads();
+    let memory_us = launch.memory_us(distinct) * (1.0 + rates.box_share * launch.edges.boxed);
+    let shared_us = [memory_us, power_us(command, profile, tiles * steps, port_bytes)];
     let (mut multiply_us, mut overlapped_us) = (0.0, 0.0);
     for (clusters, own_tiles, own_steps, stores) in rounds.into_iter().filter(|it| it.1 > 0.0) {
-        let own_us = launch.own_cycles(clusters, own_tiles, own_steps, stores) / CLOCK;
+        let own_us =
+            launch.own_cycles([clusters, own_tiles, own_steps, stores], port_bytes) / CLOCK;
         let share = clusters * own_steps / (tiles * whole_steps);
         multiply_us += own_us;
         overlapped_us += overlapped(shared_us.map(|all| share * all).into_iter().chain([own_us]));
@@ -99,19 +99,19 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     let restarts = if profile.parts > 1.0 { whole + last - 1.0 } else { 0.0 };
     let start_us = rates.launch_us
         + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
-        + if free < 0.5 { rates.handover_us + vacancy_us } else { 0.0 }
+        + launch.handover_us(memory_us)
         // The first stage's loads overlap nothing.
         + f64::from(profile.resources.stage_bytes) / rates.first_stage_bytes / CLOCK;
     let total_us = copy_us(command) + start_us + overlapped_us + finish_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
 
-/// The time that the power limit needs for so many steps of clusters' tiles.
-fn power_us(command: &Command, profile: &Profile, steps: f64) -> f64 {
+/// The time that the power limit needs for so many steps of clusters' tiles, in each of which a workgroup
+/// gets so many bytes from the cache.
+fn power_us(command: &Command, profile: &Profile, steps: f64, bytes: f64) -> f64 {
     let Hardware { multiprocessors, rates, .. } = &command.hardware;
     let workgroups = f64::from(profile.config.cluster.size()) / profile.parts;
-    let energy = profile.matrix_cycles
-        + rates.load_energy * profile.loaded_bytes.iter().sum::<f64>() / 128.0;
+    let energy = profile.matrix_cycles + rates.load_energy * bytes / 128.0;
     steps * workgroups * energy / f64::from(*multiprocessors) / rates.power_cycles
 }
 
@@ -145,6 +145,10 @@ struct Launch<'l> {
     drifting: f64,
     /// A workgroup's share of A and B in a step, if each is read once.
     streamed_bytes: f64,
+    /// Whether it starts while the launch before it, which is taken to be its like, still runs.
+    starts_early: bool,
+    /// Whether it streams one operand past a few rows of the other.
+    reads_once: bool,
     edges: Edges,
 }
 
@@ -168,6 +172,8 @@ impl<'l> Launch<'l> {
             edges: Edges::new(command, profile, sizes, tiles > workers),
             streamed_bytes: operand_bytes(command).iter().sum::<f64>() * profile.parts
                 / (tiles * steps * f64::from(config.cluster.size())),
+            starts_early: grid.releases_early,
+            reads_once: grid.is_read_once.contains(&true),
             workers,
             group: grid.raster_group.into(),
             drifting: if grid.workers.is_multiple_of(grid.streamed_tiles) {
@@ -183,8 +189,21 @@ impl<'l> Launch<'l> {
         (clusters / self.profile.slots).ceil().min(self.profile.config.occupancy.into())
     }
 
+    /// What it loses while it waits for the places of the launch before it.
+    fn handover_us(&self, memory_us: f64) -> f64 {
+        let (rates, free) = (self.rates, 1.0 - self.workers / self.profile.places);
+        // Workgroups that start early prefetch, and so hold up that launch.
+        let vacancy_us =
+            if self.reads_once { rates.streaming_vacancy_us } else { rates.vacancy_us };
+        match self.starts_early {
+            true if free >= 0.5 => 0.0,
+            true => rates.handover_us + free * vacancy_us * (memory_us / LONG_PREFETCH_US).min(1.0),
+            false => rates.late_start_us,
+        }
+    }
+
     /// Of one workgroup's tiles, while so many clusters run.
-    fn own_cycles(&self, clusters: f64, tiles: f64, steps: f64, stores: f64) -> f64 {
+    fn own_cycles(&self, [clusters, tiles, steps, stores]: [f64; 4], port_bytes: f64) -> f64 {
         let Profile { busy_cycles, waiting_cycles, store_cycles, config, .. } = *self.profile;
         let (sharing, rates) = (self.sharing(clusters), self.rates);
         let busy = slowest([
@@ -192,7 +211,9 @@ impl<'l> Launch<'l> {
             self.edges.tma_cycles,
             self.streamed_bytes / rates.streamed_bytes,
         ]);
-        let step = slowest([sharing * busy, waiting_cycles]);
+        let in_gpc = gpc::MULTIPROCESSORS * clusters / self.profile.slots;
+        let step =
+            slowest([sharing * busy, waiting_cycles, in_gpc * port_bytes / rates.port_bytes]);
         if config.ping_pong_consumers == 1 {
             // Workgroups on one multiprocessor share its way to the cache.
             return steps * step + stores * (rates.tile_cycles + sharing * store_cycles);
@@ -203,24 +224,9 @@ impl<'l> Launch<'l> {
             + stores * slowest([each, (each + self.rates.slowed_store * store_cycles) / 2.0])
     }
 
-    /// The share of a side's reads that reach the cache. It serves together what neighbours ask for,
-    /// since they start together.
-    fn separate_share(&self, side: usize) -> f64 {
-        let readers =
-            [(self.workers / self.group).clamp(1.0, self.counts[1]), self.group.min(self.workers)];
-        let chance = match self.profile.config.cluster {
-            _ if (side == 0) != (self.group == 1.0) => 0.0,
-            Cluster::Single => self.rates.neighbour_coalescing.min(1.0),
-            _ => self.rates.cluster_coalescing,
-        };
-        let chance =
-            chance / (1.0 + self.rates.round_drift * (self.tiles / self.workers - 1.0).max(0.0));
-        let share = (1.0 + chance * (readers[side] - 1.0)).recip();
-        share + self.drifting * (1.0 - share)
-    }
-
     /// Each tensor once, and again where the cache cannot hold A or B until its next use.
-    fn memory_us(&self) -> f64 {
+    /// `shares` are those of A's and of B's reads that differ within a GPC.
+    fn memory_us(&self, shares: [f64; 2]) -> f64 {
         let (config, [left, right]) = (&self.profile.config, operand_bytes(self.command));
         // The classes of interleaved rows all read one B.
         let [batch, classes] = if config.interleave {
@@ -235,12 +241,15 @@ impl<'l> Launch<'l> {
         let again = evicted(left / groups + right / group_rounds) * (group_rounds - 1.0) * left
             + evicted(left + right) * (groups - 1.0) * right;
         let crossing = [(0, left), (1, right)].map(|(side, bytes)| {
-            bytes * (1.0 - (self.counts[1 - side] * self.separate_share(side)).max(1.0).recip())
+            bytes * (1.0 - (self.counts[1 - side] * shares[side]).max(1.0).recip())
         });
         let again = again + self.rates.crossing_share * (crossing[0] + crossing[1]);
         let loaded: f64 = self.profile.loaded_bytes.iter().sum();
-        let (read, distinct) =
-            (self.tiles * self.steps * loaded * f64::from(config.cluster.size()), left + right);
+        let (read, distinct) = (
+            self.tiles * self.steps * loaded * f64::from(config.cluster.size())
+                / self.profile.parts,
+            left + right,
+        );
         let missed =
             self.rates.drift_share * (self.drifting * distinct / self.rates.cache_bytes).min(1.0);
         traffic_us(
@@ -251,20 +260,13 @@ impl<'l> Launch<'l> {
 
     fn reduction_us(&self) -> f64 {
         let (rates, sums) = (self.rates, self.profile.sums / CLOCK);
-        match self.profile.config.cluster {
-            Cluster::Split(parts) => {
-                rates.split_us
-                    + rates.split_part_us * f64::from(parts)
-                    + rates.split_sum_cycles * sums
-            }
-            _ if self.streamed == 0.0 => 0.0,
-            _ => {
-                let contributors = (self.workers / self.streamed).ceil();
-                rates.stream_us
-                    + rates.stream_part_us * contributors
-                    + rates.stream_sum_cycles * sums * (1.0 + contributors)
-            }
+        if self.streamed == 0.0 {
+            return self.profile.split_us;
         }
+        let contributors = (self.workers / self.streamed).ceil();
+        rates.stream_us
+            + rates.stream_part_us * contributors
+            + rates.stream_sum_cycles * sums * (1.0 + contributors)
     }
 }
 
@@ -286,7 +288,7 @@ fn traffic_us(command: &Command, operand_bytes: f64) -> f64 {
     let bytes = |view: &View| view.dense_bytes() as f64;
     let read = operand_bytes + command.epilogue_operands.iter().map(|it| bytes(&it.1)).sum::<f64>();
     let written: f64 = command.matrices().map(bytes).sum();
-    (read + written * rates.write_share) * 1e6 / *bandwidth as f64
+    rates.memory_share * (read + written * rates.write_share) * 1e6 / *bandwidth as f64
 }
 
 /// What a multiprocessor's units do side by side takes hardly longer than the slowest.

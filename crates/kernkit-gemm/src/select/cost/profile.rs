@@ -1,6 +1,8 @@
 //! The model's terms that no size changes.
 
-use super::slowest;
+use ktile::Lifetime;
+
+use super::{CLOCK, slowest};
 use crate::{
     Config, Hardware, Rates, Store,
     command::Major,
@@ -39,6 +41,8 @@ pub(crate) struct Profile {
     pub(super) waiting_cycles: f64,
     /// Storing one tile.
     pub(super) store_cycles: f64,
+    /// Adding up over a cluster that splits k, in microseconds.
+    pub(super) split_us: f64,
 }
 
 impl Profile {
@@ -67,30 +71,34 @@ impl Profile {
                     + scale_cycles
                     + matrix_cycles.max(shared) / warpgroups
             }
+            false if spec.transposed_operands() > 0 => {
+                rates.fragment_cycles + matrix_cycles.max(shared) / warpgroups
+            }
             false => 0.0,
         };
-        let held = if resources.releases_at_once(&config) && !spec.promotes() {
-            0.0
-        } else {
-            rates.held_stages.min(0.5)
+        let waiting =
+            [rates.stage_cycles, rates.latency_cycles / f64::from(resources.stages - 1), promotion];
+        // The tensor cores pause for some of what passes through registers.
+        let paused = match spec.promotes() && !spec.is_split {
+            true => rates.promoted_column_cycles * f64::from(config.tile[1]),
+            false => {
+                rates.fragment_row_cycles * f64::from(spec.transposed_operands() * config.tile[0])
+            }
         };
-        let waiting = [
-            rates.stage_cycles,
-            rates.latency_cycles / (f64::from(resources.stages - 1) - held),
-            promotion,
-        ];
         let shared = shared
             + scale_cycles * warpgroups
             + rates.shared_write_cycles * (bytes[0] + bytes[1]) / 128.0;
+        let stored = elements * config.stored_share();
         Self {
             slots: hardware.slots(size, 1).into(),
             places: hardware.slots(size, config.occupancy).into(),
             loaded_rows: [0, 1].map(|side| loaded_bytes[side] / box_bytes(spec, &config, side)),
             busy_cycles: slowest([matrix_cycles, shared, multicast / rates.multicast_bytes])
-                + if multicast > 0.0 { rates.multicast_cycles } else { 0.0 },
+                + paused * f64::from(config.k_blocks),
             receiving_cycles: (bytes[0] + bytes[1]) / rates.received_bytes,
             waiting_cycles: slowest(waiting),
-            store_cycles: store_cycles(hardware, spec, &config, &resources) * elements / parts,
+            store_cycles: store_cycles(hardware, spec, &config, &resources) * stored,
+            split_us: if parts > 1.0 { split_us(rates, &resources) } else { 0.0 },
             config,
             resources,
             sums,
@@ -99,6 +107,13 @@ impl Profile {
             matrix_cycles,
         }
     }
+}
+
+fn split_us(rates: &Rates, resources: &Resources) -> f64 {
+    let meets = resources.staging_lifetime == Lifetime::Epilogue;
+    rates.split_us
+        + if meets { rates.split_barrier_us } else { 0.0 }
+        + f64::from(resources.received_bytes) / rates.split_bytes / CLOCK
 }
 
 /// What a warpgroup spends in a step on adding up outside the tensor cores.

@@ -66,9 +66,12 @@ pub(in crate::select) fn estimate(command: &Command, config: &Config) -> Estimat
         Store::Direct => rates.weight_direct_store_cycles,
         _ => rates.weight_staged_store_cycles,
     };
-    let (store_us, sums) = (each * sums / parts, sums * spec.products.len() as f64);
+    let (store_us, sums) = (each * sums * config.stored_share(), sums * spec.products.len() as f64);
     let reduction_us = match config.cluster {
-        Cluster::Split(_) => rates.weight_split_us + rates.weight_split_sum_cycles * sums,
+        Cluster::Split(_) => {
+            let received = f64::from(resources.received_bytes) * sharing(workers);
+            rates.weight_split_us + received / rates.weight_split_bytes / CLOCK
+        }
         _ if streamed == 0.0 => 0.0,
         _ => {
             let contributors = 1.0 + (workers / streamed).ceil();
