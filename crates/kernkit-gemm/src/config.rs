@@ -182,13 +182,15 @@ impl Config {
 
     /// The rows and columns of a cluster's tiles together.
     pub(crate) fn cluster_tile(&self) -> [u32; 2] {
-        [0, 1].map(|axis| self.tile[axis] * self.cluster.tiles()[axis])
+        let [down, across] = self.cluster.tiles();
+        [self.tile[0] * down, self.tile[1] * across]
     }
 
     /// Clusters' tiles down and across a result of these rows, columns and matrices.
+    #[inline]
     pub(crate) fn tile_counts(&self, sizes: [u64; 3]) -> [u64; 2] {
-        [0, 1]
-            .map(|axis| sizes[axis].div_ceil((self.tile[axis] * self.cluster.tiles()[axis]).into()))
+        let [rows, columns] = self.cluster_tile();
+        [sizes[0].div_ceil(rows.into()), sizes[1].div_ceil(columns.into())]
     }
 
     pub(crate) fn tiles(&self, sizes: [u64; 3]) -> u64 {

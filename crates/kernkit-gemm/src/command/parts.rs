@@ -8,15 +8,13 @@ use crate::{
 
 /// A shorter part spends more on its sums than it saves. It is at least a stage.
 const LEAST_LENGTH: u64 = 512;
-/// With fewer, a cluster adds them up sooner.
-const LEAST_COUNT: u64 = 8;
 
 impl Command {
     /// As many as give each multiprocessor a tile, if it is one plain product with enough k for that.
     pub(crate) fn parts(&self, config: &Config) -> Option<u64> {
         let tiles = config.tiles(self.sizes).max(1);
         let count = (u64::from(self.hardware.multiprocessors) / tiles).min(self.k / LEAST_LENGTH);
-        let suits = count >= LEAST_COUNT
+        let suits = count > 1
             && self.sizes[2] == 1
             && self.products.len() == 1
             && self.concatenation.is_none()

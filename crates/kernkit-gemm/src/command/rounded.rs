@@ -46,7 +46,9 @@ impl Command {
         rounded.sizes[axis] = end;
         rounded.all_rows = rounded.sizes[0];
         // Unless m is the end itself, a tile hangs over the edge where the end's does not.
-        rounded.shortfall = if m == interval_end(m) { 0 } else { interval_length(m).min(64) };
+        // A few rows make no difference to that.
+        let is_whole = m == interval_end(m) || interval_length(m) <= 8;
+        rounded.shortfall = if is_whole { 0 } else { interval_length(m).min(64) };
         let Self { operands, encodings, ends, epilogue_operands, outputs, .. } = &mut rounded;
         for (side, encodings) in encodings.iter_mut().enumerate() {
             for encoding in encodings {
@@ -141,12 +143,10 @@ fn interval_end(m: u64) -> u64 {
 fn interval_length(m: u64) -> u64 {
     match m {
         ..=1 => 1,
-        2..=128 => 8,
-        129..=512 => 16,
-        513..=1024 => 32,
-        1025..=4096 => 64,
-        4097..=8192 => 128,
-        _ => m.next_power_of_two() / 64,
+        2..=512 => 8,
+        513..=1024 => 16,
+        1025..=4096 => 32,
+        _ => m.next_power_of_two() / 128,
     }
 }
 

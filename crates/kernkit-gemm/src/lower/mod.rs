@@ -42,7 +42,7 @@ pub(crate) use reorder::ReorderSpec;
 pub(crate) use resources::{K_BLOCK_BYTES, MOST_MASKED_ROWS, Resources};
 pub(crate) use schedule::{RECORD_WORDS, lower_schedule};
 pub(crate) use spec::{DecodeSpec, EncodingSpec, GemmSpec, NormSpec, Pack, ReduceSpec, Spec};
-pub(crate) use thin::{Raw, STEP_BYTES, ThinShape, ThinSpec, sum::sharers, vector::Walk};
+pub(crate) use thin::{Raw, STEP_BYTES, ThinShape, ThinSpec, sum::SumShape, vector::Walk};
 pub(crate) use weight_stage::StageLayout;
 pub(crate) use weights::{BLOCK_COLUMNS, BLOCK_DEPTH, LEAST_GROUP, Weight};
 
@@ -105,8 +105,8 @@ pub(crate) fn lower(spec: &Spec) -> Result<Kernel, Error> {
             let lower = if config.is_vector() { thin::vector::lower } else { thin::lower };
             plain(own.gemm.target, thin::workgroup(config), &|it| lower(it, own, config))
         }
-        Spec::Sum(gemm, sharers) => {
-            plain(gemm.target, thin::sum::WORKGROUP, &|it| thin::sum::lower(it, gemm, *sharers))
+        Spec::Sum(gemm, shape) => {
+            plain(gemm.target, thin::sum::WORKGROUP, &|it| thin::sum::lower(it, gemm, *shape))
         }
         Spec::Gemm(gemm, config) => {
             let resources = Resources::new(gemm, config);

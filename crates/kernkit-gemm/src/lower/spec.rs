@@ -7,7 +7,7 @@ use kgraph::{Feature, Target};
 use ktile::{Distribution, Registers};
 
 use super::{
-    K_BLOCK_BYTES, PARTS, PrepackSpec, ReorderSpec, ThinSpec, has_mfma, mfma,
+    K_BLOCK_BYTES, PARTS, PrepackSpec, ReorderSpec, SumShape, ThinSpec, has_mfma, mfma,
     route::RouteSpec,
     rows::{CombineSpec, ConvertSpec},
 };
@@ -23,8 +23,8 @@ pub(crate) enum Spec {
     Pack(Target, Vec<Pack>),
     Gemm(GemmSpec, Config),
     Thin(ThinSpec, Config),
-    /// Adds up a thin kernel's parts of k, with so many threads for each element, and runs the epilogue.
-    Sum(GemmSpec, u32),
+    /// Adds up a thin kernel's parts of k, and runs the epilogue.
+    Sum(GemmSpec, SumShape),
     Norm(Target, NormSpec),
     Decode(Target, DecodeSpec),
     Prepack(Target, PrepackSpec),

@@ -74,8 +74,7 @@ impl Grid {
         };
         // The tiles in flight at one cache cover a square, which needs the fewest bytes of both operands.
         let near = workers.div_ceil(chiplets(&hardware.target).into());
-        let [rows, cols] =
-            [0, 1].map(|axis| u64::from(config.tile[axis] * config.cluster.tiles()[axis]));
+        let [rows, cols] = config.cluster_tile().map(u64::from);
         let square = (near * u64::from(config.ping_pong_consumers) * cols / rows).isqrt().max(1);
         let is_lone_round =
             near == workers && tiles <= hardware.slots(size, config.occupancy).into();
@@ -88,7 +87,7 @@ impl Grid {
             Some(0) => square.max(near / across),
             Some(_) => (square * rows / cols).max(near / down).max(1),
         };
-        let is_read_once = [0, 1].map(|side| is_read_once(command, config, side));
+        let is_read_once = [is_read_once(command, config, 0), is_read_once(command, config, 1)];
         let (prefetched, step_bytes) = match is_read_once {
             [left, right] if left != right && command.weight_side().is_none() => {
                 let side = usize::from(right);

@@ -6,7 +6,7 @@ use super::{Blocks, Grid, Step};
 use crate::{
     Config, Error,
     command::{Command, View, allocate},
-    lower::{Argument, Slot, Spec, ThinShape, ThinSpec, sharers},
+    lower::{Argument, Slot, Spec, SumShape, ThinShape, ThinSpec},
 };
 
 /// What all workgroups together ask the cache for while the previous launch drains. It would lose
@@ -63,8 +63,8 @@ impl Step {
     ) -> Result<(Self, View), Error> {
         let start = allocate(allocator, ScratchPolicy::None, command.partial_bytes(count) as i64)?;
         let partials = command.partial_sums(start, count);
-        let sharers = sharers(&command.hardware, command.sizes.into_iter().product(), count);
-        let mut sum = Self { spec: Spec::Sum(command.spec().clone(), sharers), ..self.clone() };
+        let shape = SumShape::new(&command.hardware, command.sizes.into_iter().product(), count);
+        let mut sum = Self { spec: Spec::Sum(command.spec().clone(), shape), ..self.clone() };
         sum.views.push((Slot::Unpacked(0), partials));
         sum.arguments.push((Argument::Count, count));
         Ok((sum, partials))

@@ -207,7 +207,7 @@ fn split() -> Vec<Config> {
 /// For a few tiles and a very long k.
 fn in_parts() -> Vec<Config> {
     let configs = vary(
-        of_widths(12, &[32, 64, 96, 128, 192, 256]),
+        of_widths(12, &[32, 64, 96, 128, 160, 192, 256]),
         &[(64, 4, 1), (128, 8, 1), (192, 12, 1)],
         shaped,
     );

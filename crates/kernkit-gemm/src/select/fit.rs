@@ -6,8 +6,9 @@ use crate::{Config, Error, Problem, Rates, Selector, command::Command};
 /// The factors by which a rate is tried larger and smaller, from coarse to fine.
 const STEPS: [f64; 5] = [1.5, 1.22, 1.1, 1.05, 1.02];
 const MOST_SWEEPS: usize = 6;
-/// Estimates this far apart, as a logarithm, are about equally likely to be chosen.
-const CHOICE_WIDTH: f64 = 0.015;
+/// Estimates this far apart, as a logarithm, are about equally likely to be chosen, at each of those
+/// steps. Wide ones let a choice that is far from right pull on the rates.
+const CHOICE_WIDTHS: [f64; 5] = [0.06, 0.045, 0.03, 0.02, 0.015];
 /// The weights of the estimates' squared errors, and of a rate's squared distance from its start,
 /// beside the time that the choices lose. The latter keeps a rate that the timings hardly show in place.
 const ERROR_WEIGHT: f64 = 2.0;
@@ -80,15 +81,18 @@ impl Rates {
         let free =
             self.named().enumerate().filter(|(_, it)| !are_grouped || it.0.starts_with("group_"));
         let free: Vec<_> = free.map(|(index, _)| index).collect();
-        let mut loss = |rates: Self| {
+        let mut loss = |rates: Self, width| {
             let distances = rates.named().zip(self.named()).map(|(a, b)| (a.1 / b.1).ln().powi(2));
-            let each =
-                timings.iter_mut().filter(|it| it.count() > 0).map(|it| loss(&it.compare(rates).0));
+            let each = timings
+                .iter_mut()
+                .filter(|it| it.count() > 0)
+                .map(|it| loss(&it.compare(rates).0, width));
             let (sum, count) = each.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
             sum / f64::max(count, 1.0) + DISTANCE_WEIGHT * distances.sum::<f64>()
         };
-        let (mut best, mut least) = (self, loss(self));
-        for step in STEPS {
+        let mut best = self;
+        for (step, width) in STEPS.into_iter().zip(CHOICE_WIDTHS) {
+            let mut least = loss(best, width);
             for _ in 0..MOST_SWEEPS {
                 let before = least;
                 for &index in &free {
@@ -96,7 +100,7 @@ impl Rates {
                         let mut tried = best;
                         let rate = tried.values_mut().swap_remove(index);
                         *rate = format!("{:.2e}", *rate * factor).parse().unwrap_or(*rate);
-                        let found = loss(tried);
+                        let found = loss(tried, width);
                         if found < least {
                             (best, least) = (tried, found);
                             break;
@@ -129,7 +133,7 @@ impl Rates {
 }
 
 /// Of one problem. A smooth choice lets small changes of a rate show, and a bad one counts more than its share.
-fn loss(pairs: &[[f64; 2]]) -> f64 {
+fn loss(pairs: &[[f64; 2]], width: f64) -> f64 {
     let first = pairs.iter().map(|it| it[0]).fold(f64::INFINITY, f64::min);
     let mean = |weight: &dyn Fn([f64; 2]) -> f64, value: &dyn Fn([f64; 2]) -> f64| {
         let terms = pairs.iter().map(|&pair| (weight(pair), value(pair)));
@@ -137,8 +141,8 @@ fn loss(pairs: &[[f64; 2]]) -> f64 {
             terms.fold((0.0, 0.0), |(sum, all), it| (sum + it.0 * it.1, all + it.0));
         sum / weights
     };
-    let lost = mean(&|[estimate, _]| ((first - estimate) / CHOICE_WIDTH).exp(), &|[_, time]| {
-        time * (1.0 + 5.0 * time)
+    let lost = mean(&|[estimate, _]| ((first - estimate) / width).exp(), &|[_, time]| {
+        time * (1.0 + 10.0 * time)
     });
     // Errors matter most among the fastest, and least where all of a problem's estimates share them.
     let nearness = |[_, time]: [f64; 2]| (1.0 + time).powi(-4);

@@ -48,179 +48,187 @@ macro_rules! rates {
 
 rates! {
     /// From the end of one launch until the next has its first stage.
-    launch_us = 1.09,
+    launch_us = 1.0,
     /// And more where its workgroups must wait for the places of the last.
-    handover_us = 0.227,
+    handover_us = 0.233,
     /// And more for each share of the places that only a part of the next launch can take early.
-    vacancy_us = 1.9,
+    vacancy_us = 1.75,
     /// The same where an operand is read once, of which more is prefetched.
-    streaming_vacancy_us = 4.32,
+    streaming_vacancy_us = 4.14,
     /// In place of those, where the next launch starts only after this one.
-    late_start_us = 1.07,
+    late_start_us = 1.3,
     /// The least cycles of a stage.
-    stage_cycles = 314.0,
+    stage_cycles = 335.0,
     /// The cycles from asking for a stage to having it.
-    latency_cycles = 2140.0,
+    latency_cycles = 2260.0,
     /// The bytes that a multiprocessor receives in a cycle.
-    received_bytes = 102.0,
+    received_bytes = 103.0,
     /// And those that it receives from device memory.
-    streamed_bytes = 55.4,
+    streamed_bytes = 54.3,
     /// And while its first stage arrives.
-    first_stage_bytes = 90.0,
+    first_stage_bytes = 65.4,
     /// The cycles of shared memory that 128 received bytes take from the tensor cores' reads.
-    shared_write_cycles = 0.23,
+    shared_write_cycles = 0.349,
     /// TMA's cycles for a row outside the tensor, where one inside takes 1.
-    zero_row_cycles = 3.69,
+    zero_row_cycles = 4.62,
     /// For each of the small boxes of a tile that hangs far over an edge.
-    box_cycles = 19.2,
+    box_cycles = 25.3,
     /// The share of device memory's time that is lost to those boxes, which all read the same rows.
-    box_share = 0.0919,
+    box_share = 0.0879,
     /// And for a row that starts inside a sector of 32 bytes.
-    straddling_cycles = 4.68,
+    straddling_cycles = 3.88,
     /// The bytes of a multicast tile that it receives in a cycle.
-    multicast_bytes = 46.3,
+    multicast_bytes = 42.7,
     /// The bytes that a group of multiprocessors (a GPC) gets from the cache in a cycle.
-    port_bytes = 676.0,
+    port_bytes = 640.0,
     /// The share of a launch that lies in its GPCs in order, although it started early.
-    early_order = 0.876,
+    early_order = 0.898,
     /// The chance that two workgroups of a GPC have their reads of the same bytes served once.
-    coalescing = 0.741,
+    coalescing = 0.615,
     /// That chance for two clusters.
-    cluster_coalescing = 0.394,
+    cluster_coalescing = 0.499,
     /// How much those chances fall with each further round, as workers drift apart.
-    round_drift = 0.234,
+    round_drift = 0.104,
+    /// And under ping-pong, where no worker pauses between its tiles.
+    ping_pong_drift = 0.121,
     /// The bytes of A and B that the cache keeps between their uses.
-    cache_bytes = 10.6e6,
-    /// The share of device memory's time that bytes take again when both halves of the cache need them.
-    crossing_share = 1.58,
+    cache_bytes = 10.4e6,
+    /// What the cache's serving a byte to one more GPC costs, beside reading it from device memory.
+    repeat_share = 0.858,
     /// The time of a launch's reads over that of a copy of as many bytes.
-    memory_share = 0.788,
-    /// The share of that for a written byte which the launch waits for.
-    write_share = 0.1,
+    memory_share = 0.762,
+    /// And more where a stage has only one k-block of each row.
+    short_run_share = 0.0979,
+    /// The share of that time for a written byte which the launch waits for.
+    write_share = 0.0888,
     /// The share of reads that miss the cache when workers are at different k.
-    drift_share = 0.898,
+    drift_share = 0.863,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    power_cycles = 4980.0,
+    power_cycles = 4220.0,
     /// The energy of 128 bytes from the cache, in such cycles.
-    load_energy = 2.27,
+    load_energy = 2.36,
     /// The cycles from the end of a warpgroup's products to its next, if it adds up outside the tensor cores.
-    promotion_cycles = 118.0,
+    promotion_cycles = 130.0,
     /// And for each sum of a thread.
-    promoted_sum_cycles = 0.533,
+    promoted_sum_cycles = 0.498,
     /// The cycles of a k-block for which the tensor cores then pause, for each of the tile's columns.
-    promoted_column_cycles = 1.3,
+    promoted_column_cycles = 1.34,
     /// The cycles between a warpgroup's products, if it reads its A into registers first.
-    fragment_cycles = 283.0,
+    fragment_cycles = 305.0,
     /// The pause for each of the tile's rows then.
-    fragment_row_cycles = 0.425,
+    fragment_row_cycles = 0.438,
     /// The cycles of shared memory, and of a wave, for each scale that a thread needs.
-    scale_cycles = 11.8,
+    scale_cycles = 11.5,
     /// The cycles between one tile's store and the next tile's products.
-    tile_cycles = 1030.0,
+    tile_cycles = 1530.0,
     /// Cycles for each element that is stored through shared memory.
-    staged_store_cycles = 0.0867,
+    staged_store_cycles = 0.0788,
     /// And more if the waves then store it themselves.
-    shifted_store_cycles = 0.041,
+    shifted_store_cycles = 0.039,
     /// For each that is stored directly.
-    direct_store_cycles = 0.302,
+    direct_store_cycles = 0.282,
     /// For each operation on an element.
-    operation_cycles = 0.00882,
+    operation_cycles = 0.00729,
     /// For an element of an `[m,n]` operand that comes through the pipeline.
-    pipelined_load_cycles = 0.0933,
+    pipelined_load_cycles = 0.112,
     /// For one that is loaded where it is used.
-    direct_load_cycles = 0.702,
+    direct_load_cycles = 1.47,
     /// How much longer a store takes beside the other ping-pong consumer's products.
-    slowed_store = 3.83,
+    slowed_store = 4.07,
     /// The way of the partial sums in a cluster that splits k.
-    split_us = 0.09,
+    split_us = 0.0801,
     /// And for its barrier, if they take the stages' place.
-    split_barrier_us = 0.163,
+    split_barrier_us = 0.233,
     /// The bytes of them that a workgroup receives in a cycle.
-    split_bytes = 12.0,
+    split_bytes = 13.4,
+    /// The launch that adds up the sums of parts of k.
+    sum_launch_us = 1.23,
+    /// The bytes of them that it reads in a cycle.
+    sum_bytes = 1140.0,
     /// Stream-K's round trips to its counter.
-    stream_us = 0.588,
+    stream_us = 0.514,
     /// And to each contributor's sums.
-    stream_part_us = 0.127,
+    stream_part_us = 0.154,
     /// Its cycles for each partial sum.
-    stream_sum_cycles = 0.238,
+    stream_sum_cycles = 0.192,
 
     /// A grouped product has those that start alike. The share of a step's waits that it has.
-    group_waiting_share = 0.85,
+    group_waiting_share = 0.794,
     /// How much longer a store takes beside the other ping-pong consumer's products.
-    group_slowed_store = 2.08,
+    group_slowed_store = 2.04,
     /// The share of an expert's weights that its second tile, and its third, read from device memory again.
-    group_reread_share = 0.373,
+    group_reread_share = 0.5,
     /// The share of device memory's time for a written byte that the launch waits for.
-    group_write_share = 0.5,
+    group_write_share = 0.498,
     /// The share of the time that its bytes would take at the card's rate for copies.
-    group_memory_share = 0.911,
+    group_memory_share = 0.885,
     /// What any loaded byte costs on top, beside one from device memory.
-    group_load_share = 0.0155,
+    group_load_share = 0.0163,
     /// The bytes that the L2 cache delivers in a cycle.
-    group_cache_rate = 8520.0,
+    group_cache_rate = 6840.0,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    group_power_cycles = 5400.0,
+    group_power_cycles = 5670.0,
     /// The energy of 128 bytes that a workgroup asks the cache for, in such cycles.
-    group_load_energy = 2.44,
+    group_load_energy = 2.39,
     /// The tiles that the slowest worker takes beyond the mean.
-    group_spare_tiles = 0.482,
+    group_spare_tiles = 0.734,
 
     /// The weight-only main loop has the rest. From the end of one launch until the next has its first bytes.
-    weight_launch_us = 0.805,
+    weight_launch_us = 0.69,
     /// And more where its workgroups must wait for the places of the last.
-    weight_handover_us = 0.634,
+    weight_handover_us = 0.568,
     /// The share of device memory's time for all first stages in which nothing is multiplied.
-    weight_filling_share = 0.0615,
+    weight_filling_share = 0.0578,
     /// The time of its reads over that of a copy of as many bytes.
-    weight_memory_share = 0.961,
+    weight_memory_share = 0.714,
     /// The cycles of a multiprocessor's tensor cores that the power limit allows in a microsecond.
-    weight_power_cycles = 2230.0,
+    weight_power_cycles = 2150.0,
     /// The energy of a scheduler's cycle of unpacking, in such cycles.
-    weight_issue_energy = 0.189,
+    weight_issue_energy = 0.206,
     /// That of 128 bytes which it receives.
-    weight_load_energy = 0.657,
+    weight_load_energy = 0.741,
     /// How much more it all takes when workers are at different k.
-    weight_drift_share = 0.212,
+    weight_drift_share = 0.232,
     /// The bytes that a multiprocessor receives in a cycle.
-    weight_received_bytes = 175.0,
+    weight_received_bytes = 184.0,
     /// The cycles from asking for a stage to its first bytes.
-    weight_latency_cycles = 1600.0,
+    weight_latency_cycles = 1650.0,
     /// How many steps a stage is held for.
-    weight_holding_share = 1.5,
+    weight_holding_share = 1.29,
     /// The share of the tensor cores' time in which no unpacking is issued.
-    weight_exclusive_share = 0.604,
+    weight_exclusive_share = 0.616,
     /// A scheduler's cycles for each instruction that unpacks.
-    weight_instruction_cycles = 1.54,
+    weight_instruction_cycles = 1.27,
     /// For starting a product.
-    weight_product_cycles = 7.05,
+    weight_product_cycles = 6.88,
     /// For scaling a fragment.
-    weight_scale_cycles = 4.39,
+    weight_scale_cycles = 4.75,
     /// For scaling a sum.
-    weight_sum_cycles = 0.644,
+    weight_sum_cycles = 0.792,
     /// For a stage, in the producer and in each consumer.
-    weight_stage_cycles = 28.5,
+    weight_stage_cycles = 41.8,
     /// How much longer a wave's unpacking takes if no other fills its gaps.
-    weight_lone_share = 0.107,
+    weight_lone_share = 0.128,
     /// And its cycles for a stage.
-    weight_lone_stage_cycles = 86.5,
+    weight_lone_stage_cycles = 86.2,
     /// The share of its products' time that it waits for their end.
-    weight_drain_share = 0.0819,
+    weight_drain_share = 0.101,
     /// The workgroups of its own launch beside one that leaves room for the next, in clusters of more than two.
-    weight_cluster_crowding = 0.19,
+    weight_cluster_crowding = 0.228,
     /// Cycles for each element that is stored through shared memory.
-    weight_staged_store_cycles = 0.143,
+    weight_staged_store_cycles = 0.137,
     /// For each that is stored directly.
-    weight_direct_store_cycles = 0.337,
+    weight_direct_store_cycles = 0.375,
     /// The way of the partial sums in a cluster that splits k.
-    weight_split_us = 0.2,
+    weight_split_us = 0.336,
     /// The bytes of them that a workgroup receives in a cycle.
-    weight_split_bytes = 14.0,
+    weight_split_bytes = 13.4,
     /// Stream-K's round trips to its counter.
-    weight_stream_us = 2.19,
+    weight_stream_us = 2.02,
     /// And more where a worker has parts of two tiles.
-    weight_uneven_us = 2.68,
+    weight_uneven_us = 2.4,
     /// Its cycles for each partial sum.
-    weight_stream_sum_cycles = 0.102,
+    weight_stream_sum_cycles = 0.099,
 }
 
 /// Why a text holds no rates.

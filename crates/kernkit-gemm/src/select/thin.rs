@@ -255,13 +255,14 @@ impl<'c> Sizes<'c> {
     fn new(command: &'c Command) -> Self {
         let ([rows, columns, _], hardware) = (command.sizes, &command.hardware);
         let operands = || command.operands.iter().flatten();
-        let side = usize::from(rows < columns);
-        let (matrix, other) = (&command.operands[side][0], &command.operands[1 - side][0]);
-        // They would have it as their A.
-        let [copies_matrix, copies_other] =
-            [(0, matrix), (1, other)].map(|(side, view)| command.major(side, view).is_none());
-        let copied = [(matrix, copies_matrix), (other, copies_other)].into_iter();
-        let copied = bytes(copied.filter(|it| it.1).map(|it| it.0));
+        let [left, right] = [0, 1].map(|side| &command.operands[side][0]);
+        let matrix = if rows < columns { right } else { left };
+        // They take either as their A.
+        let copied = |views: [&View; 2]| {
+            let sides = views.into_iter().enumerate();
+            bytes(sides.filter(|&(side, view)| command.major(side, view).is_none()).map(|it| it.1))
+        };
+        let copied = copied([left, right]).min(copied([right, left]));
         let all = bytes(operands().chain(command.matrices()));
         // A copy costs a launch, which is nothing beside some tens of microseconds.
         let is_negligible = all > (16.0 * copied).max(hardware.bandwidth as f64 * 25e-6);
@@ -271,7 +272,7 @@ impl<'c> Sizes<'c> {
             narrow: rows.min(columns),
             wide: rows.max(columns),
             matrix,
-            copies_matrix,
+            copies_matrix: command.major(0, matrix).is_none(),
             needs_copy: copied > 0.0 && !is_negligible,
         }
     }

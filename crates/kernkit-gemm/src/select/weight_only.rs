@@ -43,6 +43,7 @@ fn configs() -> impl Iterator<Item = Config> {
         schedules.extend([2, 3, 4, 6, 8].map(|parts| (Split(parts), false, Direct)));
         if columns > 16 {
             schedules.extend([(Single, false, Bulk(1)), (Single, true, Bulk(1))]);
+            schedules.extend([2, 3, 4].map(|parts| (Split(parts), false, Bulk(1))));
         }
         if columns >= NARROW {
             schedules.push((Single, false, Bulk(2)));

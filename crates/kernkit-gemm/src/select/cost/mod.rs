@@ -61,10 +61,8 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
         let mut part = command.in_parts(command.partial_sums(0, count));
         part.k = command.k.div_ceil(count);
         let (own, rates) = (estimate(&part, profile), &command.hardware.rates);
-        // The sums come from the cache, at about the rate of device memory.
-        let sum_us = rates.launch_us
-            + rates.stream_us / 2.0
-            + traffic_us(command, command.partial_bytes(count) as f64);
+        let sum_us =
+            rates.sum_launch_us + command.partial_bytes(count) as f64 / rates.sum_bytes / CLOCK;
         return Estimate {
             total_us: own.total_us + sum_us,
             finish_us: own.finish_us + sum_us,
@@ -83,8 +81,10 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
         (workers, full_tiles, whole * whole_steps + streamed_steps, full_tiles + last - 1.0),
         (rest, last, last * whole_steps, 0.0),
     ];
-    let Reads { distinct, port_bytes } = launch.reads();
-    let memory_us = launch.memory_us(distinct) * (1.0 + rates.box_share * launch.edges.boxed);
+    let reads @ Reads { port_bytes, .. } = launch.reads();
+    let memory_us = launch.memory_us(&reads)
+        * (1.0 + rates.box_share * launch.edges.boxed)
+        * profile.memory_factor;
     let shared_us = [memory_us, power_us(command, profile, tiles * steps, port_bytes)];
     let (mut multiply_us, mut overlapped_us) = (0.0, 0.0);
     for (clusters, own_tiles, own_steps, stores) in rounds.into_iter().filter(|it| it.1 > 0.0) {
@@ -100,8 +100,7 @@ pub(super) fn estimate(command: &Command, profile: &Profile) -> Estimate {
     let start_us = rates.launch_us
         + restarts * (rates.launch_us / 2.0 + launch.reduction_us())
         + launch.handover_us(memory_us)
-        // The first stage's loads overlap nothing.
-        + f64::from(profile.resources.stage_bytes) / rates.first_stage_bytes / CLOCK;
+        + profile.first_stage_us;
     let total_us = copy_us(command) + start_us + overlapped_us + finish_us;
     Estimate { total_us, multiply_us, memory_us, finish_us }
 }
@@ -211,9 +210,8 @@ impl<'l> Launch<'l> {
             self.edges.tma_cycles,
             self.streamed_bytes / rates.streamed_bytes,
         ]);
-        let in_gpc = gpc::MULTIPROCESSORS * clusters / self.profile.slots;
-        let step =
-            slowest([sharing * busy, waiting_cycles, in_gpc * port_bytes / rates.port_bytes]);
+        let port_cycles = gpc::port_cycles(rates, self.profile, clusters, port_bytes);
+        let step = slowest([sharing * busy, waiting_cycles, port_cycles]);
         if config.ping_pong_consumers == 1 {
             // Workgroups on one multiprocessor share its way to the cache.
             return steps * step + stores * (rates.tile_cycles + sharing * store_cycles);
@@ -225,8 +223,7 @@ impl<'l> Launch<'l> {
     }
 
     /// Each tensor once, and again where the cache cannot hold A or B until its next use.
-    /// `shares` are those of A's and of B's reads that differ within a GPC.
-    fn memory_us(&self, shares: [f64; 2]) -> f64 {
+    fn memory_us(&self, reads: &Reads) -> f64 {
         let (config, [left, right]) = (&self.profile.config, operand_bytes(self.command));
         // The classes of interleaved rows all read one B.
         let [batch, classes] = if config.interleave {
@@ -240,10 +237,8 @@ impl<'l> Launch<'l> {
         let group_rounds = (rounds / groups).clamp(1.0, self.counts[1]);
         let again = evicted(left / groups + right / group_rounds) * (group_rounds - 1.0) * left
             + evicted(left + right) * (groups - 1.0) * right;
-        let crossing = [(0, left), (1, right)].map(|(side, bytes)| {
-            bytes * (1.0 - (self.counts[1 - side] * shares[side]).max(1.0).recip())
-        });
-        let again = again + self.rates.crossing_share * (crossing[0] + crossing[1]);
+        let again =
+            again + self.rates.repeat_share * reads.repeated_bytes([left, right], self.counts);
         let loaded: f64 = self.profile.loaded_bytes.iter().sum();
         let (read, distinct) = (
             self.tiles * self.steps * loaded * f64::from(config.cluster.size())
@@ -276,10 +271,8 @@ fn operand_bytes(command: &Command) -> [f64; 2] {
         Some(_) if view.sizes[2] > 1 => command.expected_experts() / view.sizes[2] as f64,
         _ => 1.0,
     };
-    command
-        .operands
-        .each_ref()
-        .map(|views| views.iter().map(|it| it.dense_bytes() as f64 * read(it)).sum())
+    let bytes = |views: &[View]| views.iter().map(|it| it.dense_bytes() as f64 * read(it)).sum();
+    [bytes(&command.operands[0]), bytes(&command.operands[1])]
 }
 
 /// Of so many bytes of A and B, and of the epilogue's tensors.
@@ -298,5 +291,5 @@ fn slowest(cycles: impl IntoIterator<Item = f64>) -> f64 {
 
 /// Waits for what all workgroups share overlap less well.
 fn overlapped(times: impl IntoIterator<Item = f64>) -> f64 {
-    times.into_iter().map(|value| value.powi(3)).sum::<f64>().cbrt()
+    times.into_iter().map(|value| value.powi(4)).sum::<f64>().sqrt().sqrt()
 }

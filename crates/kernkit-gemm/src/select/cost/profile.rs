@@ -39,6 +39,12 @@ pub(crate) struct Profile {
     pub(super) receiving_cycles: f64,
     /// The cycles for which it waits anyway.
     pub(super) waiting_cycles: f64,
+    /// The least that a step takes, by those three.
+    pub(super) least_cycles: f64,
+    /// The first stage's loads, which overlap nothing.
+    pub(super) first_stage_us: f64,
+    /// How much longer device memory takes, for the short runs of a row that a stage has.
+    pub(super) memory_factor: f64,
     /// Storing one tile.
     pub(super) store_cycles: f64,
     /// Adding up over a cluster that splits k, in microseconds.
@@ -88,15 +94,21 @@ impl Profile {
         let shared = shared
             + scale_cycles * warpgroups
             + rates.shared_write_cycles * (bytes[0] + bytes[1]) / 128.0;
+        let busy_cycles = slowest([matrix_cycles, shared, multicast / rates.multicast_bytes])
+            + paused * f64::from(config.k_blocks);
+        let (receiving_cycles, waiting_cycles) =
+            ((bytes[0] + bytes[1]) / rates.received_bytes, slowest(waiting));
         let stored = elements * config.stored_share();
         Self {
             slots: hardware.slots(size, 1).into(),
             places: hardware.slots(size, config.occupancy).into(),
             loaded_rows: [0, 1].map(|side| loaded_bytes[side] / box_bytes(spec, &config, side)),
-            busy_cycles: slowest([matrix_cycles, shared, multicast / rates.multicast_bytes])
-                + paused * f64::from(config.k_blocks),
-            receiving_cycles: (bytes[0] + bytes[1]) / rates.received_bytes,
-            waiting_cycles: slowest(waiting),
+            busy_cycles,
+            receiving_cycles,
+            waiting_cycles,
+            least_cycles: slowest([busy_cycles, receiving_cycles, waiting_cycles]),
+            first_stage_us: f64::from(resources.stage_bytes) / rates.first_stage_bytes / CLOCK,
+            memory_factor: 1.0 + rates.short_run_share / f64::from(config.k_blocks),
             store_cycles: store_cycles(hardware, spec, &config, &resources) * stored,
             split_us: if parts > 1.0 { split_us(rates, &resources) } else { 0.0 },
             config,
