@@ -149,6 +149,11 @@ impl Resources {
         )
     }
 
+    /// How many of the epilogue's matrices come through the pipeline. The others are loaded directly.
+    pub(crate) fn pipelined_operands(&self) -> usize {
+        self.loads.iter().filter(|load| load.chunk == 0).count()
+    }
+
     /// Whether shared memory holds a pipeline.
     pub(crate) fn fits_shared(&self) -> bool {
         self.stages >= 2

@@ -163,6 +163,18 @@ fn no_clustered_schedule_pays_for_a_fence() {
     }
 }
 
+/// Where k is short, a direct load of either matrix costs more than any tile gains.
+#[test]
+fn both_matrices_of_an_epilogue_come_through_the_pipeline() {
+    for size in [[6000, 2048, 512], [4000, 3072, 1024], [14000, 1280, 256]] {
+        let expression = "a@b * u[m,n] + v[m,n]".parse().unwrap();
+        let problem = Problem::builder(size, DataType::Bf16).expression(expression);
+        let plan = Selector::new(Hardware::H100).plan(&problem.build().unwrap(), &[]).unwrap();
+        let ptx = Kernel::new(&plan.steps[0]).unwrap().ptx().unwrap();
+        assert!(!ptx.text.contains("ld.global"), "{}", plan.name());
+    }
+}
+
 /// Layers of each kind, for m rows.
 fn layers(m: u64) -> Vec<Problem> {
     use kernkit_gemm::Layout::{Auto, Col};

@@ -187,13 +187,11 @@ fn store_cycles(
         Store::Partials => 2.0 * rates.staged_store_cycles,
         Store::Direct => rates.direct_store_cycles,
     };
-    let load = match resources.epilogue_stages {
-        0 => rates.direct_load_cycles,
-        _ => rates.pipelined_load_cycles,
-    };
+    let pipelined = resources.pipelined_operands() as f64;
     store * outputs.count() as f64
         + rates.operation_cycles * operations.sum::<f64>()
-        + load * matrices
+        + rates.pipelined_load_cycles * pipelined
+        + rates.direct_load_cycles * (matrices - pipelined)
 }
 
 /// The instructions of a formula for each element, roughly.
