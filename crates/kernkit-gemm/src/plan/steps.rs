@@ -237,11 +237,11 @@ fn partials(
     [reduced, by_waves]: [[bool; 2]; 2],
     allocator: &mut Allocator,
 ) -> Result<View, Error> {
-    let (mut sizes, mut held) = (command.sizes, command.hardware.target.wave_tile());
+    let mut sizes = command.sizes;
     if let Some(pieces) = command.concatenation.as_ref().filter(|it| it.axis < 2) {
         sizes[pieces.axis] = pieces.lengths[piece];
     }
-    held[1] = config.tile[1] / config.waves[1];
+    let held = [command.hardware.target.wave_tile()[0], config.tile[1] / config.waves[1]];
     for axis in (0..2).filter(|&axis| by_waves[axis]) {
         sizes[axis] = sizes[axis].div_ceil(held[axis].into());
     }

@@ -191,31 +191,29 @@ fn narrow(stagings: &[(u32, u32)]) -> Vec<Config> {
     [staged.collect(), splits, whole, streams].concat()
 }
 
+/// The tiles of these widths for a workgroup that has a part of k. Small ones take two k-blocks a stage.
+fn for_part_of_k(widths: &[u32]) -> Vec<Config> {
+    vary(of_widths(12, widths), &[(64, 4, 1), (128, 8, 1), (192, 12, 1)], |config, shape| {
+        let config = shaped(config, shape);
+        Config { k_blocks: if config.tile[0] + config.tile[1] <= 160 { 2 } else { 1 }, ..config }
+    })
+}
+
 /// For problems with too few large tiles, where small ones would load too much.
 fn split() -> Vec<Config> {
-    let shapes = [(64, 4, 1), (128, 8, 1), (192, 12, 1)];
-    let configs = vary(of_widths(12, &Vec::from_iter((32..=256).step_by(8))), &shapes, shaped);
+    let configs = for_part_of_k(&Vec::from_iter((32..=256).step_by(8)));
     let configs = vary(configs, &[false, true], |config, swap| Config { swap, ..config });
     vary(configs, &[2, 3, 4], |config, parts| Config {
         cluster: Cluster::Split(parts),
         store: Store::Bulk(2),
-        k_blocks: if config.tile[0] + config.tile[1] <= 160 { 2 } else { 1 },
         ..config
     })
 }
 
 /// For a few tiles and a very long k.
 fn in_parts() -> Vec<Config> {
-    let configs = vary(
-        of_widths(12, &[32, 64, 96, 128, 160, 192, 256]),
-        &[(64, 4, 1), (128, 8, 1), (192, 12, 1)],
-        shaped,
-    );
-    let k_blocks = |it: &Config| if it.tile[0] + it.tile[1] <= 160 { 2 } else { 1 };
-    configs
-        .iter()
-        .map(|it| Config { store: Store::Partials, k_blocks: k_blocks(it), ..*it })
-        .collect()
+    let configs = for_part_of_k(&[32, 64, 96, 128, 160, 192, 256]);
+    configs.into_iter().map(|config| Config { store: Store::Partials, ..config }).collect()
 }
 
 /// Two to a multiprocessor, with tiles too wide for stages of two k-blocks.
